@@ -1,0 +1,36 @@
+"""What some tests need beyond the project. They skip without it, except in CI, where they fail."""
+
+import importlib
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def missing(what):
+    if os.environ.get("CI") and not os.environ.get("SKAINET_TESTS_MAY_SKIP"):
+        pytest.fail(f"CI must provide {what}")
+    pytest.skip(f"needs {what}")
+
+
+def shared(*parts):
+    """A path in the folder of test data and tools beside the checkout."""
+    path = ROOT.parent.joinpath("shared", *parts)
+    if not path.exists():
+        missing(f"../shared/{'/'.join(parts)}")
+    return path
+
+
+def program(name):
+    return shutil.which(name) or missing(f"the program {name}")
+
+
+def module(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return missing(f"the Python package {name}")
