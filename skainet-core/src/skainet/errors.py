@@ -1,0 +1,49 @@
+"""Every expected failure. A message is one sentence that names the cause, and the cure if any."""
+
+
+class SkainetError(Exception):
+    """The base of every expected failure."""
+
+
+class ArgumentError(SkainetError, ValueError):
+    """A call was given a value that it cannot use."""
+
+
+class ContextLengthError(ArgumentError):
+    """A prompt does not fit the model's context."""
+
+
+class ConstraintError(ArgumentError):
+    """A JSON schema or regular expression cannot be enforced, or its output was cut off."""
+
+
+class SourceError(SkainetError):
+    """A model could not be found, downloaded or written."""
+
+
+class ModelFileError(SkainetError):
+    """A model's files are damaged, or are not a model."""
+
+
+class UnsupportedModelError(ModelFileError):
+    """A model's files are sound, but use something that this version cannot run."""
+
+
+class TemplateError(SkainetError):
+    """A chat template is missing, is faulty, or refuses the messages."""
+
+
+class BackendError(SkainetError):
+    """No provider can do what was asked."""
+
+
+class InsufficientMemoryError(SkainetError):
+    """A model's memory plan does not fit the memory that is available."""
+
+
+class ClosedError(SkainetError):
+    """A model was used after `close()`."""
+
+
+class SlowBackendWarning(UserWarning):
+    """A matmul was bound to a slow provider although none was asked for by name."""

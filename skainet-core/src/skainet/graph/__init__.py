@@ -1,0 +1,23 @@
+"""A model as data: a list of ops over row-major buffers, and the caches that it keeps."""
+
+from skainet.graph import ops
+from skainet.graph.builder import Builder
+from skainet.graph.caches import PAGE_TOKENS, CacheSpec, KVCache, StateCache
+from skainet.graph.nodes import Domain, Graph, Node, Value
+from skainet.graph.step import Limits, Rows, Step
+
+__all__ = [
+    "PAGE_TOKENS",
+    "Builder",
+    "CacheSpec",
+    "Domain",
+    "Graph",
+    "KVCache",
+    "Limits",
+    "Node",
+    "Rows",
+    "StateCache",
+    "Step",
+    "Value",
+    "ops",
+]

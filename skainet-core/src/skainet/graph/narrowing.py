@@ -1,0 +1,45 @@
+"""Moves work onto the wanted rows wherever no cache depends on it.
+
+In a plain decoder that is the head and most of the last layer. Where later layers share earlier
+layers' caches, it is all of them.
+"""
+
+from dataclasses import replace
+
+from skainet.graph import ops
+from skainet.graph.nodes import Graph, Node, Value
+
+
+def _needed_for_every_token(graph: Graph) -> set[Value]:
+    needed = set(graph.inputs)
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, ops.Attention):
+            needed.update(node.inputs[1:])  # a query matters to its own row alone
+        elif node.cache:
+            needed.update(node.outputs)
+        if needed.intersection(node.outputs):
+            needed.update(node.inputs, node.outputs)
+    return needed
+
+
+def narrow(graph: Graph) -> Graph:
+    """The same computation, with its results in the "outputs" domain."""
+    needed = _needed_for_every_token(graph)
+    nodes: list[Node] = []
+    narrowed: dict[Value, Value] = {}
+
+    def wanted_rows(value: Value) -> Value:
+        if value not in narrowed:
+            narrowed[value] = replace(value, domain="outputs")
+            if value in needed:
+                nodes.append(Node(ops.Select(), (value,), (narrowed[value],)))
+        return narrowed[value]
+
+    for node in graph.nodes:
+        if node.outputs[0] not in needed:
+            n_narrowed = 1 if isinstance(node.op, ops.Attention) else len(node.inputs)
+            inputs = (*map(wanted_rows, node.inputs[:n_narrowed]), *node.inputs[n_narrowed:])
+            node = Node(node.op, inputs, tuple(map(wanted_rows, node.outputs)))
+        nodes.append(node)
+    results = {name: wanted_rows(value) for name, value in graph.results.items()}
+    return Graph(tuple(nodes), results, graph.inputs)

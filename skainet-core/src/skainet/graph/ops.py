@@ -1,0 +1,200 @@
+"""The vocabulary of operations. An op holds attributes and weights; a `Node` gives it operands.
+
+Operands are matrices with one row per token. Unless an op names a cache, each output row depends
+on the same row of the inputs alone. Matrices keep their file's encoding; vectors are F32.
+"""
+
+import re
+from dataclasses import dataclass, fields
+from typing import ClassVar, Literal
+
+from skainet.graph.caches import KVCache, StateCache
+from skainet.tensors import PackedTensor
+
+ActivationKind = Literal["silu", "gelu_tanh", "gelu_erf", "sigmoid", "tanh", "softplus"]
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """The base of all ops."""
+
+    kind: ClassVar[str]
+    """The class's name in snake case, as bindings and traces show it."""
+
+    def __init_subclass__(cls) -> None:
+        cls.kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
+
+    @property
+    def tensors(self) -> tuple[PackedTensor, ...]:
+        """Every weight that the op holds, the main one first."""
+        found: list[object] = []
+        for attribute in fields(self):
+            value = getattr(self, attribute.name)
+            found.extend(value if isinstance(value, tuple) else [value])
+        return tuple(item for item in found if isinstance(item, PackedTensor))
+
+
+@dataclass(frozen=True, eq=False)
+class Embed(Op):
+    """() -> the row of `table` at each token's id, or at its position."""
+
+    table: PackedTensor
+    by: Literal["token", "position"] = "token"
+
+
+@dataclass(frozen=True, eq=False)
+class Matmul(Op):
+    """(x) -> x @ weight.T + bias."""
+
+    weight: PackedTensor
+    bias: PackedTensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Norm(Op):
+    """(x) -> x / sqrt(mean(x^2) + eps) * weight + bias, over each run of `size` columns.
+
+    With `center`, the run's mean is subtracted first, which makes it a LayerNorm.
+    """
+
+    size: int
+    eps: float
+    weight: PackedTensor | None = None
+    bias: PackedTensor | None = None
+    center: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Rope(Op):
+    """(x) -> each head with pair i turned by position * frequencies[i], times `scale`.
+
+    With n frequencies, pair i is columns (2i, 2i + 1) of a head for "neighbours" and (i, i + n)
+    for "halves". Columns from 2n on pass through. The angle is a float32 product.
+    """
+
+    frequencies: PackedTensor
+    head_dim: int
+    pairing: Literal["neighbours", "halves"]
+    scale: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(Op):
+    """(q, k, v) or (q) -> softmax(cap(scale * q . K)) V, for each head.
+
+    k and v are first written to the cache and read back as F16; a layer that shares another's
+    cache has neither. Query head h uses KV head h // (n_heads / n_kv_heads). cap(s) is
+    softcap * tanh(s / softcap). Unless `causal`, a query sees every row of its sequence, all of
+    which are in this step; such layers can share one cache, as each overwrites it.
+    """
+
+    cache: KVCache
+    n_heads: int
+    scale: float
+    softcap: float | None = None
+    causal: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Add(Op):
+    """(a, b) -> a + b."""
+
+
+@dataclass(frozen=True, eq=False)
+class Multiply(Op):
+    """(a, b) -> a * b, where b is as wide as a or has one column."""
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Op):
+    """(x) -> x * factor * weight + bias, with vectors as wide as x."""
+
+    factor: float = 1.0
+    weight: PackedTensor | None = None
+    bias: PackedTensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(Op):
+    """(x) -> function(x)."""
+
+    function: ActivationKind
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Op):
+    """(x) -> columns [start, start + size) of each run of `period` columns, side by side."""
+
+    start: int
+    size: int
+    period: int
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Op):
+    """(x) -> the rows whose results the step wants. The builder places it; models never do."""
+
+
+@dataclass(frozen=True, eq=False)
+class Route(Op):
+    """(scores) -> (ids: int32, shares): the `n_chosen` best experts and their softmax shares.
+
+    The best comes first, and the lower id wins a tie. With `normalize` the shares sum to 1.
+    """
+
+    n_chosen: int
+    normalize: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class ExpertMatmul(Op):
+    """(x, ids) -> x @ experts[id].T for each chosen id, side by side.
+
+    x is either one input for all choices or one for each, side by side. The experts have one
+    shape and one encoding.
+    """
+
+    experts: tuple[PackedTensor, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ExpertSum(Op):
+    """(y, ids, shares) -> the sum over choices, in order, of y[choice] * share * scales[id]."""
+
+    scales: PackedTensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ShortConv(Op):
+    """(x) -> y[t, c] = sum over j of weight[c, j] * x[t - (taps - 1) + j, c], along a sequence.
+
+    weight is (width, taps). The state is (taps - 1, width): the latest inputs, oldest first.
+    """
+
+    weight: PackedTensor
+    cache: StateCache
+
+
+@dataclass(frozen=True, eq=False)
+class DeltaRule(Op):
+    """(q, k, v, g, beta) -> the gated delta rule, token by token.
+
+    The state is (value heads, key_dim, value_dim); g and beta have a column per value head. For
+    each: S *= exp(g); S += outer(k, beta * (v - k @ S)); y = q @ S. Value head h takes q and k from
+    key head h // (value heads / key heads) if "grouped", and h % (key heads) if "tiled".
+    """
+
+    cache: StateCache
+    order: Literal["grouped", "tiled"]
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates(Op):
+    """(logits) -> (ids: int32, their logits, totals), so that sampling need not read them all.
+
+    The `count` largest logits come in falling order, and the lower id wins a tie. totals has two
+    columns: log(sum(exp(logits))), and the same of logits / temperature (the first again at
+    temperature 0). The first is not finite if any logit is NaN or +inf.
+    """
+
+    count: int

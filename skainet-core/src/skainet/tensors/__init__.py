@@ -1,0 +1,15 @@
+"""Weights as they lie in a file: encodings, and tensors packed in them."""
+
+from skainet.tensors.encodings import F32, Encoding, encoding_named, encodings
+from skainet.tensors.packed import Bytes, Floats, Ints, PackedTensor
+
+__all__ = [
+    "F32",
+    "Bytes",
+    "Encoding",
+    "Floats",
+    "Ints",
+    "PackedTensor",
+    "encoding_named",
+    "encodings",
+]
