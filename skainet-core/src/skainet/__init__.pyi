@@ -1,0 +1,21 @@
+# The public API. Type checkers read this file, and lazy_loader imports from it on first use.
+
+from .backends.binding import Binding as Binding
+from .backends.registry import ProviderStatus as ProviderStatus
+from .backends.registry import Registry as Registry
+from .backends.registry import registry as registry
+from .errors import ArgumentError as ArgumentError
+from .errors import BackendError as BackendError
+from .errors import ClosedError as ClosedError
+from .errors import ConstraintError as ConstraintError
+from .errors import ContextLengthError as ContextLengthError
+from .errors import InsufficientMemoryError as InsufficientMemoryError
+from .errors import ModelFileError as ModelFileError
+from .errors import SkainetError as SkainetError
+from .errors import SlowBackendWarning as SlowBackendWarning
+from .errors import SourceError as SourceError
+from .errors import TemplateError as TemplateError
+from .errors import UnsupportedModelError as UnsupportedModelError
+from .tensors.packed import PackedTensor as PackedTensor
+
+__version__: str

@@ -1,0 +1,24 @@
+"""The provider interface, and how providers are found and chosen. Backends import from here."""
+
+from skainet.backends.binding import Binding, bind
+from skainet.backends.discovery import INTERFACE_VERSION, hookimpl
+from skainet.backends.per_op import Call, PerOpProvider
+from skainet.backends.provider import Kernel, Memory, Provider, Run, Runner
+from skainet.backends.registry import ProviderStatus, Registry, registry
+
+__all__ = [
+    "INTERFACE_VERSION",
+    "Binding",
+    "Call",
+    "Kernel",
+    "Memory",
+    "PerOpProvider",
+    "Provider",
+    "ProviderStatus",
+    "Registry",
+    "Run",
+    "Runner",
+    "bind",
+    "hookimpl",
+    "registry",
+]

@@ -1,0 +1,124 @@
+"""The installed providers: which can run here, and why the others cannot."""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from skainet.backends.discovery import BrokenPlugin, describe, discover
+from skainet.backends.provider import Provider
+from skainet.errors import BackendError
+from skainet.graph import ops
+from skainet.tensors import Encoding, PackedTensor, encodings
+
+INSTALL_NATIVE = "install skainet-backend-native from its folder in the SKaiNET repository"
+
+
+@dataclass(frozen=True)
+class ProviderStatus:
+    """One line of `skainet backends`. A plugin that did not load has no priority."""
+
+    name: str
+    priority: int | None
+    available: bool
+    reason: str | None
+    instruction_set: str | None = None
+    encodings: tuple[str, ...] = ()
+
+
+def _takes_matmul(provider: Provider, encoding: Encoding) -> bool:
+    shape = (256, 256)
+    zeros = np.zeros((256, encoding.row_bytes(256)), np.uint8)
+    return provider.takes(ops.Matmul(PackedTensor("example", shape, encoding, lambda: zeros)))
+
+
+class Registry:
+    """Providers, probed once and ordered by priority."""
+
+    def __init__(self, found: Iterable[Provider | BrokenPlugin]) -> None:
+        self._providers: dict[str, Provider] = {}
+        self._reasons: dict[str, str] = {}
+        self._broken: list[BrokenPlugin] = []
+        for item in sorted(found, key=lambda item: -getattr(item, "priority", 0)):
+            if isinstance(item, BrokenPlugin):
+                self._broken.append(item)
+            elif item.name in self._providers:
+                reason = f"{type(item).__module__} repeats the name of another provider"
+                self._broken.append(BrokenPlugin(item.name, reason))
+            else:
+                self._providers[item.name] = item
+                self._probe(item)
+
+    def _probe(self, provider: Provider) -> None:
+        try:
+            reason = provider.probe()
+        except Exception as error:
+            reason = f"its probe failed ({describe(error)})"
+        if reason is not None:
+            self._reasons[provider.name] = reason
+
+    def available(self) -> list[Provider]:
+        """The providers that can run here, highest priority first."""
+        return [item for name, item in self._providers.items() if name not in self._reasons]
+
+    def available_names(self) -> list[str]:
+        """The names of `available()`."""
+        return [provider.name for provider in self.available()]
+
+    def best_available(self) -> Provider:
+        """The provider of highest priority that can run here."""
+        for provider in self.available():
+            return provider
+        raise BackendError(f"No backend can run here; {self.cure()}.")
+
+    def find(self, name: str) -> Provider | None:
+        """The provider with this name, whether or not it can run; None if there is none."""
+        return self._providers.get(name)
+
+    def why_not(self, name: str) -> str | None:
+        """Why the provider with this name cannot run, or None if it can."""
+        if name in self._providers:
+            return self._reasons.get(name)
+        reasons = (plugin.reason for plugin in self._broken if plugin.name == name)
+        known = ", ".join(self.available_names()) or "none"
+        return next(reasons, f"it is not installed (available: {known})")
+
+    def cure(self) -> str:
+        """A clause on how to get `native` running, for when it does not."""
+        if self.find("native") or any(plugin.name == "native" for plugin in self._broken):
+            return f"'native' cannot run because {self.why_not('native')}"
+        return INSTALL_NATIVE
+
+    def chain(self, highest: str | None = None) -> list[Provider]:
+        """The providers that ops fall through, from `highest`, which must be able to run."""
+        if highest is None:
+            highest = self.best_available().name
+        if reason := self.why_not(highest):
+            raise BackendError(f"The backend {highest!r} cannot run because {reason}.")
+        return self.available()[self.available_names().index(highest) :]
+
+    def statuses(self) -> list[ProviderStatus]:
+        """Every provider, highest priority first, and then every plugin that did not load."""
+        broken = [ProviderStatus(item.name, None, False, item.reason) for item in self._broken]
+        return [self._status(provider) for provider in self._providers.values()] + broken
+
+    def _status(self, provider: Provider) -> ProviderStatus:
+        if reason := self._reasons.get(provider.name):
+            return ProviderStatus(provider.name, provider.priority, False, reason)
+        taken = tuple(kind.name for kind in encodings() if _takes_matmul(provider, kind))
+        instruction_set = provider.instruction_set()
+        return ProviderStatus(provider.name, provider.priority, True, None, instruction_set, taken)
+
+
+_lock = threading.RLock()
+_installed: Registry | None = None
+
+
+def registry() -> Registry:
+    """The installed providers. They are discovered on the first call."""
+    global _installed
+    with _lock:
+        if _installed is None:
+            _installed = Registry(discover())
+        return _installed

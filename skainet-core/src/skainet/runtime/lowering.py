@@ -1,0 +1,51 @@
+"""From a graph to kernels with places in a slab. Nothing is read or allocated yet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from skainet.backends import Binding, Kernel, Provider, Run
+from skainet.graph import Graph, Limits
+from skainet.runtime.slab import SlabLayout, place
+
+
+@dataclass(frozen=True)
+class LoweredRun:
+    provider: Provider
+    run: Run
+    kernels: tuple[Kernel, ...]
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """What the memory plan is computed from, and what `Program` then allocates."""
+
+    graph: Graph
+    limits: Limits
+    runs: tuple[LoweredRun, ...]
+    slab: SlabLayout
+
+    @property
+    def bindings(self) -> tuple[Binding, ...]:
+        return tuple(
+            Binding.of(node.op, part.provider) for part in self.runs for node in part.run.nodes
+        )
+
+    @property
+    def batch_invariant(self) -> bool:
+        return all(part.provider.batch_invariant for part in self.runs)
+
+
+def lower(graph: Graph, providers: Sequence[Provider], limits: Limits, threads: int) -> Lowered:
+    """Cut the graph into runs of one provider (one is given for each node), and lower each."""
+    pairs = groupby(zip(graph.nodes, providers, strict=True), key=lambda pair: pair[1])
+    cuts = [(provider, tuple(node for node, _ in group)) for provider, group in pairs]
+    read_later = set(graph.results.values())
+    runs: list[LoweredRun] = []
+    for provider, nodes in reversed(cuts):
+        written = {value for node in nodes for value in node.outputs}
+        run = Run(nodes, frozenset(written & read_later), limits, threads)
+        runs.insert(0, LoweredRun(provider, run, tuple(provider.lower(run))))
+        read_later.update(value for node in nodes for value in node.inputs)
+    kernels = [kernel for part in runs for kernel in part.kernels]
+    return Lowered(graph, limits, tuple(runs), place(graph, kernels, limits))

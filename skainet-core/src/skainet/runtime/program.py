@@ -1,0 +1,96 @@
+"""A lowered graph with its memory: the one step function."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skainet.backends import Memory
+from skainet.graph import CacheSpec, Rows, Step, Value
+from skainet.runtime.lowering import Lowered
+from skainet.runtime.memory import reserve
+from skainet.tensors import Ints
+
+
+@dataclass(slots=True)
+class Segment:
+    """One sequence's part of a step: tokens at the positions from `start` on."""
+
+    tokens: Sequence[int] | Ints
+    start: int = 0
+    n_outputs: int = 0
+    """How many of the last rows have their results wanted."""
+    page_tables: Mapping[int | None, Sequence[int] | Ints] = field(default_factory=dict)
+    """For each pool, by window, the sequence's pages from position 0 on."""
+    state_slot: int = 0
+    temperature: float = 0.0
+
+
+class Program:
+    """Owns the slab and replays the compiled runs. One thread at a time may run it."""
+
+    def __init__(self, lowered: Lowered, caches: Mapping[CacheSpec, NDArray[Any]]) -> None:
+        self.lowered = lowered
+        self.step = Step(lowered.limits, caches)
+        self.slab = reserve(lowered.slab.nbytes, huge_pages=True)
+        values = {value: self._view(value) for value in lowered.slab.offsets}
+        self.inputs = [values[value] for value in lowered.graph.inputs]
+        self.results = {name: values[value] for name, value in lowered.graph.results.items()}
+        """Each as (most rows, width). The next step overwrites them."""
+        memory = Memory(values, caches, self.step)
+        self._counting = np.arange(max(lowered.limits.context, lowered.limits.rows), dtype=np.int32)
+        self._runners = [
+            part.provider.compile(part.run, part.kernels, memory) for part in lowered.runs
+        ]
+
+    def _view(self, value: Value) -> NDArray[Any]:
+        shape = (self.lowered.limits.rows_of(value.domain), value.width)
+        return np.ndarray(shape, value.dtype, self.slab, self.lowered.slab.offsets[value])
+
+    def run(self, segments: Sequence[Segment]) -> bool:
+        """Run one step; its results hold each segment's wanted rows, in order.
+
+        False means that it was cancelled: its results, its positions in the KV caches and its
+        sequences' recurrent states are then undefined.
+        """
+        self._describe(segments)
+        for runner in self._runners:
+            runner(None)
+        if self.step.cancelled[0]:
+            self.step.cancelled[0] = 0
+            return False
+        return True
+
+    def cancel(self) -> None:
+        """From any thread: end the step that is running, or else the next one."""
+        self.step.cancelled[0] = 1
+
+    def close(self) -> None:
+        while self._runners:
+            self._runners.pop().close()
+
+    def _describe(self, segments: Sequence[Segment]) -> None:
+        step = self.step
+        step.tokens.count = step.outputs.count = 0
+        for index, segment in enumerate(segments):
+            self._append(step.tokens, index, segment.tokens, segment.start)
+            if wanted := segment.n_outputs:
+                skipped = len(segment.tokens) - wanted
+                rows = self._append(
+                    step.outputs, index, segment.tokens[skipped:], segment.start + skipped
+                )
+                step.selected[rows] = self._counting[step.tokens.count - wanted : step.tokens.count]
+                step.temperatures[rows] = segment.temperature
+            for window, table in segment.page_tables.items():
+                step.page_tables[window][index, : len(table)] = table
+            step.state_slots[index] = segment.state_slot
+
+    def _append(self, rows: Rows, sequence: int, tokens: Sequence[int] | Ints, start: int) -> slice:
+        added = slice(rows.count, rows.count + len(tokens))
+        rows.tokens[added] = tokens
+        rows.positions[added] = self._counting[start : start + len(tokens)]
+        rows.sequences[added] = sequence
+        rows.count = added.stop
+        return added
