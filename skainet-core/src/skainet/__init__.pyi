@@ -1,5 +1,13 @@
 # The public API. Type checkers read this file, and lazy_loader imports from it on first use.
 
+from .api.conversion import convert as convert
+from .api.inspection import ModelInfo as ModelInfo
+from .api.inspection import inspect as inspect
+from .api.loading import load as load
+from .api.matmul import matmul as matmul
+from .api.model import Model as Model
+from .api.planning import plan as plan
+from .api.tokenizer import load_tokenizer as load_tokenizer
 from .backends.binding import Binding as Binding
 from .backends.registry import ProviderStatus as ProviderStatus
 from .backends.registry import Registry as Registry
@@ -16,6 +24,10 @@ from .errors import SlowBackendWarning as SlowBackendWarning
 from .errors import SourceError as SourceError
 from .errors import TemplateError as TemplateError
 from .errors import UnsupportedModelError as UnsupportedModelError
+from .runtime.plan import MemoryPlan as MemoryPlan
+from .runtime.trace import Trace as Trace
+from .runtime.trace import TraceEvent as TraceEvent
 from .tensors.packed import PackedTensor as PackedTensor
+from .text.tokenizer import Tokenizer as Tokenizer
 
 __version__: str
