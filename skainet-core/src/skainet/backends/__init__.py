@@ -5,6 +5,7 @@ from skainet.backends.discovery import INTERFACE_VERSION, hookimpl
 from skainet.backends.per_op import Call, PerOpProvider
 from skainet.backends.provider import Kernel, Memory, Provider, Run, Runner
 from skainet.backends.registry import ProviderStatus, Registry, registry
+from skainet.backends.tiled import tiled_matmuls
 
 __all__ = [
     "INTERFACE_VERSION",
@@ -21,4 +22,5 @@ __all__ = [
     "bind",
     "hookimpl",
     "registry",
+    "tiled_matmuls",
 ]

@@ -58,6 +58,7 @@ class _PerOpRunner(Runner):
     def _live_rows(self, value: Value) -> NDArray[Any]:
         return self.memory.values[value][: self.memory.step.rows(value.domain).count]
 
+    @np.errstate(all="ignore")  # overflow and NaN show in the results, as in a native kernel
     def _run(self, node: Node) -> None:
         step = self.memory.step
         cache = self.memory.caches[node.cache] if node.cache else np.empty(0)

@@ -1,0 +1,55 @@
+"""Attention over a paged cache, one query at a time."""
+
+import numpy as np
+
+from skainet.backends import Call
+from skainet.graph import PAGE_TOKENS, ops
+from skainet.tensors import Floats, Ints
+from skainet_backend_scalar.softmax import softmax
+
+
+def _locate(op: ops.Attention, call: Call, sequences: Ints, positions: Ints) -> tuple[Ints, Ints]:
+    """The page and the slot of each position."""
+    table = call.step.page_tables[op.cache.window]
+    return table[sequences, positions // PAGE_TOKENS], positions % PAGE_TOKENS
+
+
+def _store(op: ops.Attention, call: Call, k: Floats, v: Floats) -> None:
+    """k and v have a row for every token, even where q has only the wanted rows."""
+    cache, tokens = op.cache, call.step.tokens
+    pages, slots = _locate(op, call, tokens.sequences[: len(k)], tokens.positions[: len(k)])
+    shape = (len(k), cache.n_kv_heads, cache.head_dim)
+    cache.keys(call.cache)[pages, :, :, slots] = k.reshape(shape)
+    cache.values(call.cache)[pages, :, slots, :] = v.reshape(shape)
+
+
+def _visible_positions(op: ops.Attention, call: Call, row: int) -> Ints:
+    if not op.causal:
+        tokens = call.step.tokens
+        is_same_sequence = tokens.sequences[: tokens.count] == call.rows.sequences[row]
+        return tokens.positions[: tokens.count][is_same_sequence]
+    end = call.rows.positions[row] + 1
+    start = max(0, end - op.cache.window) if op.cache.window else 0
+    return np.arange(start, end, dtype=np.int32)
+
+
+def _attend(op: ops.Attention, call: Call, row: int, q: Floats) -> Floats:
+    cache = op.cache
+    pages, slots = _locate(op, call, call.rows.sequences[row], _visible_positions(op, call, row))
+    keys = cache.keys(call.cache)[pages, :, :, slots].astype(np.float32)  # (seen, kv head, dim)
+    values = cache.values(call.cache)[pages, :, slots, :].astype(np.float32)
+    queries = q.reshape(cache.n_kv_heads, -1, cache.head_dim)  # (kv head, group, dim)
+
+    scores = queries @ keys.transpose(1, 2, 0) * op.scale  # (kv head, group, seen)
+    if op.softcap:
+        scores = op.softcap * np.tanh(scores / op.softcap)
+    return (softmax(scores) @ values.transpose(1, 0, 2)).reshape(q.shape)
+
+
+def attention(op: ops.Attention, call: Call, q: Floats, *kv: Floats) -> Floats:
+    if kv:
+        _store(op, call, *kv)
+    out = np.empty_like(q)
+    for row, query in enumerate(q):
+        out[row] = _attend(op, call, row, query)
+    return out

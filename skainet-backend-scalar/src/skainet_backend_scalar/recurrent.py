@@ -1,0 +1,48 @@
+"""The ops that carry a state along a sequence, one token at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from skainet.backends import Call
+from skainet.graph import ops
+from skainet.tensors import Floats
+
+
+def _states(call: Call) -> Iterator[Floats]:
+    """For each row in turn, a view of its sequence's state, which is zero at position 0."""
+    for row in range(call.rows.count):
+        state = call.cache[call.step.state_slots[call.rows.sequences[row]]]
+        if call.rows.positions[row] == 0:
+            state[:] = 0
+        yield state
+
+
+def short_conv(op: ops.ShortConv, call: Call, x: Floats) -> Floats:
+    weight = op.weight.decode()  # (width, taps)
+    out = np.empty_like(x)
+    for row, state in enumerate(_states(call)):
+        latest = np.vstack([state, x[row]])  # (taps, width), oldest first
+        out[row] = (weight.T * latest).sum(axis=0)
+        state[:] = latest[1:]
+    return out
+
+
+def delta_rule(
+    op: ops.DeltaRule, call: Call, q: Floats, k: Floats, v: Floats, g: Floats, beta: Floats
+) -> Floats:
+    n_heads, key_dim, value_dim = op.cache.unit_shape
+    n_key_heads = k.shape[1] // key_dim
+    heads = np.arange(n_heads)
+    key_heads = heads // (n_heads // n_key_heads) if op.order == "grouped" else heads % n_key_heads
+    # For each row and value head, a matrix of one row.
+    q, k = (x.reshape(-1, n_key_heads, 1, key_dim)[:, key_heads] for x in (q, k))
+    v = v.reshape(-1, n_heads, 1, value_dim)
+
+    out = np.empty_like(v)
+    for row, state in enumerate(_states(call)):  # (heads, key_dim, value_dim)
+        state *= np.exp(g[row])[:, None, None]
+        correction = beta[row][:, None, None] * (v[row] - k[row] @ state)
+        state += k[row].mT * correction
+        out[row] = q[row] @ state
+    return out.reshape(-1, n_heads * value_dim)

@@ -1,0 +1,84 @@
+"""The ops whose output row depends on the same input row alone. Operands are (rows, width)."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from skainet.backends import Call
+from skainet.graph import ops
+from skainet.tensors import Floats, PackedTensor
+
+_erf = np.vectorize(math.erf, otypes=[np.float32])
+
+
+def _sigmoid(x: Floats) -> Floats:
+    return 1 / (1 + np.exp(-x))
+
+
+_ACTIVATIONS: dict[ops.ActivationKind, Callable[[Floats], Floats]] = {
+    "silu": lambda x: x * _sigmoid(x),
+    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+    "gelu_erf": lambda x: x / 2 * (1 + _erf(x / math.sqrt(2))),
+    "sigmoid": _sigmoid,
+    "tanh": np.tanh,
+    "softplus": lambda x: np.logaddexp(x, 0),
+}
+
+
+def _weighted(x: Floats, weight: PackedTensor | None, bias: PackedTensor | None) -> Floats:
+    if weight:
+        x = x * weight.decode()
+    return x + bias.decode() if bias else x
+
+
+def embed(op: ops.Embed, call: Call) -> Floats:
+    indices = call.rows.tokens if op.by == "token" else call.rows.positions
+    return op.table.encoding.decode(op.table.data[indices[: call.rows.count]])
+
+
+def norm(op: ops.Norm, call: Call, x: Floats) -> Floats:
+    runs = x.reshape(-1, op.size)
+    if op.center:
+        runs = runs - runs.mean(axis=1, keepdims=True)
+    runs = runs / np.sqrt(np.mean(runs * runs, axis=1, keepdims=True) + op.eps)
+    return _weighted(runs, op.weight, op.bias).reshape(x.shape)
+
+
+def rope(op: ops.Rope, call: Call, x: Floats) -> Floats:
+    frequencies = op.frequencies.decode()
+    n = len(frequencies)
+    if op.pairing == "neighbours":
+        first, second = slice(0, 2 * n, 2), slice(1, 2 * n, 2)
+    else:
+        first, second = slice(0, n), slice(n, 2 * n)
+    positions = call.rows.positions[: len(x)].astype(np.float32)
+    angles = positions[:, None, None] * frequencies  # (rows, 1, n)
+    cos, sin = np.cos(angles) * op.scale, np.sin(angles) * op.scale
+
+    heads = x.reshape(len(x), -1, op.head_dim)
+    out = heads.copy()
+    out[..., first] = heads[..., first] * cos - heads[..., second] * sin
+    out[..., second] = heads[..., first] * sin + heads[..., second] * cos
+    return out.reshape(x.shape)
+
+
+def add(op: ops.Add, call: Call, a: Floats, b: Floats) -> Floats:
+    return a + b
+
+
+def multiply(op: ops.Multiply, call: Call, a: Floats, b: Floats) -> Floats:
+    return a * b
+
+
+def affine(op: ops.Affine, call: Call, x: Floats) -> Floats:
+    return _weighted(x * np.float32(op.factor), op.weight, op.bias)
+
+
+def activation(op: ops.Activation, call: Call, x: Floats) -> Floats:
+    return _ACTIVATIONS[op.function](x)
+
+
+def slice_columns(op: ops.Slice, call: Call, x: Floats) -> Floats:
+    runs = x.reshape(len(x), -1, op.period)
+    return runs[:, :, op.start : op.start + op.size].reshape(len(x), -1)

@@ -1,0 +1,40 @@
+"""The ops that choose: rows, experts, and the tokens that sampling will consider."""
+
+import numpy as np
+
+from skainet.backends import Call
+from skainet.graph import ops
+from skainet.tensors import Floats, Ints
+from skainet_backend_scalar.softmax import log_sum_exp, softmax
+
+
+def _largest(x: Floats, count: int) -> Ints:
+    """The columns of each row's largest values, best first; the lower column wins a tie."""
+    return np.argsort(-x, axis=1, kind="stable")[:, :count].astype(np.int32)
+
+
+def select(op: ops.Select, call: Call, x: Floats) -> Floats:
+    return x[call.step.selected[: call.rows.count]]
+
+
+def route(op: ops.Route, call: Call, scores: Floats) -> tuple[Ints, Floats]:
+    ids = _largest(scores, op.n_chosen)
+    shares = np.take_along_axis(softmax(scores), ids, axis=1)
+    if op.normalize:
+        shares /= shares.sum(axis=1, keepdims=True)
+    return ids, shares
+
+
+def expert_sum(op: ops.ExpertSum, call: Call, y: Floats, ids: Ints, shares: Floats) -> Floats:
+    if op.scales:
+        shares = shares * op.scales.decode()[ids]
+    choices = y.reshape(*ids.shape, -1)  # (rows, chosen, width)
+    return np.asarray((choices * shares[:, :, None]).sum(axis=1))
+
+
+def candidates(op: ops.Candidates, call: Call, logits: Floats) -> tuple[Ints, Floats, Floats]:
+    ids = _largest(logits, op.count)
+    temperatures = call.step.temperatures[: len(logits), None]
+    tempered = logits / np.where(temperatures > 0, temperatures, 1)
+    totals = np.hstack([log_sum_exp(logits), log_sum_exp(tempered)])
+    return ids, np.take_along_axis(logits, ids, axis=1), totals
