@@ -11,6 +11,8 @@ from skainet.backends import Memory
 from skainet.graph import CacheSpec, Rows, Step, Value
 from skainet.runtime.lowering import Lowered
 from skainet.runtime.memory import reserve
+from skainet.runtime.recorder import RunRecorder
+from skainet.runtime.trace import Trace, forward_scope
 from skainet.tensors import Ints
 
 
@@ -31,10 +33,16 @@ class Segment:
 class Program:
     """Owns the slab and replays the compiled runs. One thread at a time may run it."""
 
-    def __init__(self, lowered: Lowered, caches: Mapping[CacheSpec, NDArray[Any]]) -> None:
+    def __init__(
+        self,
+        lowered: Lowered,
+        caches: Mapping[CacheSpec, NDArray[Any]],
+        trace: Trace | None = None,
+    ) -> None:
         self.lowered = lowered
         self.step = Step(lowered.limits, caches)
-        self.slab = reserve(lowered.slab.nbytes, huge_pages=True)
+        with forward_scope(trace):
+            self.slab = reserve(lowered.slab.nbytes, "slab", huge_pages=True)
         values = {value: self._view(value) for value in lowered.slab.offsets}
         self.inputs = [values[value] for value in lowered.graph.inputs]
         self.results = {name: values[value] for name, value in lowered.graph.results.items()}
@@ -43,6 +51,12 @@ class Program:
         self._counting = np.arange(max(lowered.limits.context, lowered.limits.rows), dtype=np.int32)
         self._runners = [
             part.provider.compile(part.run, part.kernels, memory) for part in lowered.runs
+        ]
+        self._trace = trace
+        self._recorders = [
+            RunRecorder(trace, part, runner, self.step)
+            for part, runner in zip(lowered.runs, self._runners, strict=True)
+            if trace
         ]
 
     def _view(self, value: Value) -> NDArray[Any]:
@@ -56,18 +70,30 @@ class Program:
         sequences' recurrent states are then undefined.
         """
         self._describe(segments)
-        for runner in self._runners:
-            runner(None)
+        if self._trace:
+            self._run_traced(self._trace, segments)
+        else:
+            for runner in self._runners:
+                runner(None)
         if self.step.cancelled[0]:
             self.step.cancelled[0] = 0
             return False
         return True
+
+    def _run_traced(self, trace: Trace, segments: Sequence[Segment]) -> None:
+        is_decode = all(
+            segment.start and segment.n_outputs == len(segment.tokens) for segment in segments
+        )
+        with trace.step("decode" if is_decode else "prefill", self.step.tokens.count) as number:
+            for recorder in self._recorders:
+                recorder(number)
 
     def cancel(self) -> None:
         """From any thread: end the step that is running, or else the next one."""
         self.step.cancelled[0] = 1
 
     def close(self) -> None:
+        self._recorders.clear()
         while self._runners:
             self._runners.pop().close()
 

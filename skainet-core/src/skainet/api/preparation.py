@@ -1,0 +1,220 @@
+"""From a source and options to a bound, planned model; and from that to memory."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from numpy.typing import NDArray
+
+from skainet.architectures import describe
+from skainet.architectures.description import Description
+from skainet.backends import bind
+from skainet.errors import ArgumentError, InsufficientMemoryError
+from skainet.formats import open_checkpoint
+from skainet.formats.checkpoint import Checkpoint
+from skainet.graph import PAGE_TOKENS, CacheSpec, Limits
+from skainet.runtime import advice, weights
+from skainet.runtime.cache_layout import CacheLayout, pages_for
+from skainet.runtime.counts import checked_count, megabytes
+from skainet.runtime.lowering import Lowered, lower
+from skainet.runtime.memory import available_bytes, commit
+from skainet.runtime.plan import BYTES_PER_VOCABULARY_ENTRY, INTERPRETER_BYTES, MemoryPlan
+from skainet.runtime.program import Program
+from skainet.runtime.threads import thread_count
+from skainet.runtime.trace import Trace, phase
+
+Source = str | os.PathLike[str]
+
+MAX_TOKENS = 1 << 30
+_DEFAULT_CONTEXT_SHARE = 0.9
+"""Of the budget, what a context that we choose may fill; the rest is for the user's own work."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A model that is bound and planned. No tensor data is read, nor memory taken, until `start`."""
+
+    checkpoint: Checkpoint
+    description: Description
+    backend: str | None
+    threads: int
+    context: int
+    cache_tokens: int
+    committed: bool
+    budget_bytes: int
+    trace: Trace | None
+    draft_source: "Prepared | None"
+
+    @cached_property
+    def draft(self) -> "Prepared | None":
+        """The draft model, sized to follow this one as far as it can. Start it separately."""
+        if not self.draft_source:
+            return None
+        context = min(self.context, self.draft_source.description.trained_context)
+        sized = self.draft_source.resized(context, self.cache_tokens)
+        return replace(sized, committed=self.committed)
+
+    def resized(self, context: int, cache_tokens: int) -> "Prepared":
+        return replace(self, context=context, cache_tokens=cache_tokens)
+
+    @cached_property
+    def lowered(self) -> Lowered:
+        graph = self.description.graph(self.context)
+        providers = bind(graph, self.backend, report=False)
+        return lower(graph, providers, self._limits(), self.threads)
+
+    def _limits(self) -> Limits:
+        usual = Limits(self.context)
+        if self.description.pooling:  # an encoder sees a whole text in one step
+            return replace(usual, rows=max(usual.rows, self.context))
+        rows = min(usual.rows, pages_for(self.cache_tokens) * PAGE_TOKENS)
+        return Limits(self.context, rows, min(usual.outputs, rows), min(usual.sequences, rows))
+
+    @cached_property
+    def cache_layout(self) -> CacheLayout:
+        graph, limits = self.lowered.graph, self.lowered.limits
+        if self.description.pooling:
+            return CacheLayout.for_encoder(graph, limits, committed=self.committed)
+        return CacheLayout.for_decoder(graph, limits, self.cache_tokens, committed=self.committed)
+
+    @cached_property
+    def _bare_plan(self) -> MemoryPlan:
+        graph = self.lowered.graph
+        tokenizer_bytes = self.description.n_vocab * BYTES_PER_VOCABULARY_ENTRY
+        return MemoryPlan(
+            context=self.context,
+            cache_tokens=self.cache_tokens,
+            committed=self.committed,
+            mapped_weight_bytes=weights.mapped_bytes(graph, self.checkpoint.tensors),
+            copied_weight_bytes=weights.copied_bytes(graph),
+            cache_bytes=self.cache_layout.nbytes,
+            slab_bytes=self.lowered.slab.nbytes,
+            overhead_bytes=INTERPRETER_BYTES + tokenizer_bytes,
+            draft_bytes=self.draft._bare_plan.model_bytes if self.draft else 0,
+            budget_bytes=self.budget_bytes,
+        )
+
+    def total_bytes_at(self, context: int, cache_tokens: int) -> int:
+        is_same = (context, cache_tokens) == (self.context, self.cache_tokens)
+        return (self if is_same else self.resized(context, cache_tokens))._bare_plan.total_bytes
+
+    @cached_property
+    def plan(self) -> MemoryPlan:
+        plan = self._bare_plan
+        if plan.fits:
+            return plan
+        suggestions = advice.suggest(plan, self.total_bytes_at, self.lowered.graph.tensors)
+        return replace(plan, suggestions=suggestions)
+
+    def start(self) -> tuple[Program, dict[CacheSpec, NDArray[Any]]]:
+        """Take the memory and compile. The GIL is free while pages are brought in."""
+        self._refuse_unless_it_fits()
+        graph = self.lowered.graph
+        bind(graph, self.backend)  # only a model that will run is worth a warning of slowness
+        with phase(self.trace, "weights"):
+            stored = self.checkpoint.tensors
+            weights.bring_in(graph, stored, everything=self.committed, trace=self.trace)
+        with phase(self.trace, "caches"):
+            caches = self.cache_layout.allocate()
+        with phase(self.trace, "compile"):
+            program = Program(self.lowered, caches, self.trace)
+            if self.committed:
+                commit(program.slab)
+        return program, caches
+
+    def _refuse_unless_it_fits(self) -> None:
+        plan = self.plan
+        if not plan.fits:
+            helpful = [suggestion for suggestion in plan.suggestions if suggestion.fits]
+            cure = helpful[0] if helpful else "use a smaller model, or see `skainet plan`"
+            raise InsufficientMemoryError(
+                f"{self.checkpoint.path.name} needs {megabytes(plan.total_bytes)} with a context of "
+                f"{self.context}, but {megabytes(plan.budget_bytes)} is available; {cure}."
+            )
+
+
+def _check_options(backend: object, quantize: object, trace: object) -> None:
+    for name, value in (("backend", backend), ("quantize", quantize)):
+        if not isinstance(value, str | None):
+            raise ArgumentError(f"{name} must be a name or None, not {value!r}.")
+    if not isinstance(trace, Trace | None):
+        raise ArgumentError(f"trace must be a skainet.Trace or None, not {trace!r}.")
+
+
+def _checked_sizes(context: int | None, cache_tokens: int | None) -> tuple[int | None, int | None]:
+    if context is not None:
+        context = checked_count("context", context, MAX_TOKENS)
+    if cache_tokens is not None:
+        cache_tokens = checked_count("cache_tokens", cache_tokens, MAX_TOKENS)
+    if context and cache_tokens and cache_tokens < context:
+        raise ArgumentError(
+            f"A cache of {cache_tokens} tokens cannot hold a context of {context}; "
+            "raise cache_tokens or lower context."
+        )
+    return context, cache_tokens
+
+
+def _context_for(description: Description, context: int | None, cache_tokens: int | None) -> int:
+    if context is None:
+        return min(description.default_context, cache_tokens or MAX_TOKENS)
+    if context > description.trained_context:
+        raise ArgumentError(
+            f"A context of {context} is more than the {description.trained_context} tokens that "
+            "this model can take; lower it, and use cache_tokens for a larger shared cache."
+        )
+    return context
+
+
+def _shortened_to_fit(prepared: Prepared) -> Prepared:
+    def can_fit(context: int) -> bool:
+        room = _DEFAULT_CONTEXT_SHARE * prepared.budget_bytes
+        return prepared.total_bytes_at(context, context) <= room
+
+    if can_fit(prepared.context):
+        return prepared
+    context = advice.longest_context(prepared.context, can_fit)
+    return prepared.resized(context, context)
+
+
+def prepare(
+    source: Source,
+    *,
+    backend: str | None = None,
+    threads: int | None = None,
+    context: int | None = None,
+    cache_tokens: int | None = None,
+    quantize: str | None = None,
+    draft: Source | None = None,
+    trace: Trace | None = None,
+    budget_bytes: int | None = None,
+) -> Prepared:
+    """Check the options of `load`, read the model's header, bind its ops and plan its memory."""
+    _check_options(backend, quantize, trace)
+    context, cache_tokens = _checked_sizes(context, cache_tokens)
+    threads = thread_count(threads)
+    committed = bool(context or cache_tokens)
+    if budget_bytes is None:
+        budget_bytes = available_bytes() + INTERPRETER_BYTES  # which this process already holds
+    with phase(trace, "header"):
+        checkpoint = open_checkpoint(source)
+        description = describe(checkpoint, quantize)
+    context = _context_for(description, context, cache_tokens)
+    prepared = Prepared(
+        checkpoint=checkpoint,
+        description=description,
+        backend=backend,
+        threads=threads,
+        context=context,
+        cache_tokens=cache_tokens or context,
+        committed=committed,
+        budget_bytes=budget_bytes,
+        trace=trace,
+        draft_source=None
+        if draft is None
+        else prepare(draft, backend=backend, threads=threads, trace=trace),
+    )
+    with phase(trace, "plan"):
+        prepared = prepared if committed else _shortened_to_fit(prepared)
+        _ = prepared.plan
+    return prepared

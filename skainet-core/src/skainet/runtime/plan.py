@@ -1,0 +1,74 @@
+"""What a model will hold in memory, worked out from its header."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from skainet.runtime.counts import megabytes
+
+# Resident sizes with CPython 3.11 on x86-64 Linux; benchmarks/memory.py shows the plan's error.
+INTERPRETER_BYTES = 55_000_000
+"""Python with NumPy, this library and its backends."""
+BYTES_PER_VOCABULARY_ENTRY = 400
+"""What a tokenizer keeps."""
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """One change that makes a plan smaller."""
+
+    change: str
+    """In words that suit both `load` and the command line, such as "a context of 2048"."""
+    options: dict[str, Any]
+    """The options of `load` that make the change."""
+    saves_bytes: int
+    fits: bool
+    """Whether this change alone brings the plan within its budget."""
+
+    def __str__(self) -> str:
+        enough = "fits" if self.fits else "is not enough alone"
+        return f"{self.change} saves {megabytes(self.saves_bytes)} and {enough}"
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    """The resident memory of a process that runs a model, by part, against a budget."""
+
+    context: int
+    cache_tokens: int
+    committed: bool
+    """True if all of it is resident after the load; otherwise it is the most that use can take."""
+    mapped_weight_bytes: int
+    copied_weight_bytes: int
+    cache_bytes: int
+    """KV pages and recurrent states."""
+    slab_bytes: int
+    """Every buffer of a step."""
+    overhead_bytes: int
+    """An estimate for the interpreter, the libraries and the tokenizer."""
+    draft_bytes: int
+    """The weights, caches and slab of the draft model."""
+    budget_bytes: int
+    suggestions: tuple[Suggestion, ...] = ()
+    """Empty if the plan fits."""
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.mapped_weight_bytes + self.copied_weight_bytes
+
+    @property
+    def model_bytes(self) -> int:
+        """Everything but the overhead: what a trace counts as live."""
+        return self.weight_bytes + self.cache_bytes + self.slab_bytes + self.draft_bytes
+
+    @property
+    def total_bytes(self) -> int:
+        return self.model_bytes + self.overhead_bytes
+
+    @property
+    def fits(self) -> bool:
+        return self.total_bytes <= self.budget_bytes
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields and the totals, ready for JSON."""
+        totals = ("total_bytes", "fits", "weight_bytes")
+        return {name: getattr(self, name) for name in totals} | asdict(self)
