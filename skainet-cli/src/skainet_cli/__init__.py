@@ -1,0 +1,1 @@
+"""The `skainet` command, built on the public names of the `skainet` package."""

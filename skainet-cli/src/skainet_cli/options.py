@@ -1,0 +1,132 @@
+"""The options that commands share. Each decorator hands its group to the command as one value."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+import skainet
+
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
+
+POSITIVE = click.IntRange(min=1)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+system_option = click.option("--system", metavar="TEXT", help="A system message.")
+
+
+_LOADING: dict[str, Decorator] = {
+    "backend": click.option("--backend", metavar="NAME", help="The highest provider to use."),
+    "threads": click.option(
+        "-t", "--threads", type=int, metavar="N", help="Default: the usable physical cores."
+    ),
+    "context": click.option(
+        "-c",
+        "--context",
+        type=int,
+        metavar="N",
+        help="The most tokens in one sequence. Giving it commits all memory at load.",
+    ),
+    "cache_tokens": click.option(
+        "--cache-tokens",
+        type=int,
+        metavar="N",
+        help="The tokens that all sequences together may cache. Default: the context.",
+    ),
+    "quantize": click.option(
+        "--quantize", metavar="TYPE", help="Encode the weights at load, such as Q8_0 or Q4_0."
+    ),
+    "draft": click.option("--draft", metavar="MODEL", help="A small model that drafts tokens."),
+}
+
+_SAMPLING: dict[str, Decorator] = {
+    "max_tokens": click.option(
+        "-n", "--max-tokens", type=int, metavar="N", help="Default: until the turn ends."
+    ),
+    "temperature": click.option(
+        "--temperature", type=float, help="0 is greedy. Sampling defaults are the model's own."
+    ),
+    "top_k": click.option(
+        "--top-k", type=int, metavar="N", help="Sample from the N likeliest tokens."
+    ),
+    "top_p": click.option("--top-p", type=float, help="Sample from this much of the probability."),
+    "min_p": click.option(
+        "--min-p", type=float, help="Drop tokens below this share of the likeliest."
+    ),
+    "repetition_penalty": click.option("--repetition-penalty", type=float, help="1 is no penalty."),
+    "presence_penalty": click.option("--presence-penalty", type=float, help="0 is no penalty."),
+    "frequency_penalty": click.option("--frequency-penalty", type=float, help="0 is no penalty."),
+    "seed": click.option("--seed", type=int, metavar="N", help="Repeat a sampled answer exactly."),
+    "stop": click.option(
+        "--stop", metavar="TEXT", multiple=True, help="Stop here. May be repeated."
+    ),
+    "ignore_eos": click.option(
+        "--ignore-eos", is_flag=True, default=None, help="Go on past the end of the turn."
+    ),
+    "speculate": click.option(
+        "--speculate/--no-speculate",
+        default=None,
+        help="Draft tokens ahead, which never changes the text. Default: on.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """MODEL, and those options of `skainet.load` that the user gave."""
+
+    source: str
+    options: Mapping[str, Any]
+
+    def load(self, **overrides: Any) -> skainet.Model:
+        return skainet.load(self.source, **{**self.options, **overrides})
+
+    def with_options(self, **overrides: Any) -> ModelSpec:
+        return ModelSpec(self.source, {**self.options, **overrides})
+
+
+def _grouped(command: Command, name: str, options: Mapping[str, Decorator]) -> Command:
+    """Add the options, and pass the ones that the user gave as one dict called `name`."""
+
+    @functools.wraps(command)
+    def with_group(**values: Any) -> Any:
+        group = {key: values.pop(key) for key in options}
+        given = {key: value for key, value in group.items() if value not in (None, ())}
+        return command(**values, **{name: given})
+
+    grouped: Command = with_group
+    for option in reversed(options.values()):
+        grouped = option(grouped)
+    return grouped
+
+
+def model_options_named(*names: str) -> Decorator:
+    """Like `model_options`, with only these of the options."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_spec(source: str, loading: dict[str, Any], **values: Any) -> Any:
+            return command(spec=ModelSpec(source, loading), **values)
+
+        grouped = _grouped(with_spec, "loading", {name: _LOADING[name] for name in names})
+        return click.argument("source", metavar="MODEL")(grouped)
+
+    return decorate
+
+
+def model_options(command: Command) -> Command:
+    """Add MODEL and the options of `skainet.load`; the command takes `spec: ModelSpec`."""
+    return model_options_named(*_LOADING)(command)
+
+
+def sampling_options(command: Command) -> Command:
+    """Add the options of generation; the command takes those given as `sampling: dict`."""
+    return _grouped(command, "sampling", _SAMPLING)
+
+
+threads_option = _LOADING["threads"]

@@ -1,0 +1,40 @@
+"""Plain output. Text from a model or its files passes through here, and loses its escape codes."""
+
+import json
+import re
+
+import click
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, but for line feeds and tabs; carriage returns left out."""
+    return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text.replace("\r", ""))
+
+
+def one_line(value: object) -> str:
+    return printable(" ".join(str(value).splitlines()))
+
+
+def say(text: str = "", *, end: str = "\n") -> None:
+    """Write a result to stdout, at once."""
+    click.echo(printable(text) + end, nl=False)
+
+
+def note(text: str, *, end: str = "\n") -> None:
+    """Write progress or a timing to stderr."""
+    click.echo(click.style(printable(text), dim=True) + end, nl=False, err=True)
+
+
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    """As ASCII, in which no control character is written raw."""
+    click.echo(json.dumps(value, indent=indent).replace("\x7f", "\\u007f"))
+
+
+def size(nbytes: float) -> str:
+    """In powers of 1000, with three or four digits."""
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if abs(nbytes) >= (10 if unit == "GB" else 1) * scale:
+            return f"{nbytes / scale:.{0 if abs(nbytes) >= 100 * scale else 1}f} {unit}"
+    return f"{nbytes:.0f} B"
