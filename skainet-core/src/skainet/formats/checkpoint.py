@@ -1,16 +1,22 @@
 """What every format gives: settings, mapped tensors and a description of the tokenizer."""
 
+import mmap
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from skainet.formats.files import release
+from skainet.formats.vocabulary import Vocabulary
 from skainet.tensors import PackedTensor
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model's files, opened but not read. Mappings close when their last tensor is dropped."""
+    """A model's files, opened but not read.
+
+    There is nothing to close: a file is unmapped when the checkpoint and its tensors are dropped.
+    """
 
     path: Path
     format: Literal["gguf", "safetensors", "llama2c"]
@@ -19,11 +25,21 @@ class Checkpoint:
     architecture: str
     """GGUF's `general.architecture`, or the `model_type` of config.json."""
     config: Mapping[str, Any]
-    """GGUF's metadata under its full keys, or config.json, as the file has them."""
+    """GGUF's metadata under its full keys, or config.json, as the file has them.
+
+    GGUF's is a view of the mapped file, so keep its values rather than the mapping itself.
+    """
     tensors: Mapping[str, PackedTensor]
     """By the file's names, with row-major shapes: a matrix is (outputs, inputs)."""
-    tokenizer: Callable[[], Any]
+    tokenizer: Callable[[], Vocabulary]
     """Reads the description of the tokenizer, which can be large."""
     side_files: Mapping[str, Any] = field(default_factory=dict)
     """Small JSON files beside config.json, parsed, by relative path: generation_config.json, and
     modules.json, sentence_bert_config.json and 1_Pooling/config.json of sentence-transformers."""
+    mappings: Mapping[Path, mmap.mmap] = field(default_factory=dict, repr=False)
+    """The files that hold the tensors."""
+
+    def release_pages(self) -> None:
+        """Drops what has been read from resident memory, for use once tensors have been copied."""
+        for mapping in self.mappings.values():
+            release(mapping, len(mapping))

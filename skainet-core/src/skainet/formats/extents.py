@@ -1,0 +1,84 @@
+"""Where a header says that tensors lie, checked against the file before any is viewed."""
+
+import mmap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from skainet.formats.files import damaged, truncated
+from skainet.tensors import Encoding, PackedTensor
+
+
+@dataclass(frozen=True)
+class Extent:
+    name: str
+    shape: tuple[int, ...]
+    encoding: Encoding
+    start: int
+    """The position of its first byte in the file."""
+
+    @cached_property
+    def end(self) -> int:
+        return self.start + self.encoding.row_bytes(prod(self.shape))
+
+
+@dataclass(frozen=True)
+class TensorFile:
+    path: Path
+    mapping: mmap.mmap
+    tensors: dict[str, PackedTensor]
+    """Views of the mapping, which stays open for as long as any of them lives."""
+
+
+def map_tensors(
+    path: Path, mapping: mmap.mmap, extents: Sequence[Extent], header_end: int, alignment: int = 1
+) -> TensorFile:
+    tensors = {}
+    for extent in extents:
+        name, n_bytes = extent.name, extent.end - extent.start
+        if name in tensors:
+            raise damaged(path, f"it has the tensor {name} twice")
+        if extent.end > len(mapping):
+            raise truncated(path, f"the tensor {name}", extent.end, len(mapping))
+        read = partial(np.frombuffer, mapping, np.uint8, n_bytes, extent.start)
+        tensors[name] = PackedTensor(name, extent.shape, extent.encoding, read)
+    _check_tiling(path, len(mapping), extents, header_end, alignment)
+    return TensorFile(path, mapping, tensors)
+
+
+def joined(shards: Iterable[TensorFile]) -> dict[str, PackedTensor]:
+    tensors: dict[str, PackedTensor] = {}
+    for shard in shards:
+        if twice := tensors.keys() & shard.tensors.keys():
+            raise damaged(shard.path, f"its tensor {min(twice)} is in an earlier shard too")
+        tensors |= shard.tensors
+    return tensors
+
+
+def _check_tiling(
+    path: Path, size: int, extents: Iterable[Extent], header_end: int, alignment: int
+) -> None:
+    """Tensors fill the file with no gap or overlap, so a wrong offset, shape or type shows."""
+    before, end = "the header", header_end
+    for extent in sorted(extents, key=lambda extent: (extent.start, extent.end)):
+        if extent.start != aligned(end, alignment):
+            raise damaged(
+                path,
+                f"{before} ends at byte {end:,}, but the tensor {extent.name} starts at "
+                f"{extent.start:,}, so an offset, shape or type is wrong",
+            )
+        before, end = f"the tensor {extent.name}", extent.end
+    if size > aligned(end, alignment):
+        raise damaged(
+            path,
+            f"{size - end:,} extra bytes follow {before}, so a count, shape or type is wrong, "
+            "or something was appended",
+        )
+
+
+def aligned(position: int, alignment: int) -> int:
+    return position + -position % alignment

@@ -1,0 +1,106 @@
+"""What all readers share: mapping a file, reading JSON, and saying what is wrong with either."""
+
+import json
+import mmap
+import reprlib
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from skainet.errors import ModelFileError, SourceError
+
+MAX_JSON_BYTES = 32 << 20
+MAX_NAME_LENGTH = 1024
+
+_REPR = reprlib.Repr()
+_REPR.maxstring = 120
+_REPR.maxlevel = 2
+
+# What people find under a model's name, by its first bytes in lower case.
+_IMPOSTORS = {
+    (b"version https://git-lfs",): "is a Git LFS pointer; run `git lfs pull` to get the real file",
+    (b"<!doctype", b"<html", b"<head", b"<?xml"): (
+        "is an HTML or XML page, probably a server's error page; download the file itself again"
+    ),
+    (b"pk\x03\x04",): "is a zip archive or a PyTorch checkpoint; use SafeTensors or GGUF weights",
+    (b"lmgg", b"fmgg", b"tjgg"): "is in the GGML format that GGUF replaced; use a GGUF file",
+}
+
+
+def quoted(value: object) -> str:
+    """A value from a file, fit for a message: short, and with control characters escaped."""
+    return _REPR.repr(value)
+
+
+def damaged(path: Path, cause: str) -> ModelFileError:
+    return ModelFileError(f"{path} is damaged: {cause}; download or convert it again.")
+
+
+def truncated(path: Path, what: str, end: int, size: int) -> ModelFileError:
+    return ModelFileError(
+        f"{path} is truncated: {what} ends at byte {end:,}, beyond the file's {size:,} bytes; "
+        "download it again."
+    )
+
+
+def checked_name(path: Path, name: object, what: str) -> str:
+    """A name that any later message or listing may print as it is."""
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+        raise damaged(path, f"{what} is {quoted(name)}, which is not a printable name")
+    return name
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns the system's failures to read a path into ours."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise SourceError(f"{path} does not exist: no such file or folder.") from None
+    except OSError as error:
+        raise SourceError(f"{path} cannot be read: {error.strerror or error}.") from None
+
+
+def map_file(path: Path) -> mmap.mmap:
+    """A read-only mapping, which closes with its last user. Well-known non-models are named."""
+    with reading(path):
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ModelFileError(f"{path} is not a regular file, so it cannot be mapped.")
+        if status.st_size == 0:
+            raise ModelFileError(f"{path} is empty (0 bytes); download it again.")
+        with path.open("rb") as file:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    start = mapping[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    for beginnings, verdict in _IMPOSTORS.items():
+        if start.startswith(beginnings):
+            raise ModelFileError(f"{path} {verdict}.")
+    return mapping
+
+
+def release(mapping: mmap.mmap, end: int) -> None:
+    """Lets the pages before `end` leave resident memory. They come back if they are read again."""
+    if hasattr(mmap, "MADV_DONTNEED"):
+        mapping.madvise(mmap.MADV_DONTNEED, 0, end)
+
+
+def parse_json(path: Path, data: bytes, what: str) -> Any:
+    try:
+        return json.loads(data.decode("utf-8-sig"))
+    except RecursionError:
+        raise damaged(path, f"{what} is nested too deeply") from None
+    except ValueError as error:
+        raise damaged(path, f"{what} is not valid JSON ({error})") from None
+
+
+def read_json(path: Path, kind: type[dict[str, Any] | list[Any]] = dict) -> Any:
+    """A JSON file of settings, which must hold an object (or, if asked, a list)."""
+    with map_file(path) as mapping:
+        if len(mapping) > MAX_JSON_BYTES:
+            raise damaged(path, f"it is larger than the limit of {MAX_JSON_BYTES >> 20} MB")
+        content = parse_json(path, mapping[:], "it")
+    if not isinstance(content, kind):
+        raise damaged(path, f"it does not hold a JSON {'object' if kind is dict else 'list'}")
+    return content

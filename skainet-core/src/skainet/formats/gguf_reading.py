@@ -1,0 +1,128 @@
+"""GGUF models, whole or split into NAME-00001-of-00003.gguf and so on."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import gguf
+
+from skainet.errors import ArgumentError, ModelFileError, UnsupportedModelError
+from skainet.formats import vocabulary
+from skainet.formats.checkpoint import Checkpoint
+from skainet.formats.extents import Extent, TensorFile, aligned, joined, map_tensors
+from skainet.formats.files import checked_name, damaged, map_file, quoted
+from skainet.formats.gguf_header import Metadata, TensorEntry, read_header
+from skainet.tensors import Encoding, encoding_named
+
+_SHARD_NAME = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I)
+# Named .gguf, but no models: vision towers, importance matrices and macOS's ._ files.
+_COMPANION = re.compile(r"mmproj|(^|[/.])imatrix[^/-]*$|(^|/)\._", re.I)
+_TYPE_NAMES = {kind.value: kind.name for kind in gguf.GGMLQuantizationType}
+
+
+def shard_names(name: str) -> list[str]:
+    """The names of all of a model's files, in order, given any one of them."""
+    match = _SHARD_NAME.fullmatch(name)
+    if match is None:
+        return [name]
+    stem, count, suffix = match.groups()
+    return [f"{stem}-{n:05}-of-{count}{suffix}" for n in range(1, int(count) + 1)] or [name]
+
+
+def first_shards(names: Iterable[str]) -> list[str]:
+    """One name for each GGUF model among these files."""
+    ggufs = [name for name in names if name.lower().endswith(".gguf")]
+    return sorted({shard_names(name)[0] for name in ggufs if not _COMPANION.search(name)})
+
+
+def open_gguf(path: Path) -> Checkpoint:
+    shards = _open_shards(path)
+    metadata, first = shards[0]
+    files = [file for _, file in shards]
+    tensors = joined(files)
+    expected = _integer(first.path, metadata, "split.tensors.count", len(tensors))
+    if len(shards) > 1 and expected != len(tensors):
+        raise damaged(first.path, f"its shards hold {len(tensors)} tensors, not {expected}")
+    if "general.architecture" not in metadata:
+        raise damaged(path, "the key general.architecture is missing")
+    return Checkpoint(
+        first.path,
+        format="gguf",
+        dialect="gguf",
+        architecture=checked_name(path, metadata["general.architecture"], "general.architecture"),
+        config=metadata,
+        tensors=tensors,
+        tokenizer=lambda: vocabulary.from_gguf(metadata),
+        mappings={file.path: file.mapping for file in files},
+    )
+
+
+def read_gguf_vocabulary(path: Path) -> vocabulary.Vocabulary:
+    """Needs only the header of the first shard, whatever the tensors are."""
+    first = path.with_name(shard_names(path.name)[0])
+    return vocabulary.from_gguf(read_header(first, map_file(first)).metadata)
+
+
+def _open_shards(path: Path) -> list[tuple[Metadata, TensorFile]]:
+    metadata, file = _open_file(path)
+    n_shards = _integer(path, metadata, "split.count", 1)
+    if n_shards <= 1:
+        return [(metadata, file)]
+    shards = [
+        (metadata, file) if each == path else _open_file(each)
+        for each in _shard_paths(path, n_shards)
+    ]
+    for index, (metadata, file) in enumerate(shards):
+        if (number := _integer(file.path, metadata, "split.no", 0)) != index:
+            raise damaged(file.path, f"it holds shard {number + 1}, not shard {index + 1}")
+    return shards
+
+
+def _open_file(path: Path) -> tuple[Metadata, TensorFile]:
+    mapping = map_file(path)
+    header = read_header(path, mapping)
+    alignment = _integer(path, header.metadata, "general.alignment", gguf.GGUF_DEFAULT_ALIGNMENT)
+    if alignment.bit_count() != 1:
+        raise damaged(path, f"general.alignment is {alignment}, which is not a power of two")
+    extents = [_extent(path, entry, aligned(header.end, alignment)) for entry in header.tensors]
+    return header.metadata, map_tensors(path, mapping, extents, header.end, alignment)
+
+
+def _integer(path: Path, metadata: Metadata, key: str, default: int) -> int:
+    value = metadata.get(key, default)
+    if type(value) is not int or value < 0:
+        raise damaged(path, f"{key} is {quoted(value)}, which is not a count")
+    return value
+
+
+def _extent(path: Path, entry: TensorEntry, data_start: int) -> Extent:
+    encoding = _encoding(path, entry)
+    if 0 in entry.shape or entry.shape[-1] % encoding.block_size:
+        raise damaged(
+            path, f"the tensor {entry.name} has the shape {entry.shape}, impossible for {encoding}"
+        )
+    return Extent(entry.name, entry.shape, encoding, data_start + entry.offset)
+
+
+def _encoding(path: Path, entry: TensorEntry) -> Encoding:
+    name = _TYPE_NAMES.get(entry.ggml_type, str(entry.ggml_type))
+    try:
+        return encoding_named(name)
+    except ArgumentError:
+        raise UnsupportedModelError(
+            f"{path} stores {entry.name} in the unknown or unsupported tensor type {name}; "
+            "use another quantisation of the model, such as Q4_K_M or Q8_0."
+        ) from None
+
+
+def _shard_paths(path: Path, n_shards: int) -> list[Path]:
+    paths = [path.with_name(name) for name in shard_names(path.name)]
+    if len(paths) != n_shards or path not in paths:
+        raise ModelFileError(
+            f"{path} is one of {n_shards} shards, and the others can be found only if all are "
+            f"named like NAME-00001-of-{n_shards:05}.gguf."
+        )
+    for shard in paths:
+        if not shard.exists():
+            raise ModelFileError(f"The shard {shard} is missing; all {n_shards} are needed.")
+    return paths

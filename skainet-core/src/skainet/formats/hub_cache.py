@@ -1,0 +1,69 @@
+"""One repository's folder in the cache that all of the hub's clients share.
+
+Beside the files we keep a list of all that the repository has. It tells a whole download from a
+partial one, so a cached model opens with no request and without importing the hub's client.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from skainet.errors import SkainetError
+from skainet.formats.files import read_json
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The files that a repository has at one commit, of which `folder` holds those downloaded."""
+
+    folder: Path
+    files: list[str]
+
+    @property
+    def commit(self) -> str:
+        return self.folder.name
+
+
+class RepositoryCache:
+    def __init__(self, repo: str) -> None:
+        from huggingface_hub import constants
+
+        self._root = Path(constants.HF_HUB_CACHE).absolute() / f"models--{repo.replace('/', '--')}"
+        self._main = self._root / "refs" / "main"
+        self._lists = self._root / ".skainet"
+
+    def record(self, commit: str, files: list[str]) -> Snapshot:
+        """Notes what the hub says that a commit has."""
+        self._lists.mkdir(parents=True, exist_ok=True)
+        (self._lists / commit).write_text(json.dumps(files), "utf-8")
+        return Snapshot(self._folder(commit), files)
+
+    def make_current(self, snapshot: Snapshot) -> None:
+        """Other clients need this to find the files offline, and to spare them when pruning."""
+        self._main.parent.mkdir(exist_ok=True)
+        self._main.write_text(snapshot.commit, "ascii")
+
+    def current(self) -> list[Snapshot]:
+        """The snapshot that any client fetched last, if its files are on record."""
+        with suppress(OSError, ValueError):
+            return self._recorded(self._main.read_text("ascii").strip())
+        return []
+
+    def snapshots(self) -> list[Snapshot]:
+        """All of them, newest first. One that only other clients have filled is taken as whole."""
+        folders = sorted(self._root.glob("snapshots/*"), key=lambda each: -each.stat().st_mtime)
+        recorded = [each for folder in folders for each in self._recorded(folder.name)]
+        return recorded + [
+            Snapshot(folder, [path.relative_to(folder).as_posix() for path in folder.rglob("*")])
+            for folder in folders
+            if not (self._lists / folder.name).exists()
+        ]
+
+    def _recorded(self, commit: str) -> list[Snapshot]:
+        with suppress(SkainetError):
+            return [Snapshot(self._folder(commit), read_json(self._lists / commit, list))]
+        return []
+
+    def _folder(self, commit: str) -> Path:
+        return self._root / "snapshots" / commit

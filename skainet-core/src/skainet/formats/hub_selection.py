@@ -1,0 +1,95 @@
+"""Which of a repository's files a model needs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from skainet.errors import SourceError
+from skainet.formats.files import quoted
+from skainet.formats.gguf_reading import first_shards, shard_names
+from skainet.formats.hub_cache import Snapshot
+from skainet.formats.safetensors_reading import CONFIG, INDEX, SIDE_FILES, WEIGHTS, read_index
+
+_SMALL_FILES = (
+    CONFIG,
+    *SIDE_FILES,
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/*.jinja",
+)
+_QUANTISATION = re.compile(r"(?<![^\W_])(?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|MXFP4)\w*", re.I)
+
+
+@dataclass(frozen=True)
+class Request:
+    repo: str
+    variant: str | None
+    """Which GGUF: a quantisation such as Q4_K_M, or a file's name."""
+    weights: bool
+    """False if only the tokenizer is wanted."""
+
+    def needed_files(self, snapshot: Snapshot) -> Iterator[str]:
+        """Each must be on disk before the next is asked for, as an index names its shards."""
+        if name := self._gguf(snapshot.files):
+            yield from shard_names(name) if self.weights else [name]
+            return
+        yield from filter(_is_small_and_needed, snapshot.files)
+        if self.weights and WEIGHTS in snapshot.files:
+            yield WEIGHTS
+        elif self.weights:
+            yield INDEX
+            yield from sorted(set(read_index(snapshot.folder / INDEX).values()))
+
+    def path_in(self, snapshot: Snapshot) -> Path:
+        """The GGUF file, or the SafeTensors folder."""
+        return snapshot.folder / (self._gguf(snapshot.files) or "")
+
+    def _gguf(self, files: list[str]) -> str | None:
+        """The first shard of the GGUF to use, or None for the SafeTensors model."""
+        marks = (WEIGHTS, INDEX) if self.weights else ("tokenizer.json",)
+        if self.variant is None and any(name in files for name in marks):
+            return None
+        models = first_shards(files)
+        if not models:
+            raise SourceError(
+                f"{self.repo} has no GGUF files; name it without :{self.variant}, or name a "
+                "repository of GGUF files."
+                if self.variant
+                else f"{self.repo} has neither {marks[0]} nor a GGUF file, so it cannot be used."
+            )
+        matches = models if self.variant is None else _matching(self.variant, models)
+        if len(matches) == 1:
+            return matches[0]
+        problem = "several GGUF files" if matches else "no GGUF file"
+        raise SourceError(
+            f"{self.repo} has {problem}{f' for {quoted(self.variant)}' if self.variant else ''}; "
+            f"name it as {self.repo}:CHOICE, with one of: {', '.join(_choices(matches or models))}."
+        )
+
+
+def _is_small_and_needed(name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)
+
+
+def _matching(variant: str, models: list[str]) -> list[str]:
+    """By quantisation, else by whole words of the name: Q4_K is not Q4_K_M, nor F16 BF16."""
+    words = re.compile(rf"(?<![^\W_]){re.escape(shard_names(variant)[0])}(?!\w)", re.I)
+    exact = [name for name in models if variant.upper() in (name.upper(), _quantisation(name))]
+    return exact or [name for name in models if words.search(name)]
+
+
+def _quantisation(name: str) -> str:
+    return str(["", *_QUANTISATION.findall(name)][-1]).upper()
+
+
+def _choices(models: list[str]) -> list[str]:
+    """The shortest variant that names each model."""
+    labels = {name: _quantisation(name) for name in models}
+    uses = Counter(labels.values())
+    return [label if label and uses[label] == 1 else name for name, label in labels.items()]

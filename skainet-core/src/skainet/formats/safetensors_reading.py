@@ -1,0 +1,175 @@
+"""SafeTensors models as transformers saves them: config.json beside one file or several shards.
+
+A file is a 64-bit length, a JSON header of that length, and the tensors' bytes.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from skainet.errors import ModelFileError, UnsupportedModelError
+from skainet.formats import vocabulary
+from skainet.formats.checkpoint import Checkpoint
+from skainet.formats.extents import Extent, TensorFile, joined, map_tensors
+from skainet.formats.files import (
+    MAX_JSON_BYTES,
+    checked_name,
+    damaged,
+    map_file,
+    parse_json,
+    quoted,
+    read_json,
+    release,
+    truncated,
+)
+from skainet.tensors import Encoding, encoding_named
+
+SUFFIX = ".safetensors"
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+SIDE_FILES: dict[str, type[dict[str, Any] | list[Any]]] = {
+    "generation_config.json": dict,
+    "modules.json": list,
+    "sentence_bert_config.json": dict,
+    "1_Pooling/config.json": dict,
+}
+MAX_AXES = 8
+
+_SHARD_NAME = re.compile(r"-\d+-of-0*(?!1\.)[1-9]\d*\.")
+_FLOAT_TYPES = ("F32", "F16", "BF16")
+# Buffers such as position ids and masks. They are listed, but no op can read them.
+_INTEGER_BYTES = {"BOOL": 1} | {f"{sign}{8 * n}": n for sign in "IU" for n in (1, 2, 4, 8)}
+
+
+def open_safetensors(path: Path) -> Checkpoint:
+    """Opens a model's folder, or a .safetensors file with the folder around it."""
+    folder = path if path.is_dir() else path.parent
+    files = _open_weights(folder, None if path.is_dir() else path.name)
+    config = _read_config(folder)
+    return Checkpoint(
+        folder,
+        format="safetensors",
+        dialect="hf",
+        architecture=config["model_type"],
+        config=config,
+        tensors=joined(files),
+        tokenizer=lambda: vocabulary.from_folder(folder),
+        side_files={
+            name: read_json(folder / name, kind)
+            for name, kind in SIDE_FILES.items()
+            if (folder / name).exists()
+        },
+        mappings={file.path: file.mapping for file in files},
+    )
+
+
+def read_index(path: Path) -> dict[str, str]:
+    """The name of the shard that holds each tensor. Shards lie beside their index."""
+    shard_of = read_json(path).get("weight_map")
+    if not isinstance(shard_of, dict) or not shard_of:
+        raise damaged(path, "its weight_map is missing or lists no tensors")
+    for tensor, shard in shard_of.items():
+        checked_name(path, tensor, "a tensor's name")
+        checked_name(path, shard, f"the shard of {tensor}")
+    for shard in set(shard_of.values()):
+        if Path(shard).name != shard or shard == "..":
+            raise damaged(path, f"its shard {quoted(shard)} is not a file in the same folder")
+    return shard_of
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG
+    if not path.exists():
+        raise ModelFileError(f"{path} is missing; SafeTensors weights cannot be used without it.")
+    config: dict[str, Any] = read_json(path)
+    if "model_type" not in config:
+        raise ModelFileError(f"{path} lacks the key model_type, which names the architecture.")
+    checked_name(path, config["model_type"], "model_type")
+    if scheme := config.get("quantization_config"):
+        method = scheme.get("quant_method") if isinstance(scheme, dict) else scheme
+        raise UnsupportedModelError(
+            f"{folder} is quantised by the method {quoted(method)}, which cannot be read; "
+            "use the model's original weights, or a GGUF of it."
+        )
+    return config
+
+
+def _open_weights(folder: Path, chosen: str | None) -> list[TensorFile]:
+    """The chosen file, or all shards if it is one. As in transformers, a whole file comes first."""
+    name = chosen or WEIGHTS
+    exists = (folder / name).exists()
+    if (folder / INDEX).exists() and not (name == WEIGHTS and exists):
+        shard_of = read_index(folder / INDEX)
+        if chosen is None or chosen in shard_of.values():
+            return _open_shards(folder, shard_of)
+    if not exists:
+        others = [each.name for each in folder.iterdir() if each.suffix.lower() == SUFFIX]
+        if len(others) != 1:
+            raise ModelFileError(f"{folder} is missing {WEIGHTS}, or {INDEX} to list its shards.")
+        name = others[0]
+    if _SHARD_NAME.search(name):
+        raise ModelFileError(f"{folder / name} is a shard, but {INDEX} is missing or omits it.")
+    return [_open_file(folder / name)]
+
+
+def _open_shards(folder: Path, shard_of: dict[str, str]) -> list[TensorFile]:
+    shards = {}
+    for name in sorted(set(shard_of.values())):
+        if not (folder / name).exists():
+            raise ModelFileError(f"The shard {folder / name} is missing, though {INDEX} lists it.")
+        shards[name] = _open_file(folder / name)
+    for tensor, name in shard_of.items():
+        if tensor not in shards[name].tensors:
+            raise damaged(folder / name, f"it is missing the tensor {tensor}, which {INDEX} lists")
+    return list(shards.values())
+
+
+def _open_file(path: Path) -> TensorFile:
+    mapping = map_file(path)
+    if mapping[8:9] not in (b"{", b""):
+        raise ModelFileError(f"{path} is not a SafeTensors model: it has no JSON header.")
+    data_start = 8 + int.from_bytes(mapping[:8], "little")
+    if data_start > len(mapping):
+        raise truncated(path, "the header", data_start, len(mapping))
+    if data_start > MAX_JSON_BYTES:
+        raise damaged(path, f"its header passes the limit of {MAX_JSON_BYTES >> 20} MB")
+    header = parse_json(path, mapping[8:data_start], "its header")
+    release(mapping, data_start)
+    header.pop("__metadata__", None)
+    extents = [_extent(path, name, entry, data_start) for name, entry in header.items()]
+    return map_tensors(path, mapping, extents, data_start)
+
+
+def _extent(path: Path, name: str, entry: Any, data_start: int) -> Extent:
+    checked_name(path, name, "a tensor's name")
+    match entry:
+        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if len(
+            shape
+        ) <= MAX_AXES and all(map(_is_size, (*shape, begin, end))):
+            encoding = _encoding(path, name, dtype)
+            extent = Extent(name, tuple(shape) or (1,), encoding, data_start + begin)
+        case _:
+            raise damaged(path, f"the tensor {name} has no valid dtype, shape and data_offsets")
+    if extent.end != data_start + end:
+        raise damaged(
+            path,
+            f"the offsets of the tensor {name} span {end - begin:,} bytes, but {dtype} values of "
+            f"the shape {shape} take {extent.end - extent.start:,}",
+        )
+    return extent
+
+
+def _is_size(value: object) -> bool:
+    return type(value) is int and 0 <= value < 1 << 63
+
+
+def _encoding(path: Path, name: str, dtype: str) -> Encoding:
+    if dtype in _FLOAT_TYPES:
+        return encoding_named(dtype)
+    if dtype in _INTEGER_BYTES:
+        return Encoding(dtype, 1, _INTEGER_BYTES[dtype])
+    raise UnsupportedModelError(
+        f"{path} stores {name} in the unknown or unsupported tensor type {quoted(dtype)}; "
+        "weights must be F32, F16 or BF16."
+    )

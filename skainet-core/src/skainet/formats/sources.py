@@ -1,0 +1,95 @@
+"""From what a user names to an open checkpoint: finding the files and telling their format."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from skainet.errors import ArgumentError, ModelFileError, SourceError
+from skainet.formats import gguf_header, hub, safetensors_reading, vocabulary
+from skainet.formats.checkpoint import Checkpoint
+from skainet.formats.files import map_file, quoted, reading
+from skainet.formats.gguf_reading import first_shards, open_gguf, read_gguf_vocabulary
+from skainet.formats.llama2c_reading import open_llama2c
+from skainet.formats.safetensors_reading import open_safetensors
+
+Source = str | os.PathLike[str]
+
+_OPENERS = {".gguf": open_gguf, safetensors_reading.SUFFIX: open_safetensors, ".bin": open_llama2c}
+
+
+def open_checkpoint(source: Source) -> Checkpoint:
+    """Maps a model's files, downloading them first if the source is a hub id. Reads no weights."""
+    path = _locate(source, weights=True)
+    with reading(path):
+        path = _model_in(path) if path.is_dir() else path
+        return _opener(path)(path)
+
+
+def open_vocabulary(source: Source) -> vocabulary.Vocabulary:
+    """A model's tokenizer, from as few of its files as can give it."""
+    path = _locate(source, weights=False)
+    with reading(path):
+        if path.name == "tokenizer.json":
+            return vocabulary.from_folder(path.parent)
+        if path.is_dir() and not (path / "tokenizer.json").exists():
+            path = _model_in(path)
+        opener = _opener(path)
+        if opener is open_safetensors:
+            return vocabulary.from_folder(path if path.is_dir() else path.parent)
+        return read_gguf_vocabulary(path) if opener is open_gguf else opener(path).tokenizer()
+
+
+def _locate(source: Source, *, weights: bool) -> Path:
+    """What exists on disk comes first. Only a string that cannot be a model file is a hub id."""
+    name = os.fspath(source) if isinstance(source, os.PathLike) else source
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise ArgumentError(f"A model is named by a path or a hub id, not by {quoted(source)}.")
+    path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - Path's raises on ~nobody
+    with reading(path):
+        if path.exists():
+            return path
+    request = hub.parse(name, weights=weights) if isinstance(source, str) else None
+    if request is None or (request.variant is None and path.suffix.lower() in _OPENERS):
+        raise SourceError(
+            f"{name} does not exist: no such file or folder was found (a model on the hub is "
+            "named owner/repo or owner/repo:Q4_K_M)."
+        )
+    return hub.fetch(request)
+
+
+def _model_in(folder: Path) -> Path:
+    """The folder itself if it is a SafeTensors model, or else the only GGUF model in it."""
+    names = [each.name for each in folder.iterdir()]
+    if safetensors_reading.INDEX in names or any(
+        name.lower().endswith(safetensors_reading.SUFFIX) for name in names
+    ):
+        return folder
+    models = first_shards(names)
+    if len(models) == 1:
+        return folder / models[0]
+    if models:
+        choices = ", ".join(map(quoted, models))
+        raise SourceError(f"{folder} holds several models; name one of them: {choices}.")
+    if any(name.startswith("pytorch_model") for name in names):
+        raise ModelFileError(
+            f"{folder} has PyTorch weights, which cannot be read; save them as SafeTensors."
+        )
+    if not names:
+        raise ModelFileError(f"{folder} is an empty folder, with no model in it.")
+    raise ModelFileError(
+        f"{folder} holds no model: it is missing {safetensors_reading.WEIGHTS} or a .gguf file."
+    )
+
+
+def _opener(path: Path) -> Callable[[Path], Checkpoint]:
+    """GGUF is known by its magic under any name, as in Ollama's store; the others have none."""
+    if path.is_dir():
+        return open_safetensors
+    with map_file(path) as mapping:
+        if mapping[:4] == gguf_header.MAGIC:
+            return open_gguf
+    if opener := _OPENERS.get(path.suffix.lower()):
+        return opener
+    raise ModelFileError(
+        f"{path} is not a model; name a GGUF file, a SafeTensors folder or a llama2.c .bin file."
+    )
