@@ -2,10 +2,10 @@
 
 from skainet.backends.binding import Binding, bind
 from skainet.backends.discovery import INTERFACE_VERSION, hookimpl
+from skainet.backends.matmuls import matmul_functions, tiled_matmuls
 from skainet.backends.per_op import Call, PerOpProvider
 from skainet.backends.provider import Kernel, Memory, Provider, Run, Runner
 from skainet.backends.registry import ProviderStatus, Registry, registry
-from skainet.backends.tiled import tiled_matmuls
 
 __all__ = [
     "INTERFACE_VERSION",
@@ -21,6 +21,7 @@ __all__ = [
     "Runner",
     "bind",
     "hookimpl",
+    "matmul_functions",
     "registry",
     "tiled_matmuls",
 ]

@@ -1,0 +1,110 @@
+"""Cases for the ops that remember: attention, the short convolution and the delta rule."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from skainet.graph import Builder, Graph, KVCache, StateCache, Value, ops
+from skainet.testing.case import Case
+from skainet.testing.rowwise_cases import rope
+from skainet.testing.weights import random_weight
+
+_ACROSS_PAGES = (70, 1, 33, 32)
+_LONG = (645, 3)
+
+
+def _layer(
+    n_heads: int,
+    n_kv_heads: int,
+    head_dim: int,
+    *,
+    window: int | None = None,
+    sharpness: float = 1.0,
+    softcap: float | None = None,
+    causal: bool = True,
+) -> ops.Attention:
+    cache = KVCache("kv", n_kv_heads, head_dim, window)
+    return ops.Attention(cache, n_heads, sharpness * head_dim**-0.5, softcap, causal)
+
+
+def _qkv(b: Builder, op: ops.Attention) -> list[Value]:
+    heads = (op.n_heads, op.cache.n_kv_heads, op.cache.n_kv_heads)
+    return [b.input(count * op.cache.head_dim) for count in heads]
+
+
+def _attention(*layers: ops.Attention, narrowed: bool = False) -> Graph:
+    b = Builder()
+    results = {f"layer {i}": b.attention(op, *_qkv(b, op)) for i, op in enumerate(layers)}
+    return b.finish(**results) if narrowed else b.finish_all_rows(**results)
+
+
+def _shared_cache(op: ops.Attention, *, narrowed: bool) -> Graph:
+    b = Builder()
+    q, k, v = _qkv(b, op)
+    writer = b.attention(op, q, k, v)
+    results = {"writer": writer, "reader": b.attention(op, b.input(q.width))}
+    return b.finish(**results) if narrowed else b.finish_all_rows(**results)
+
+
+def _turned_attention(*, narrowed: bool) -> Graph:
+    """One RoPE serves q and k, even when only k has a row for every token."""
+    b = Builder()
+    op, turn = _layer(4, 2, 32), rope(32, 32, "halves")
+    q, k, v = _qkv(b, op)
+    q, k = (b.rope(b.rms_norm(x, random_weight("F32", (32,)), 1e-6), turn) for x in (q, k))
+    y = b.attention(op, q, k, v)
+    return b.finish(y=y) if narrowed else b.finish_all_rows(y=y)
+
+
+def _attention_cases() -> Iterator[Case]:
+    for shape in [(2, 2, 16), (9, 3, 24), (8, 2, 64), (7, 1, 80), (16, 1, 10), (4, 2, 128)]:
+        yield Case("attention-{}-{}-{}".format(*shape), _attention(_layer(*shape)), _ACROSS_PAGES)
+    for head_dim in (256, 512):
+        yield Case(f"attention-2-1-{head_dim}", _attention(_layer(2, 1, head_dim)), (35, 2))
+    for window in (1, 5, 32, 45):
+        graph = _attention(_layer(4, 2, 24, window=window))
+        yield Case(f"attention-window-{window}", graph, (115, 1, 34))
+    yield Case("attention-long", _attention(_layer(2, 1, 16)), _LONG)
+    graph = _attention(_layer(6, 2, 64), _layer(2, 1, 24, window=300), narrowed=True)
+    yield Case("attention-long-two-pools", graph, (1100, *_LONG), wanted=9)
+    yield Case("attention-sharp", _attention(_layer(4, 2, 16, sharpness=30)), _ACROSS_PAGES)
+    graph = _attention(_layer(4, 2, 24, sharpness=4, softcap=3))
+    yield Case("attention-softcap", graph, _ACROSS_PAGES)
+    encoder = _layer(3, 3, 24, causal=False)
+    yield Case("attention-bidirectional", _attention(encoder, encoder), _ACROSS_PAGES)
+    graph = _attention(encoder, narrowed=True)
+    yield Case("attention-bidirectional-wanted-rows", graph, _ACROSS_PAGES, wanted=40)
+    for suffix, wanted in [("", 0), ("-wanted-rows", 3)]:
+        graph = _shared_cache(_layer(4, 2, 24, window=40), narrowed=wanted > 0)
+        yield Case(f"attention-shared-cache{suffix}", graph, _ACROSS_PAGES, wanted)
+        # A last bit of a key can tip its rounding to F16.
+        graph = _turned_attention(narrowed=wanted > 0)
+        yield Case(f"attention-after-rope{suffix}", graph, _ACROSS_PAGES, wanted, tolerance=5e-3)
+
+
+def _short_conv(width: int, taps: int) -> Graph:
+    b = Builder()
+    y = b.short_conv(b.input(width), random_weight("F32", (width, taps)))
+    return b.finish_all_rows(y=b.activation(y, "silu"))
+
+
+def _delta_rule(
+    n_key_heads: int, shape: tuple[int, int, int], order: Literal["grouped", "tiled"]
+) -> Graph:
+    """As in a model, keys have unit length, the state decays, and beta is a share."""
+    b = Builder()
+    n_heads, key_dim, value_dim = shape
+    q, k = b.input(n_key_heads * key_dim), b.input(n_key_heads * key_dim)
+    k = b.affine(b.rms_norm(k, None, 1e-6, key_dim), key_dim**-0.5)
+    g = b.affine(b.activation(b.input(n_heads), "softplus"), -0.1)
+    beta = b.activation(b.input(n_heads), "sigmoid")
+    op = ops.DeltaRule(StateCache("state", shape), order)
+    return b.finish_all_rows(y=b.delta_rule(op, q, k, b.input(n_heads * value_dim), g, beta))
+
+
+def cases() -> Iterator[Case]:
+    yield from _attention_cases()
+    for width, taps in [(1, 2), (37, 3), (530, 4)]:
+        yield Case(f"short-conv-{width}x{taps}", _short_conv(width, taps))
+    yield Case("delta-rule-grouped", _delta_rule(2, (6, 24, 10), "grouped"))
+    yield Case("delta-rule-tiled", _delta_rule(2, (6, 7, 83), "tiled"))
+    yield Case("delta-rule-128", _delta_rule(2, (2, 128, 128), "grouped"), (7, 3))

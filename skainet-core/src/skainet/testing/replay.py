@@ -1,0 +1,130 @@
+"""Runs a case through a `Program`, in memory that punishes a read of anything unwritten."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skainet.backends import Provider
+from skainet.graph import PAGE_TOKENS, CacheSpec, KVCache, Limits, ops
+from skainet.runtime.lowering import lower
+from skainet.runtime.memory import reserve
+from skainet.runtime.program import Program, Segment
+from skainet.tensors import Ints
+from skainet.testing.case import VOCABULARY, Case
+
+_NO_PAGE = 1 << 30
+_NAN_BYTE = 0xFF  # a NaN in F16 and F32 alike
+_TEMPERATURES = (0.0, 0.7, 1.5)
+
+Piece = tuple[int, range]
+"""A sequence, and the positions that it has in one step."""
+Steps = Sequence[Sequence[Piece]]
+
+
+def all_at_once(case: Case) -> Steps:
+    return [[(sequence, range(length)) for sequence, length in enumerate(case.lengths)]]
+
+
+def _needs_whole_sequences(case: Case) -> bool:
+    return any(isinstance(n.op, ops.Attention) and not n.op.causal for n in case.graph.nodes)
+
+
+def row_by_row(case: Case) -> Steps:
+    pieces = all_at_once(case)[0]
+    if _needs_whole_sequences(case):
+        return [[piece] for piece in pieces]
+    return [[(sequence, range(p, p + 1))] for sequence, positions in pieces for p in positions]
+
+
+def ragged(case: Case) -> Steps:
+    """Sequences advance side by side, in reverse order, by 1, 2, 3 and more rows at a time."""
+    if _needs_whole_sequences(case):
+        return [all_at_once(case)[0][::-1]]
+    steps: dict[int, list[Piece]] = {}
+    for sequence, rest in reversed(all_at_once(case)[0]):
+        for step, size in enumerate(count(1 + 2 * sequence)):
+            if not rest:
+                break
+            steps.setdefault(step, []).append((sequence, rest[:size]))
+            rest = rest[size:]
+    return list(steps.values())
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: dict[str, NDArray[Any]]
+    """By sequence and then by position, whatever the steps were."""
+    caches: dict[CacheSpec, NDArray[Any]]
+    """NaN wherever nothing was written."""
+
+
+class Replay:
+    """A case's inputs, with its pages and state slots dealt out of order."""
+
+    def __init__(self, case: Case) -> None:
+        rng = np.random.default_rng(0)
+        n_rows, n_sequences, context = sum(case.lengths), len(case.lengths), max(case.lengths)
+        self._case = case
+        self._limits = Limits(context, n_rows, max(1, n_sequences * case.wanted), n_sequences)
+        self._first_rows = np.cumsum((0, *case.lengths))
+        self._tokens = rng.integers(0, VOCABULARY, n_rows, np.int32)
+        self._inputs = [case.draw(rng, (n_rows, value.width)) for value in case.graph.inputs]
+        n_pages = n_sequences * -(-context // PAGE_TOKENS)
+        self._pages = rng.permutation(n_pages).astype(np.int32).reshape(n_sequences, -1)
+        self._windows = {cache.window for cache in case.graph.caches if isinstance(cache, KVCache)}
+
+    def run(self, providers: Sequence[Provider], steps: Steps, threads: int) -> Outcome:
+        """`providers` has one for each node."""
+        graph = self._case.graph
+        caches = {cache: self._unwritten(cache) for cache in graph.caches}
+        with closing(Program(lower(graph, providers, self._limits, threads), caches)) as program:
+            program.slab[:] = _NAN_BYTE
+            rows, results = zip(*(self._step(program, pieces) for pieces in steps), strict=True)
+        order = np.argsort(np.concatenate(rows))
+        joined = {name: np.vstack([part[name] for part in results]) for name in graph.results}
+        return Outcome({name: values[order] for name, values in joined.items()}, caches)
+
+    def _unwritten(self, cache: CacheSpec) -> NDArray[Any]:
+        units = self._pages.size if isinstance(cache, KVCache) else len(self._case.lengths)
+        shape = (units, *cache.unit_shape)
+        memory = reserve(int(np.prod(shape)) * np.dtype(cache.dtype).itemsize)
+        memory[:] = _NAN_BYTE
+        return memory.view(cache.dtype).reshape(shape)
+
+    def _step(
+        self, program: Program, pieces: Sequence[Piece]
+    ) -> tuple[NDArray[np.intp], dict[str, NDArray[Any]]]:
+        """Which of the case's rows have results in this step, and those results."""
+        rows = np.concatenate([self._first_rows[sequence] + span for sequence, span in pieces])
+        for buffer, values in zip(program.inputs, self._inputs, strict=True):
+            buffer[: len(rows)] = np.asarray(values)[rows]
+        program.run([self._segment(*piece) for piece in pieces])
+        if self._case.wanted:
+            rows = rows[program.step.selected[: program.step.outputs.count]]
+        return rows, {name: values[: len(rows)].copy() for name, values in program.results.items()}
+
+    def _segment(self, sequence: int, span: range) -> Segment:
+        case = self._case
+        first_wanted = max(span.start, case.lengths[sequence] - case.wanted)
+        return Segment(
+            tokens=self._tokens[self._first_rows[sequence] :][span.start : span.stop],
+            start=span.start,
+            n_outputs=max(0, span.stop - first_wanted),
+            page_tables=dict(self._page_tables(sequence, span)),
+            state_slot=(sequence + 1) % len(case.lengths),
+            temperature=_TEMPERATURES[sequence % len(_TEMPERATURES)],
+        )
+
+    def _page_tables(self, sequence: int, span: range) -> Iterator[tuple[int | None, Ints]]:
+        """Entries that the step has no business with point far outside the pool."""
+        for window in self._windows:
+            oldest = max(0, span.start - window + 1) if window else 0
+            used = slice(oldest // PAGE_TOKENS, span[-1] // PAGE_TOKENS + 1)
+            table = np.full_like(self._pages[sequence], _NO_PAGE)
+            table[used] = self._pages[sequence, used]
+            yield window, table
