@@ -1,0 +1,8 @@
+"""One description of a tokenizer, read from GGUF's metadata or from tokenizer.json."""
+
+from skainet.formats.vocabulary.description import SPACE, Kind, Vocabulary
+from skainet.formats.vocabulary.folder import from_folder
+from skainet.formats.vocabulary.metadata import from_gguf
+from skainet.formats.vocabulary.pretokenizers import PreTokenizer
+
+__all__ = ["SPACE", "Kind", "PreTokenizer", "Vocabulary", "from_folder", "from_gguf"]

@@ -1,0 +1,196 @@
+"""What a tokenizer consists of, whichever file it came from."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import repeat
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skainet.errors import ModelFileError
+from skainet.formats.files import quoted
+from skainet.formats.vocabulary.pretokenizers import PreTokenizer, name_of
+
+SPACE = "\u2581"
+"""How SentencePiece spells a space."""
+
+_BYTE = re.compile("<0x[0-9A-Fa-f]{2}>")
+# Files name one end token, often that of plain text, although chat turns end with another.
+_ENDS_OF_TURN = (
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|im_end|>",
+    "<|end|>",
+    "<end_of_turn>",
+    "<turn|>",
+    "<|tool_response>",
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<｜end▁of▁sentence｜>",
+    "<eos>",
+)
+
+
+class Kind(IntEnum):
+    """GGUF's token types. Text can spell a USER_DEFINED token, but not a CONTROL token."""
+
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """The tokens, how text is cut into them, and the chat templates. It holds no file open."""
+
+    model: Literal["bytes", "characters", "wordpiece"]
+    """BPE over bytes (GPT-2's), BPE over characters (SentencePiece's), or BERT's WordPiece."""
+    tokens: Sequence[str] = field(repr=False)
+    """As GGUF spells them: for WordPiece too, SPACE marks the start of a word."""
+    ids: Mapping[str, int] = field(repr=False)
+    kinds: NDArray[np.uint8]
+    pretokenizer: PreTokenizer
+    merges: NDArray[np.int32] | None
+    """(merges, 2), first to last: the token that each makes, and the length of its left part."""
+    scores: NDArray[np.float32] | None
+    """Without `merges`: any two neighbours that make a token merge, highest score first."""
+    roles: Mapping[str, int]
+    """The ids of "bos", "eos", "eot", "eom", "unk" and "pad", of those that there are."""
+    add_bos: bool
+    add_eos: bool
+    templates: Mapping[str, str] = field(repr=False)
+    """Chat templates by name: "default", and for some models "tool_use"."""
+    more_eos_ids: frozenset[int] = frozenset()
+    model_size: int = 0
+    """How many logits the model has, where it is padded to more than there are tokens."""
+    strips_before: frozenset[int] = frozenset()
+    strips_after: frozenset[int] = frozenset()
+    """Added tokens that swallow the white space before them, and after them."""
+
+    def __post_init__(self) -> None:
+        if not all(_BYTE.fullmatch(spelling) for spelling in self.of_kind(Kind.BYTE)):
+            raise damaged_tokenizer("a byte token is not spelled like <0x0A>")
+        for role, token in [*self.roles.items(), *zip(repeat("eos"), self.more_eos_ids)]:
+            if not 0 <= token < len(self.tokens):
+                raise damaged_tokenizer(
+                    f"its {role} token id {token} is outside the vocabulary "
+                    f"of {len(self.tokens):,} tokens"
+                )
+        self.kinds[[self.ids[end] for end in _ENDS_OF_TURN if end in self.ids]] = Kind.CONTROL
+
+    @property
+    def eos_ids(self) -> frozenset[int]:
+        """Every id that ends a text or a turn."""
+        by_role = (self.roles[role] for role in ("eos", "eot", "eom") if role in self.roles)
+        by_spelling = (self.ids[end] for end in _ENDS_OF_TURN if end in self.ids)
+        return self.more_eos_ids.union(by_role, by_spelling)
+
+    @property
+    def adds_space(self) -> bool:
+        """Whether the first token of a text starts with a space that the text did not have."""
+        return self.model == "wordpiece" or self.pretokenizer.space_prefix != "never"
+
+    def of_kind(self, *kinds: Kind) -> dict[str, int]:
+        """The ids of the tokens of these kinds, by spelling."""
+        found = np.flatnonzero(np.isin(self.kinds, kinds)).tolist()
+        return {self.tokens[token]: token for token in found}
+
+    def to_gguf(self) -> dict[str, Any]:
+        """The tokenizer.* keys, with unused tokens added to make up the model's size.
+
+        Values are strings, integers, booleans, lists of strings, and int32 or float32 arrays.
+        """
+        extra = range(len(self.tokens), self.model_size)
+        kinds = np.pad(self.kinds, (0, len(extra)), constant_values=Kind.UNUSED)
+        keys = {
+            **self._gguf_model(len(extra)),
+            "tokens": [*self.tokens, *map(filler, extra)],
+            "token_type": kinds.astype(np.int32),
+            **{GGUF_ROLES[role]: token for role, token in self.roles.items()},
+            "add_bos_token": self.add_bos,
+            "add_eos_token": self.add_eos,
+        }
+        templates = {
+            TEMPLATE_KEY + ("" if name == "default" else f".{name}"): source
+            for name, source in self.templates.items()
+        }
+        return {GGUF_PREFIX + key: value for key, value in keys.items()} | templates
+
+    def _gguf_model(self, n_extra: int) -> dict[str, Any]:
+        if self.model == "wordpiece":
+            return {
+                "model": "bert",
+                "seperator_token_id": self.roles["eos"],  # GGUF's spelling
+                "token_type_count": 2,
+                "normalizer.lowercase": self.pretokenizer.lowercase,
+                "normalizer.strip_accents": self.pretokenizer.strip_accents,
+            }
+        if self.model == "bytes":
+            merges = list(self._spelled_merges())
+            return {"model": "gpt2", "pre": name_of(self.pretokenizer), "merges": merges}
+        keys: dict[str, Any] = {"add_space_prefix": self.adds_space}
+        if self.merges is not None and "<turn|>" in self.ids:
+            return keys | {"model": "gemma4", "merges": list(self._spelled_merges())}
+        return keys | {"model": "llama", "scores": np.pad(self._scores(), (0, n_extra))}
+
+    def _spelled_merges(self) -> Iterator[str]:
+        for token, cut in () if self.merges is None else self.merges.tolist():
+            yield f"{self.tokens[token][:cut]} {self.tokens[token][cut:]}"
+
+    def _scores(self) -> NDArray[np.float32]:
+        """The merges of a SentencePiece model were made from its scores, and are in their order."""
+        if self.scores is not None:
+            return self.scores
+        assert self.merges is not None
+        scores = np.full(len(self.tokens), -len(self.merges), np.float32)
+        tokens, first_merge = np.unique(self.merges[:, 0], return_index=True)
+        scores[tokens] = -first_merge
+        return scores
+
+
+GGUF_PREFIX = "tokenizer.ggml."
+TEMPLATE_KEY = "tokenizer.chat_template"
+GGUF_ROLES = {
+    "bos": "bos_token_id",
+    "eos": "eos_token_id",
+    "eot": "eot_token_id",
+    "eom": "eom_token_id",
+    "unk": "unknown_token_id",
+    "pad": "padding_token_id",
+}
+
+
+def filler(token: int) -> str:
+    """A spelling for an id that has none."""
+    return f"[PAD{token}]"
+
+
+def index_tokens(tokens: Sequence[str]) -> dict[str, int]:
+    return dict(zip(tokens, range(len(tokens)), strict=True))
+
+
+def index_merges(ids: Mapping[str, int], merges: Iterable[str]) -> NDArray[np.int32]:
+    """`Vocabulary.merges`, from merges that are spelled "left right"."""
+
+    def numbers() -> Iterator[int]:
+        for merge in merges:
+            left, _, right = merge.partition(" ")
+            token = ids.get(left + right)
+            if token is None or not right:
+                raise damaged_tokenizer(f"the merge {quoted(merge)} makes no token")
+            yield token
+            yield len(left)
+
+    return np.fromiter(numbers(), np.int32).reshape(-1, 2)
+
+
+def damaged_tokenizer(cause: str) -> ModelFileError:
+    return ModelFileError(
+        f"The model's tokenizer is damaged: {cause}; download or convert it again."
+    )

@@ -1,0 +1,167 @@
+"""The tokenizer that tokenizer.json and the files beside it describe."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skainet.errors import ModelFileError
+from skainet.formats.files import damaged, map_file, parse_json, quoted, read_json, reading
+from skainet.formats.vocabulary.description import (
+    SPACE,
+    Kind,
+    Vocabulary,
+    filler,
+    index_merges,
+    index_tokens,
+)
+from skainet.formats.vocabulary.pipeline import read_pretokenizer, steps, unsupported
+
+MAX_DEFINITION_BYTES = 128 << 20
+MAX_TOKENS = 1 << 21
+
+Json = dict[str, Any]
+
+# Turn markers such as DeepSeek's are not always flagged as special, but no user may spell them.
+_LOOKS_LIKE_CONTROL = re.compile(r"<[|｜].+[|｜]>")
+
+
+def from_folder(folder: Path) -> Vocabulary:
+    """From tokenizer.json, with the settings, stop ids and chat templates beside it."""
+    path = folder / "tokenizer.json"
+    if not path.exists():
+        raise ModelFileError(
+            f"{folder} has no tokenizer.json; download it too, "
+            "or make it with transformers' `AutoTokenizer.save_pretrained`."
+        )
+    with map_file(path) as mapping:
+        if len(mapping) > MAX_DEFINITION_BYTES:
+            raise damaged(path, f"it is larger than the limit of {MAX_DEFINITION_BYTES >> 20} MB")
+        definition = parse_json(path, mapping[:], "it")
+    try:
+        return _vocabulary(folder, definition)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"it or its settings have a missing or mistyped entry ({quoted(error)})"
+        raise damaged(path, cause) from None
+
+
+def _vocabulary(folder: Path, definition: Json) -> Vocabulary:
+    settings = _optional(folder / "special_tokens_map.json")
+    settings |= _optional(folder / "tokenizer_config.json")
+    config = _optional(folder / "config.json")
+    model = _model(definition)
+    added = {token["id"]: token for token in definition.get("added_tokens", ())}
+    added |= {int(id_): token for id_, token in settings.get("added_tokens_decoder", {}).items()}
+    tokens, kinds = _tokens(definition["model"], added, model)
+    ids = index_tokens(tokens)
+    framing = _framing(definition)
+    roles = _roles(definition, settings, ids) | framing
+    kinds[[token for token in roles.values() if token in added]] = Kind.CONTROL
+    merges = definition["model"].get("merges", ())
+    return Vocabulary(
+        model=model,
+        tokens=tokens,
+        ids=ids,
+        kinds=kinds,
+        pretokenizer=read_pretokenizer(definition),
+        merges=index_merges(ids, (m if isinstance(m, str) else " ".join(m) for m in merges)),
+        scores=None,
+        roles=roles,
+        add_bos="bos" in framing or bool(settings.get("add_bos_token")),
+        add_eos="eos" in framing or bool(settings.get("add_eos_token")),
+        templates=_templates(folder, settings),
+        more_eos_ids=_generation_ends(folder, config),
+        model_size=min(config.get("text_config", config).get("vocab_size", 0), MAX_TOKENS),
+        strips_before=frozenset(id_ for id_, token in added.items() if token.get("lstrip")),
+        strips_after=frozenset(id_ for id_, token in added.items() if token.get("rstrip")),
+    )
+
+
+def _optional(path: Path) -> Json:
+    return read_json(path) if path.exists() else {}
+
+
+def _model(definition: Json) -> Literal["bytes", "characters", "wordpiece"]:
+    model = definition["model"]
+    prefix = model.get("continuing_subword_prefix")
+    if prefix == "##" and "merges" not in model:
+        return "wordpiece"
+    if "merges" not in model or prefix or model.get("end_of_word_suffix"):
+        raise unsupported("tokenizer model", model)
+    splitters = (step["type"] for step in steps(definition.get("pre_tokenizer")))
+    return "bytes" if "ByteLevel" in splitters else "characters"
+
+
+def _tokens(
+    definition: Json, added: Mapping[int, Json], model: str
+) -> tuple[list[str], NDArray[np.uint8]]:
+    vocab: dict[str, int] = definition["vocab"]
+    used = [*vocab.values(), *added]
+    if not 0 <= min(used) <= max(used) < MAX_TOKENS:
+        raise ValueError(f"token ids must be from 0 to {MAX_TOKENS - 1}")
+    tokens = [""] * (max(used) + 1)
+    kinds = np.full(len(tokens), Kind.UNUSED, np.uint8)
+    kinds[used] = Kind.NORMAL
+    for spelling, token in vocab.items():
+        tokens[token] = _word_piece(spelling) if model == "wordpiece" else spelling
+    if definition.get("byte_fallback"):
+        spellings = (f"<0x{byte:02X}>" for byte in range(256))
+        kinds[[vocab[spelling] for spelling in spellings if spelling in vocab]] = Kind.BYTE
+    for token, entry in added.items():
+        tokens[token] = entry["content"]
+        is_control = _LOOKS_LIKE_CONTROL.fullmatch(entry["content"]) or entry.get("special")
+        kinds[token] = Kind.CONTROL if is_control else Kind.USER_DEFINED
+    for token in np.flatnonzero(kinds == Kind.UNUSED).tolist():
+        tokens[token] = filler(token)
+    return tokens, kinds
+
+
+def _word_piece(spelling: str) -> str:
+    """BERT marks the pieces that continue a word; we, like GGUF, mark those that start one."""
+    return spelling[2:] if spelling.startswith("##") else SPACE + spelling
+
+
+def _roles(definition: Json, settings: Json, ids: Mapping[str, int]) -> dict[str, int]:
+    spellings = {role: settings.get(f"{role}_token") for role in ("bos", "eos", "pad")}
+    spellings["unk"] = definition["model"].get("unk_token")
+    contents = {role: s["content"] if isinstance(s, dict) else s for role, s in spellings.items()}
+    return {role: ids[content] for role, content in contents.items() if content in ids}
+
+
+def _framing(definition: Json) -> dict[str, int]:
+    """The tokens that the post-processor puts before ("bos") and after ("eos") every text."""
+    for step in steps(definition.get("post_processor")):
+        if step["type"] in ("BertProcessing", "RobertaProcessing"):
+            return {"bos": step["cls"][1], "eos": step["sep"][1]}
+        if step["type"] == "TemplateProcessing":
+            ends = {"bos": step["single"][0], "eos": step["single"][-1]}
+            return {
+                role: step["special_tokens"][item["SpecialToken"]["id"]]["ids"][0]
+                for role, item in ends.items()
+                if "SpecialToken" in item
+            }
+    return {}
+
+
+def _generation_ends(folder: Path, config: Json) -> frozenset[int]:
+    ends = _optional(folder / "generation_config.json").get("eos_token_id")
+    ends = config.get("eos_token_id") if ends is None else ends
+    return frozenset([ends] if isinstance(ends, int) else ends or ())
+
+
+def _templates(folder: Path, settings: Json) -> dict[str, str]:
+    inline = settings.get("chat_template")
+    inline = inline or _optional(folder / "chat_template.json").get("chat_template") or []
+    if isinstance(inline, str):
+        inline = [{"name": "default", "template": inline}]
+    templates = {entry["name"]: str(entry["template"]) for entry in inline}
+    files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
+    files["default"] = folder / "chat_template.jinja"
+    for name, path in files.items():
+        if path.exists():
+            with reading(path):
+                templates[name] = path.read_text(encoding="utf-8-sig")
+    return templates

@@ -1,0 +1,173 @@
+"""The tokenizer that GGUF's tokenizer.* keys describe."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skainet.errors import ModelFileError, UnsupportedModelError
+from skainet.formats.files import quoted
+from skainet.formats.vocabulary import pretokenizers
+from skainet.formats.vocabulary.description import (
+    GGUF_PREFIX,
+    GGUF_ROLES,
+    TEMPLATE_KEY,
+    Kind,
+    Vocabulary,
+    damaged_tokenizer,
+    index_merges,
+    index_tokens,
+)
+from skainet.formats.vocabulary.pretokenizers import PreTokenizer
+
+T = TypeVar("T")
+
+_DEFAULT_ROLES = {
+    "llama": {"unk": 0, "bos": 1, "eos": 2},
+    "bert": {"pad": 0, "unk": 100, "bos": 101, "eos": 102},
+    "gpt2": {},
+    "gemma4": {},
+}
+_PRETOKENIZERS_WITH_BOS = (
+    "llama-bpe",
+    "llama3",
+    "llama-v3",
+    "falcon3",
+    "lfm2",
+    "tekken",
+    "pixtral",
+)
+# Control tokens that Gemma 4's converter relabels as user-defined, so that llama.cpp prints them.
+_GEMMA4_MARKERS = (
+    "<|channel>",
+    "<channel|>",
+    "<|tool_call>",
+    "<tool_call|>",
+    "<tool_response|>",
+    '<|"|>',
+)
+_BATCH = 4096
+_SEPARATOR = "\ud800"  # no decoded text holds a surrogate
+
+
+class _Keys:
+    """The tokenizer.ggml.* keys, each checked for its type as it is read."""
+
+    def __init__(self, metadata: Mapping[str, Any]) -> None:
+        self._metadata = metadata
+
+    def __contains__(self, name: str) -> bool:
+        return GGUF_PREFIX + name in self._metadata
+
+    def _value(self, name: str) -> Any:
+        if name not in self:
+            raise damaged_tokenizer(f"the key {GGUF_PREFIX}{name} is missing")
+        return self._metadata[GGUF_PREFIX + name]
+
+    def get(self, name: str, kind: type[T], default: T | None = None) -> T:
+        if default is not None and name not in self:
+            return default
+        return _typed(GGUF_PREFIX + name, self._value(name), kind)
+
+    def strings(self, name: str) -> list[str]:
+        strings = _typed(GGUF_PREFIX + name, self._value(name), list)
+        if strings and not isinstance(strings[0], str):
+            raise damaged_tokenizer(f"{GGUF_PREFIX}{name} does not hold strings")
+        return strings
+
+    def numbers(self, name: str, size: int, default: float) -> NDArray[Any]:
+        numbers = np.asarray(self._value(name)) if name in self else np.full(size, default)
+        if numbers.shape != (size,) or numbers.dtype.kind not in "iuf":
+            raise damaged_tokenizer(
+                f"{GGUF_PREFIX}{name} does not hold a number for each of the {size:,} tokens"
+            )
+        return numbers
+
+
+def _typed(key: str, value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise damaged_tokenizer(f"{key} is {quoted(value)}, which is not of type {kind.__name__}")
+    return value
+
+
+def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
+    """From GGUF's metadata under its full keys."""
+    keys = _Keys(metadata)
+    model = keys.get("model", str)
+    if model not in _DEFAULT_ROLES:
+        raise UnsupportedModelError(
+            f"The tokenizer model {quoted(model)} is not supported, "
+            f"only {', '.join(_DEFAULT_ROLES)}."
+        )
+    pretokenizer = _pretokenizer(model, keys)
+    merges = _packed(keys.strings("merges")) if model in ("gpt2", "gemma4") else None
+    tokens = keys.strings("tokens")
+    ids = index_tokens(tokens)
+    kinds = keys.numbers("token_type", len(tokens), Kind.NORMAL).astype(np.uint8)
+    if model == "gemma4":
+        kinds[[ids[marker] for marker in _GEMMA4_MARKERS if marker in ids]] = Kind.CONTROL
+    scores = keys.numbers("scores", len(tokens), 0).astype(np.float32) if model == "llama" else None
+    adds_bos = model != "gpt2" or keys.get("pre", str) in _PRETOKENIZERS_WITH_BOS
+    is_phi3 = model == "llama" and metadata.get("general.architecture") == "phi3"
+    return Vocabulary(
+        model="bytes" if model == "gpt2" else "wordpiece" if model == "bert" else "characters",
+        tokens=tokens,
+        ids=ids,
+        kinds=kinds,
+        pretokenizer=pretokenizer,
+        merges=None if merges is None else index_merges(ids, merges),
+        scores=scores,
+        roles=_roles(model, keys),
+        add_bos=model == "bert" or keys.get("add_bos_token", bool, adds_bos),
+        add_eos=model == "bert" or keys.get("add_eos_token", bool, False),
+        templates=_templates(metadata),
+        strips_after=_phi3_turn_markers(ids) if is_phi3 else frozenset(),
+    )
+
+
+def _packed(strings: list[str]) -> Iterator[str]:
+    """The same strings in a fifth of the memory: as objects, Llama 3's merges take 25 MB."""
+    batches = [_SEPARATOR.join(strings[i : i + _BATCH]) for i in range(0, len(strings), _BATCH)]
+    return (string for batch in batches for string in batch.split(_SEPARATOR))
+
+
+def _pretokenizer(model: str, keys: _Keys) -> PreTokenizer:
+    if model == "gpt2":
+        if "pre" not in keys:
+            raise ModelFileError(
+                f"The file does not name its pre-tokenizer ({GGUF_PREFIX}pre), so text cannot "
+                "be cut as the model expects; use a newer conversion of the model."
+            )
+        return pretokenizers.named(keys.get("pre", str))
+    if model == "bert":
+        lowercase = keys.get("normalizer.lowercase", bool, True)
+        strip_accents = keys.get("normalizer.strip_accents", bool, lowercase)
+        return PreTokenizer(lowercase=lowercase, strip_accents=strip_accents)
+    adds_space = keys.get("add_space_prefix", bool, model == "llama")
+    return PreTokenizer(space_prefix="always" if adds_space else "never")
+
+
+def _roles(model: str, keys: _Keys) -> dict[str, int]:
+    names = GGUF_ROLES
+    if model == "bert":
+        start = "cls_token_id" if "cls_token_id" in keys else "bos_token_id"
+        names = names | {"bos": start, "eos": "seperator_token_id"}
+    given = {role: keys.get(name, int) for role, name in names.items() if name in keys}
+    if given.get("pad") in (-1, 2**32 - 1):  # from a config.json that said "none" in this way
+        del given["pad"]
+    return _DEFAULT_ROLES[model] | given
+
+
+def _templates(metadata: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        key.removeprefix(TEMPLATE_KEY)[1:] or "default": _typed(key, metadata[key], str)
+        for key in metadata
+        if key == TEMPLATE_KEY or key.startswith(TEMPLATE_KEY + ".")
+    }
+
+
+def _phi3_turn_markers(ids: Mapping[str, int]) -> frozenset[int]:
+    """Phi-3's tokenizer.json has these swallow the newline after them, which GGUF cannot say."""
+    markers = ("<|system|>", "<|user|>", "<|assistant|>", "<|end|>")
+    return frozenset(ids[marker] for marker in markers if marker in ids)

@@ -1,0 +1,93 @@
+"""How text is prepared and cut into words, and GGUF's names for the ways in use."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from skainet.errors import UnsupportedModelError
+from skainet.formats.files import quoted
+
+SpacePrefix = Literal["never", "always", "missing", "first"]
+Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
+
+
+@dataclass(frozen=True)
+class PreTokenizer:
+    """What happens to each stretch of text between added tokens, before the model sees it."""
+
+    patterns: tuple[str, ...] = ()
+    """Each in turn cuts the words so far into its matches and what lies between them."""
+    unicode_form: Form | None = None
+    whole_words: bool = False
+    """A word that is itself a token is taken as that, whatever the merges would give."""
+    space_prefix: SpacePrefix = "never"
+    """When a space is put first. "missing": unless one is there. "first": that, at the start only."""
+    lowercase: bool = False
+    strip_accents: bool = False
+
+
+_SPACES = r"\s+(?!\S)|\s+"
+_CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_DIGIT, _THREE_DIGITS = r"\p{N}", r"\p{N}{1,3}"
+
+GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|" + _SPACES
+
+
+def _words(letters: str, digits: str, signs: str = r"[^\s\p{L}\p{N}]+[\r\n]*") -> tuple[str]:
+    return (rf"{letters}|{digits}| ?{signs}|\s*[\r\n]+|{_SPACES}",)
+
+
+def _cased_words(suffix: str, digits: str) -> tuple[str]:
+    letters = f"{_LEAD}{_UPPER}*{_LOWER}+{suffix}|{_LEAD}{_UPPER}+{_LOWER}*{suffix}"
+    return _words(letters, digits, r"[^\s\p{L}\p{N}]+[\r\n/]*")
+
+
+_LETTERS = _CONTRACTIONS + "|" + _LEAD + r"\p{L}+"
+_MARKED_LETTERS = _CONTRACTIONS + "|" + _LEAD + r"[\p{L}\p{M}]+"
+_DEEPSEEK_WORDS = (
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
+    r"| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|" + _SPACES
+)
+
+# The values of tokenizer.ggml.pre. The first name of each group is the one that we write.
+_NAMED = {
+    "llama-bpe llama3 llama-v3 smaug-bpe lfm2 falcon3": PreTokenizer(
+        _words(_LETTERS, _THREE_DIGITS), whole_words=True
+    ),
+    "dbrx": PreTokenizer(_words(_LETTERS, _THREE_DIGITS)),
+    "qwen2 deepseek-r1-qwen": PreTokenizer(_words(_LETTERS, _DIGIT), "NFC"),
+    "qwen35": PreTokenizer(_words(_MARKED_LETTERS, _DIGIT, r"[^\s\p{L}\p{M}\p{N}]+[\r\n]*"), "NFC"),
+    "tekken pixtral": PreTokenizer(_cased_words("", _DIGIT), whole_words=True),
+    "gpt-4o llama4": PreTokenizer(_cased_words(_CONTRACTIONS + "?", _THREE_DIGITS)),
+    "smollm starcoder refact": PreTokenizer((_DIGIT, GPT2_WORDS)),
+    "gpt-2 phi-2": PreTokenizer((GPT2_WORDS,)),
+    "deepseek-v3": PreTokenizer(
+        (_THREE_DIGITS, "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", _DEEPSEEK_WORDS)
+    ),
+    "default": PreTokenizer((r"[\p{P}$+<=>^~|]+", GPT2_WORDS, r"\p{N}+", "[0-9]{3}")),
+}
+
+
+def named(name: str) -> PreTokenizer:
+    """The pre-tokenizer that GGUF calls `name`."""
+    for names, pretokenizer in _NAMED.items():
+        if name in names.split():
+            return pretokenizer
+    raise UnsupportedModelError(
+        f"The pre-tokenizer {quoted(name)} is unknown to this version; "
+        "load the model's SafeTensors files, whose tokenizer.json spells it out."
+    )
+
+
+def name_of(pretokenizer: PreTokenizer) -> str:
+    """GGUF's name for a way of cutting words; of two that cut alike, the one that merges alike."""
+    patterns = tuple(
+        pattern.replace(r"[\p{L}]", r"\p{L}").replace("\r", r"\r").replace("\n", r"\n")
+        for pattern in pretokenizer.patterns
+    )
+    alike = [names for names, known in _NAMED.items() if known.patterns == patterns]
+    if not alike or pretokenizer.space_prefix != "never":
+        raise UnsupportedModelError("GGUF has no name for this model's pre-tokenizer.")
+    wanted = replace(pretokenizer, patterns=patterns)
+    return max(alike, key=lambda names: _NAMED[names] == wanted).split()[0]

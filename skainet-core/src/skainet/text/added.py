@@ -1,0 +1,48 @@
+"""Tokens that are found by their spelling, before the rest of a text is cut into words."""
+
+import re
+from collections.abc import Iterator
+
+from skainet.formats.vocabulary import Kind, Vocabulary
+
+Part = str | int
+"""A stretch of text, or the id of a token that was spelled in it."""
+
+
+class AddedTokens:
+    """The tokens of some kinds. Gemma has thousands, too many to compile into one pattern."""
+
+    def __init__(self, vocabulary: Vocabulary, *kinds: Kind) -> None:
+        self.ids = vocabulary.of_kind(*kinds)
+        self.ids.pop("", None)
+        self._strips_before = vocabulary.strips_before
+        self._strips_after = vocabulary.strips_after
+        self._lengths = sorted(set(map(len, self.ids)), reverse=True)
+        beginnings = {re.escape(spelling[:2]) for spelling in self.ids}
+        self._beginning = re.compile("|".join(beginnings) or "(?!)")
+
+    def find(self, text: str) -> Iterator[tuple[int, str]]:
+        """The place and spelling of each, leftmost first and then longest."""
+        at = 0
+        while found := self._beginning.search(text, at):
+            at = found.start() + 1
+            for length in self._lengths:
+                if (spelling := text[found.start() : found.start() + length]) in self.ids:
+                    yield found.start(), spelling
+                    at = found.start() + len(spelling)
+                    break
+
+    def split(self, text: str) -> list[Part]:
+        """The text as tokens and the stretches between them, none of which is empty."""
+        parts: list[Part] = []
+        end, previous = 0, None
+        for start, spelling in self.find(text):
+            token = self.ids[spelling]
+            parts += (self._stripped(text[end:start], previous, token), token)
+            end, previous = start + len(spelling), token
+        parts.append(self._stripped(text[end:], previous, None))
+        return [part for part in parts if part != ""]
+
+    def _stripped(self, text: str, before: int | None, after: int | None) -> str:
+        text = text.lstrip() if before in self._strips_after else text
+        return text.rstrip() if after in self._strips_before else text

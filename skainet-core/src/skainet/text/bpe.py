@@ -1,0 +1,92 @@
+"""Byte-pair encoding: a word's characters are merged, best pair first, until none can be.
+
+The `tokenizers` library does this faster, but needs five times as long and five times the peak
+memory to load Llama 3's vocabulary, which would decide both our start-up time and our footprint.
+"""
+
+import sys
+from bisect import bisect_left
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from skainet.formats.vocabulary import Kind, Vocabulary
+
+Rank = Callable[[str, str], int]
+"""The turn at which two neighbours merge, lowest first, or NEVER."""
+
+NEVER = sys.maxsize
+_WINDOW = 48  # characters merged at a time; finding the best pair is linear in their number
+_REMEMBERED = 1 << 16
+
+
+def ranking(vocabulary: Vocabulary) -> Rank:
+    """Ranks pairs by the vocabulary's merges or scores. No merge makes a control token."""
+    ids = vocabulary.ids
+    is_text = np.isin(vocabulary.kinds, (Kind.NORMAL, Kind.USER_DEFINED))
+    if vocabulary.merges is None:
+        assert vocabulary.scores is not None
+        places = np.unique(-vocabulary.scores, return_inverse=True)[1].astype(np.int64)
+        by_token = np.where(is_text, places, NEVER).data
+
+        def rank_by_score(left: str, right: str) -> int:
+            token = ids.get(left + right)
+            return NEVER if token is None else by_token[token]
+
+        return rank_by_score
+
+    tokens, cuts = vocabulary.merges.T
+    unsorted = np.where(is_text[tokens], tokens.astype(np.int64) << 32 | cuts, -1)
+    order = np.argsort(unsorted, kind="stable")
+    keys, ranks = np.append(unsorted[order], NEVER).data, order.astype(np.int32).data
+
+    def rank_by_merge(left: str, right: str) -> int:
+        token = ids.get(left + right)
+        if token is None:
+            return NEVER
+        key = token << 32 | len(left)
+        at = bisect_left(keys, key)
+        return ranks[at] if keys[at] == key else NEVER
+
+    return rank_by_merge
+
+
+class Merger:
+    """Merges the words of one text, and remembers its work for as long as it lives."""
+
+    def __init__(self, rank: Rank) -> None:
+        remembered_rank = lru_cache(_REMEMBERED)(rank)
+        self._merge = lambda word: _merge(word, remembered_rank)
+        self._merge_window = lru_cache(_WINDOW)(self._merge)
+
+    def pieces(self, word: str) -> list[str]:
+        """The tokens of a word of any length, in linear time.
+
+        Each window is merged together with the last few pieces before it. If the first of those
+        comes out unchanged, then no merge of the whole word would cross its left edge either.
+        """
+        pieces = self._merge(word[:_WINDOW])
+        for start in range(_WINDOW, len(word), _WINDOW):
+            window, overlap = word[start : start + _WINDOW], 2
+            while True:
+                merged = self._merge_window("".join(pieces[-overlap:]) + window)
+                if overlap >= len(pieces) or merged[0] == pieces[-overlap]:
+                    break
+                overlap *= 2
+            pieces[-overlap:] = merged
+        return pieces
+
+
+def _merge(word: str, rank: Rank) -> list[str]:
+    pieces = list(word)
+    ranks = list(map(rank, word, word[1:]))
+    while ranks and (best := min(ranks)) != NEVER:
+        at = ranks.index(best)
+        piece = pieces[at] = pieces[at] + pieces.pop(at + 1)
+        del ranks[at]
+        if at:
+            ranks[at - 1] = rank(pieces[at - 1], piece)
+        if at < len(ranks):
+            ranks[at] = rank(piece, pieces[at + 1])
+    return pieces

@@ -1,0 +1,60 @@
+"""Grammars for formats that write each argument by itself, and strings in a way of their own."""
+
+from collections.abc import Callable
+
+from skainet.errors import ConstraintError
+from skainet.text.grammar import Lark
+from skainet.text.messages import Json
+
+_DEFINITIONS = ("$defs", "definitions")
+_NOTES = {"title", "description", "default", "examples", "deprecated", "$schema", "$id", "$comment"}
+_OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties"}
+
+
+def keywords(schema: Json) -> set[str]:
+    """The keys of a schema that constrain its value."""
+    return schema.keys() - _NOTES - set(_DEFINITIONS)
+
+
+def definitions(schema: Json) -> Json:
+    """What a part of `schema` needs in order to stand alone."""
+    return {key: schema[key] for key in _DEFINITIONS if key in schema}
+
+
+def is_free_text(schema: Json) -> bool:
+    return schema.get("type") == "string" and keywords(schema) == {"type"}
+
+
+def text_choices(schema: Json) -> list[str]:
+    """The strings that a schema allows, if it does nothing but list them."""
+    choices = schema.get("enum", [])
+    is_listing = (
+        keywords(schema) - {"type"} == {"enum"} and schema.get("type", "string") == "string"
+    )
+    return choices if is_listing and all(isinstance(choice, str) for choice in choices) else []
+
+
+def parameters_grammar(
+    lark: Lark, schema: Json, parameter: Callable[[str, Json], str], separator: str = ""
+) -> str:
+    """The required parameters and any of the others, in the schema's order."""
+    if unknown := sorted(keywords(schema) - _OBJECT_KEYWORDS):
+        raise ConstraintError(
+            f"The keyword {unknown[0]!r} at the top of a tool's parameters cannot be enforced "
+            "in this model's format of tool calls; list the parameters under 'properties'."
+        )
+    required = schema.get("required", ())
+    properties = dict.fromkeys(required, True) | schema.get("properties", {})
+    order = [*schema.get("properties", ()), *required]
+    gap = lark.text(separator) if separator else ""
+    # Working backwards: what can follow when nothing has been written yet, and when something has.
+    first = later = lark.rule('""')
+    for name in reversed(dict.fromkeys(order)):
+        if properties[name] is False:
+            continue
+        inner = {} if properties[name] is True else properties[name]
+        this = lark.rule(parameter(name, inner | definitions(schema)))
+        is_optional = name not in required
+        first = lark.rule(f"{this} {later}" + (f" | {first}" if is_optional else ""))
+        later = lark.rule(f"({gap} {this}){'?' if is_optional else ''} {later}")
+    return first

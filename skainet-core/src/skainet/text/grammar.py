@@ -1,0 +1,82 @@
+"""Our tokenizer and markers, in the terms of llguidance."""
+
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from skainet.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from llguidance import LLTokenizer
+
+_SPECIAL = b"\xff"  # llguidance's mark for a token that no text can match
+
+
+class _Tokens:
+    """What `llguidance.TokenizerWrapper` asks of a tokenizer."""
+
+    def __init__(self, tokenizer: Tokenizer, n_vocab: int, eos_id: int) -> None:
+        self._tokenizer = tokenizer
+        self.bos_token_id = None
+        self.eos_token_id = eos_id
+        self.tokens = [
+            tokenizer.token_bytes(token) or _SPECIAL + b"<[%d]>" % token for token in range(n_vocab)
+        ]
+
+    def __call__(self, data: bytes) -> list[int]:
+        """The tokens of text that a grammar forces, which must spell exactly that text."""
+        ids = self._tokenizer.encode_parts([data.decode()], continues=True)
+        if b"".join(map(self._tokenizer.token_bytes, ids)) == data:
+            return ids
+        # Unicode normalization changed it; one character at a time, nothing composes.
+        return self._tokenizer.encode_parts(data.decode(), continues=True)
+
+
+def grammar_tokenizer(tokenizer: Tokenizer, n_vocab: int, eos_ids: Iterable[int]) -> "LLTokenizer":
+    """llguidance's tokenizer for a model with `n_vocab` logits. It is costly, so build it on use."""
+    import llguidance
+
+    ends = sorted(eos_ids)
+    tokens = _Tokens(tokenizer, n_vocab, ends[0])
+    built = llguidance.LLTokenizer(llguidance.TokenizerWrapper(tokens), eos_token=ends)
+    tokens.tokens.clear()  # llguidance has its own copy
+    return built
+
+
+class Lark:
+    """Collects the rules of a Lark grammar. Its methods return expressions for use in others."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._control = tokenizer.control.ids
+        self._rules: list[str] = []
+
+    def rule(self, expression: str, attributes: str = "") -> str:
+        """A name for `expression`."""
+        name = f"rule{len(self._rules)}"
+        self._rules.append(f"{name}{attributes}: {expression}")
+        return name
+
+    def text(self, text: str) -> str:
+        """Exactly this ordinary text."""
+        return json.dumps(text, ensure_ascii=False)
+
+    def marker(self, spelling: str) -> str:
+        """A marker of a reply's format: a control token if the model has one, else its text."""
+        token = self._control.get(spelling)
+        return self.text(spelling) if token is None else f"<[{token}]>"
+
+    def until(self, marker: str) -> str:
+        """Any text that does not spell `marker`, and then the marker."""
+        anything = "/(?s:.*)/"
+        if marker not in self._control:
+            return self.rule(f"{anything} {self.text(marker)}", "[lazy]")
+        name = f"TEXT{len(self._rules)}"
+        self._rules.append(f"{name}: {anything} & ~({anything} {self.text(marker)} {anything})")
+        return f"{name} {self.marker(marker)}"
+
+    def bracketed(self, item: str, several: bool) -> str:
+        """A list of one item, or if `several`, of one or more."""
+        return f'"[" {item} (", " {item})* "]"' if several else f'"[" {item} "]"'
+
+    def grammar(self, start: str) -> str:
+        return "\n".join([f"start: {start}", *self._rules, ""])

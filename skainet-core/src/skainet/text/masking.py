@@ -1,0 +1,62 @@
+"""Keeps users' text from spelling control tokens on its way through a template.
+
+The characters that control tokens start with are swapped for stand-ins before rendering, and
+swapped back once the template's own control tokens have been found. So no cutting or joining of
+strings in the template can make one either.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from skainet.errors import ArgumentError
+from skainet.text.added import AddedTokens, Part
+
+# Yi syllables, then rare ideographs: printable and caseless, so that no filter changes them.
+_STAND_INS = (range(0xA000, 0xA48D), range(0x20000, 0x2A6D7))
+
+
+class Mask:
+    """The stand-ins for one prompt. None of them occurs in `taken`."""
+
+    def __init__(self, control: AddedTokens, taken: str) -> None:
+        self._control = control
+        firsts = sorted({spelling[0] for spelling in control.ids})
+        self._stand_ins = dict(zip(firsts, _unused_characters(set(taken)), strict=False))
+        # Templates look for whole tags such as </think> in messages, so those are left alone.
+        signs = "".join(c for c in firsts if c.isascii() and not c.isalnum() and not c.isspace())
+        self._sign = re.compile(f"[{re.escape(signs)}](?!/?\\w+>)" if signs else "(?!)")
+
+    def hide(self, value: Any) -> Any:
+        """A copy of JSON-like data with every string masked."""
+        if isinstance(value, str):
+            return self._hidden(value)
+        if isinstance(value, Mapping):
+            return {self.hide(key): self.hide(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.hide(item) for item in value]
+        return value
+
+    def _hidden(self, text: str) -> str:
+        text = self._sign.sub(lambda sign: self._stand_ins[sign[0]], text)
+        pieces, end = [], 0
+        for start, spelling in self._control.find(text):
+            pieces += (text[end:start], self._stand_ins[spelling[0]])
+            end = start + 1
+        return "".join(pieces) + text[end:]
+
+    def split(self, rendered: str) -> list[Part]:
+        """The template's control tokens, and the text between them as it was given."""
+        parts = self._control.split(rendered)
+        return [part if isinstance(part, int) else self.reveal(part) for part in parts]
+
+    def reveal(self, text: str) -> str:
+        for character, stand_in in self._stand_ins.items():
+            text = text.replace(stand_in, character)
+        return text
+
+
+def _unused_characters(taken: set[str]) -> Iterator[str]:
+    yield from (c for c in map(chr, chain(*_STAND_INS)) if c not in taken)
+    raise ArgumentError("The messages hold more different characters than the limit of 40,000.")

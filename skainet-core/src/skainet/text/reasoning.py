@@ -1,0 +1,29 @@
+"""The markers around a model's reasoning."""
+
+from dataclasses import dataclass
+
+from skainet.text.grammar import Lark
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """A reply may start with `opener`, `label`, its reasoning, and `closer`."""
+
+    opener: str
+    closer: str
+    label: str = ""
+    is_open: bool = False
+    """The prompt has written the opener, so the reply starts inside the reasoning."""
+
+    def grammar(self, lark: Lark) -> str:
+        """Whatever may come before the answer."""
+        rest = f"{lark.until(self.closer)} /\\n{{1,2}}/?"
+        label = lark.text(self.label) if self.label else ""
+        return rest if self.is_open else f"({lark.marker(self.opener)} {label} {rest})?"
+
+
+FORMATS = (
+    Reasoning("<|channel>", "<channel|>", label="thought"),
+    Reasoning("[THINK]", "[/THINK]"),
+    Reasoning("<think>", "</think>"),
+)
