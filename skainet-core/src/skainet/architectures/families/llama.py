@@ -1,0 +1,61 @@
+"""Llama, and the families that differ from it by a detail: Mistral and SmolLM3."""
+
+from typing import Any
+
+from skainet.architectures.decoder import Decoder, all_but_every
+from skainet.architectures.settings import Setting
+from skainet.architectures.weights import Weights
+from skainet.graph import ops
+
+
+class Llama(Decoder):
+    name = "llama"
+    model_types = ("llama",)
+    hf_defaults = Decoder.hf_defaults | {"max_position_embeddings": 2048}
+    gguf_pairing = "neighbours"
+
+
+class Mistral(Llama):
+    """A Llama whose layers may all have a window."""
+
+    model_types = ("mistral",)
+    hf_defaults = Decoder.hf_defaults | {
+        "max_position_embeddings": 131072,
+        "num_key_value_heads": 8,
+        "sliding_window": 4096,
+    }
+
+    @classmethod
+    def translate(cls, config: Setting) -> dict[str, Any]:
+        keys = super().translate(config)
+        return keys | cls.translate_window(config, [True] * keys["block_count"])
+
+
+class SmolLM3(Llama):
+    """A Llama in which some layers, usually every fourth, have no RoPE."""
+
+    name = "smollm3"
+    model_types = ("smollm3",)
+    hf_defaults = Decoder.hf_defaults | {
+        "max_position_embeddings": 32768,
+        "num_key_value_heads": 4,
+        "rope_theta": 2e6,
+        "tie_word_embeddings": True,
+    }
+
+    def __init__(self, settings: Setting, weights: Weights, *, hf_order: bool) -> None:
+        super().__init__(settings, weights, hf_order=hf_order)
+        self.has_rope = self.layer_pattern("attention.rope_pattern", 4)
+
+    def rope_of(self, i: int) -> ops.Rope | None:
+        return self.rope if self.has_rope[i] else None
+
+    @classmethod
+    def translate(cls, config: Setting) -> dict[str, Any]:
+        keys = super().translate(config)
+        has_rope = all_but_every(config["no_rope_layer_interval"].count(4), keys["block_count"])
+        if config["no_rope_layers"].given:  # despite its name, 1 marks a layer with RoPE
+            has_rope = [entry.flag() for entry in config["no_rope_layers"].items(len(has_rope))]
+        windowed = config["use_sliding_window"].flag(False)
+        keys |= cls.translate_window(config, [windowed and not turns for turns in has_rope])
+        return keys | {"attention.rope_pattern": has_rope}

@@ -1,0 +1,97 @@
+"""Presents a checkpoint of transformers as GGUF would have it, short of moving any matrix."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from skainet.architectures.family import Family
+from skainet.architectures.settings import Setting
+from skainet.architectures.weights import Experts, Weights, quantized, split_name
+from skainet.errors import UnsupportedModelError
+from skainet.formats.checkpoint import Checkpoint
+from skainet.tensors import Encoding, PackedTensor
+
+_WRAPPERS = re.compile(r"((model|language_model|bert|roberta)\.)*")
+_OLD_SUFFIXES = {"gamma": "weight", "beta": "bias"}
+
+
+def model_type(checkpoint: Checkpoint) -> str:
+    """The type of the text model, which a multimodal checkpoint keeps in `text_config`."""
+    inner = Setting(checkpoint.config, str(checkpoint.path))["text_config"]["model_type"].value
+    return inner if isinstance(inner, str) else checkpoint.architecture
+
+
+def text_config(checkpoint: Checkpoint, family: type[Family]) -> Setting:
+    """config.json's settings for the text model, over the defaults that transformers gives."""
+    origin = str(checkpoint.path / "config.json")
+    outer = Setting(checkpoint.config, origin)
+    if outer["quantization_config"].given:
+        raise UnsupportedModelError(
+            f"{checkpoint.path} was quantised by another tool; use the original weights or a GGUF."
+        )
+    inner = outer["text_config"].otherwise(outer)
+    tied = inner["tie_word_embeddings"].otherwise(outer["tie_word_embeddings"])
+    tie = {"tie_word_embeddings": tied.value} if tied.given else {}
+    values = {**family.hf_defaults, **inner.value, **tie, **checkpoint.side_files}
+    return Setting(values, origin, inner.key)
+
+
+def _bare(file_name: str) -> str:
+    """A name without the modules that wrap the text model."""
+    stem, dot, suffix = _WRAPPERS.sub("", file_name, count=1).rpartition(".")
+    return stem + dot + _OLD_SUFFIXES.get(suffix, suffix)
+
+
+class HFWeights(Weights):
+    """The tensors of a checkpoint that has transformers' names, asked for by GGUF's."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        encoding: Encoding | None,
+        family: type[Family],
+        config: Setting,
+        translation: Mapping[str, Any],
+    ) -> None:
+        super().__init__(checkpoint, encoding)
+        self._family = family
+        self._harmless = _WRAPPERS.pattern + f"({family.hf_harmless})"
+        self._computed = {k: v for k, v in translation.items() if isinstance(v, PackedTensor)}
+        self._roles = family.optional_tensors(config) | set(self._computed)
+        self._file_names = {_bare(name): name for name in checkpoint.tensors}
+        first_layer = family.hf_layer.format(0)
+        inside = (name for bare, name in self._file_names.items() if bare.startswith(first_layer))
+        self._prefix = next(inside, "").partition(first_layer)[0]
+
+    def tensor(self, name: str, *shape: int) -> PackedTensor:
+        if name in self._computed:
+            tensor = self._computed[name]
+        else:
+            tensor = self._family.from_hf(name, super().tensor(name, *shape))
+        self.taken[name] = tensor
+        return tensor
+
+    def experts(self, name: str, count: int, rows: int, columns: int) -> Experts:
+        """Some checkpoints have a tensor for each expert in place of their stack."""
+        if name in self:
+            return super().experts(name, count, rows, columns)
+        pattern = self._bare_name(name.replace("_exps", "_exp"))
+        names = (self._wrapped(pattern.format(expert)) for expert in range(count))
+        self.taken[name] = experts = tuple(self._take(each, (rows, columns)) for each in names)
+        self.matrices.add(name)
+        return tuple(quantized(e, self._encoding or experts[0].encoding) for e in experts)
+
+    def _bare_name(self, name: str) -> str:
+        layer, role = split_name(name)
+        stem, dot, suffix = role.rpartition(".")
+        names = self._family.hf_names
+        bare = names.get(role) or names.get(stem, stem) + dot + suffix
+        return bare if layer is None else self._family.hf_layer.format(layer) + bare
+
+    def _wrapped(self, bare: str) -> str:
+        """The file's name, or for a missing tensor the one that it would have."""
+        absent = bare if bare.startswith("lm_head.") else self._prefix + bare
+        return self._file_names.get(bare, absent)
+
+    def _file_name(self, name: str) -> str:
+        return self._wrapped(self._bare_name(name))

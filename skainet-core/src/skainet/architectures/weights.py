@@ -1,0 +1,117 @@
+"""A checkpoint's tensors under GGUF's names, each checked as it is taken. Nothing is read."""
+
+import re
+
+from skainet.errors import ArgumentError, ModelFileError
+from skainet.formats.checkpoint import Checkpoint
+from skainet.tensors import Encoding, PackedTensor, encoding_named
+
+Experts = tuple[PackedTensor, ...]
+
+WRITABLE_ENCODINGS = ("F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
+
+
+def target_encoding(quantize: str | None) -> Encoding | None:
+    """The encoding that a `quantize=` argument names."""
+    if quantize is None:
+        return None
+    if not isinstance(quantize, str) or quantize.upper() not in WRITABLE_ENCODINGS:
+        raise ArgumentError(
+            f"Cannot quantize to {quantize!r}; choose one of {', '.join(WRITABLE_ENCODINGS)}."
+        )
+    return encoding_named(quantize)
+
+
+def quantized(matrix: PackedTensor, encoding: Encoding | None) -> PackedTensor:
+    """The matrix in that encoding, or as it is if its rows are not whole blocks."""
+    if encoding is None or matrix.shape[-1] % encoding.block_size:
+        return matrix
+    return matrix.encoded(encoding)
+
+
+def split_name(name: str) -> tuple[int | None, str]:
+    """The layer, if any, and the role of a GGUF name: "blk.3.ffn_up.bias" has 3, "ffn_up.bias"."""
+    match = re.fullmatch(r"blk\.([0-9]{1,9})\.(.+)", name)
+    return (int(match[1]), match[2]) if match else (None, name)
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+class Weights:
+    """The tensors of a file that has GGUF's names. It remembers which ones the model took."""
+
+    def __init__(self, checkpoint: Checkpoint, encoding: Encoding | None) -> None:
+        self.taken: dict[str, PackedTensor | Experts] = {}
+        """Every tensor that the model uses, by GGUF's name."""
+        self.matrices: set[str] = set()
+        """The names of those that `quantize=` applies to."""
+        self._checkpoint = checkpoint
+        self._encoding = encoding
+        self._harmless = r"(v|a|mm)\."  # vision, audio and their projector
+        self._unexplained = dict.fromkeys(checkpoint.tensors)
+        self._roles = {split_name(name)[1] for name in checkpoint.tensors}
+
+    def __contains__(self, name: str) -> bool:
+        return self._file_name(name) in self._checkpoint.tensors
+
+    def has(self, role: str) -> bool:
+        """Whether the model has an optional tensor, which every layer then needs."""
+        return role in self._roles
+
+    def n_rows(self, name: str, width: int) -> int:
+        """The length of a table whose length no setting gives."""
+        shape = self._find(self._file_name(name)).shape
+        return 1 if shape == (width,) else shape[0]
+
+    def tensor(self, name: str, *shape: int) -> PackedTensor:
+        """A tensor that is never quantised: a vector, or a small matrix such as a router."""
+        self.taken[name] = tensor = self._take(self._file_name(name), shape)
+        return tensor
+
+    def matrix(self, name: str, *shape: int) -> PackedTensor:
+        self.matrices.add(name)
+        return quantized(self.tensor(name, *shape), self._encoding)
+
+    def experts(self, name: str, count: int, rows: int, columns: int) -> Experts:
+        """The matrix of each expert, as views of their stack."""
+        stack = self.matrix(name, count, rows, columns)
+        return tuple(stack.rows(start, start + rows) for start in range(0, count * rows, rows))
+
+    def skip(self, name: str) -> None:
+        """Allow the file to hold a tensor that the model does not use."""
+        self._unexplained.pop(self._file_name(name), None)
+
+    def skip_layers(self, layers: range) -> None:
+        for name in self._checkpoint.tensors:
+            if split_name(name)[0] in layers:
+                self.skip(name)
+
+    def check_all_explained(self, family: str) -> None:
+        extra = [name for name in self._unexplained if not re.match(self._harmless, name)]
+        if extra:
+            more = f" (and {len(extra) - 1} more)" if extra[1:] else ""
+            raise ModelFileError(
+                f"{self._checkpoint.path} holds the tensor {extra[0][:200]!r}{more}, for which a "
+                f"{family} model with its settings has no use."
+            )
+
+    def _file_name(self, name: str) -> str:
+        return name
+
+    def _find(self, file_name: str) -> PackedTensor:
+        if file_name not in self._checkpoint.tensors:
+            raise ModelFileError(f"{self._checkpoint.path} lacks the tensor {file_name}.")
+        return self._checkpoint.tensors[file_name]
+
+    def _take(self, file_name: str, shape: tuple[int, ...]) -> PackedTensor:
+        """Axes of length 1 do not count: files differ in whether they keep them."""
+        tensor = self._find(file_name)
+        if _long_axes(tensor.shape) != _long_axes(shape):
+            raise ModelFileError(
+                f"The tensor {file_name} in {self._checkpoint.path} has the shape {tensor.shape}, "
+                f"but the model's settings call for {shape}."
+            )
+        self._unexplained.pop(file_name, None)
+        return tensor if tensor.shape == shape else tensor.reshaped(*shape)
