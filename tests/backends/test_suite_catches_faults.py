@@ -66,9 +66,10 @@ def test_a_false_claim_of_invariance_is_caught():
     def add(op, call, a, b):
         return a + b if len(a) > 1 else np.nextafter(a + b, np.inf)
 
-    check(provider_of({ops.Add: add}), "arithmetic-80")
+    functions = skainet.registry().find("scalar").functions | {ops.Add: add}
+    check(provider_of(functions), "arithmetic-80")
     with pytest.raises(AssertionError, match="must not depend on steps or threads"):
-        check(provider_of({ops.Add: add}, batch_invariant=True), "arithmetic-80")
+        check(provider_of(functions, batch_invariant=True), "arithmetic-80")
 
 
 def test_a_read_of_unwritten_slots_is_caught():

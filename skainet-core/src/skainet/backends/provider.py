@@ -90,4 +90,8 @@ class Provider(ABC):
 
     @abstractmethod
     def compile(self, run: Run, kernels: Sequence[Kernel], memory: Memory) -> Runner:
-        """Bind the kernels that `lower` gave to their memory."""
+        """Bind the kernels that `lower` gave to their memory.
+
+        Matrices are to be read where they lie, at each step: the memory plan counts no copy of
+        them, and `skainet.matmul` reuses a runner for whatever weight is at the same address.
+        """

@@ -1,0 +1,129 @@
+"""One matmul on its own, through the same binding, lowering and program as a model's."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Hashable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skainet.backends import bind, registry
+from skainet.errors import ArgumentError
+from skainet.graph import Builder, Limits
+from skainet.runtime.lowering import lower
+from skainet.runtime.program import Program, Segment
+from skainet.runtime.threads import thread_count
+from skainet.tensors import Floats, PackedTensor
+
+_SETTINGS = ("SKAINET_BACKEND", "SKAINET_THREADS")
+_STEP_BYTES = 16 << 20  # of input and output; more rows than this take several steps
+_KEPT_BYTES = 64 << 20
+_KEPT_PROGRAMS = 32
+
+
+class _IdlePrograms:
+    """The latest programs, kept because making one costs more than a small product does."""
+
+    def __init__(self) -> None:
+        self._programs: dict[Hashable, Program] = {}
+        self._nbytes = 0
+        self._renew_lock()
+        if hasattr(os, "register_at_fork"):  # a thread that the child lacks may hold the lock
+            os.register_at_fork(after_in_child=self._renew_lock)
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.Lock()
+
+    def take(self, key: Hashable) -> Program | None:
+        with self._lock:
+            program = self._programs.pop(key, None)
+            self._nbytes -= program.slab.nbytes if program else 0
+            return program
+
+    def keep(self, key: Hashable, program: Program) -> None:
+        with self._lock:
+            if key in self._programs:  # from another thread
+                self._drop(key)
+            self._programs[key] = program
+            self._nbytes += program.slab.nbytes
+            while len(self._programs) > _KEPT_PROGRAMS or self._nbytes > _KEPT_BYTES:
+                self._drop(next(iter(self._programs)))
+
+    def _drop(self, key: Hashable) -> None:
+        program = self._programs.pop(key)
+        self._nbytes -= program.slab.nbytes
+        program.close()
+
+
+_idle = _IdlePrograms()
+
+
+def _floats(values: ArrayLike, name: str) -> Floats:
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{name} is not an array of numbers ({error}).") from None
+    if array.dtype.kind not in "biuf":
+        raise ArgumentError(f"{name} must hold real numbers, not values of type {array.dtype}.")
+    return array.astype(np.float32, copy=False)
+
+
+def _matrix(weight: PackedTensor | ArrayLike) -> PackedTensor:
+    array = weight if isinstance(weight, PackedTensor) else _floats(weight, "weight")
+    if len(array.shape) != 2:
+        raise ArgumentError(f"weight must have the shape (rows, columns), not {array.shape}.")
+    return array if isinstance(array, PackedTensor) else PackedTensor.from_array(array)
+
+
+def _compile(weight: PackedTensor, address: int, rows: int, backend: str | None) -> Program:
+    """The program knows the weight's address but does not keep it alive. So it may be run only
+    while the caller holds a weight of the same shape and encoding at that address."""
+    view = np.frombuffer((ctypes.c_uint8 * weight.nbytes).from_address(address), np.uint8)
+    borrowed = PackedTensor.from_bytes(view, weight.encoding, weight.shape, weight.name)
+    b = Builder()
+    graph = b.finish_all_rows(y=b.matmul(b.input(weight.shape[1]), borrowed))
+    limits = Limits(context=1, rows=rows, outputs=1, sequences=1)
+    return Program(lower(graph, bind(graph, backend), limits, thread_count(None)), {})
+
+
+def _multiply(x: Floats, weight: PackedTensor, out: Floats, backend: str | None) -> None:
+    data = np.ascontiguousarray(weight.data)
+    address = data.ctypes.data
+    most_rows = max(64, _STEP_BYTES // (4 * sum(weight.shape)))
+    rows = min(most_rows, 1 << (len(x) - 1).bit_length())
+    settings = (registry(), backend, *map(os.environ.get, _SETTINGS))
+    key = (address, weight.shape, weight.encoding.name, rows, settings)
+
+    program = _idle.take(key) or _compile(weight, address, rows, backend)
+    try:
+        for start in range(0, len(x), rows):
+            count = min(rows, len(x) - start)
+            program.inputs[0][:count] = x[start : start + count]
+            program.run([Segment(program.step.tokens.tokens[:count])])  # any ids will do
+            out[start : start + count] = program.results["y"][:count]
+    finally:
+        if program.lowered.runs[0].provider.slow:  # each call is to be warned of, or refused
+            program.close()
+        else:
+            _idle.keep(key, program)
+
+
+def matmul(x: ArrayLike, weight: PackedTensor | ArrayLike, *, backend: str | None = None) -> Floats:
+    """x @ weight.T in float32: (..., columns) and (rows, columns) give (..., rows).
+
+    `weight` is a `PackedTensor` or a dense array, and is read where it lies. `backend` names the
+    highest provider to use. `native` rounds x to 8 bits for a weight that is stored in blocks.
+    """
+    values, matrix = _floats(x, "x"), _matrix(weight)
+    n_out, n_in = matrix.shape
+    if values.shape[-1:] != (n_in,):
+        raise ArgumentError(
+            f"x has the shape {values.shape}, but its last axis must have the {n_in} columns of "
+            f"the weight, whose shape is {matrix.shape}."
+        )
+    if not isinstance(backend, str | None):
+        raise ArgumentError(f"backend must be a name such as 'native', not {backend!r}.")
+    out = np.empty((*values.shape[:-1], n_out), np.float32)
+    _multiply(values.reshape(-1, n_in), matrix, out.reshape(-1, n_out), backend)
+    return out
