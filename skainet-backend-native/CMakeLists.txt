@@ -1,0 +1,65 @@
+cmake_minimum_required(VERSION 3.21)
+project(skainet_backend_native LANGUAGES CXX)
+
+set(SKAINET_BUILDS "" CACHE STRING "The builds of the kernels to compile; empty for all")
+set(SKAINET_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
+  message(FATAL_ERROR "The kernels need GCC 11 or clang 14, or later. On Windows, install LLVM.")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+include_directories(cpp ${CMAKE_CURRENT_BINARY_DIR})
+add_compile_options(-Wall -Wextra)
+if(SKAINET_SANITIZE)
+  add_compile_options(-fsanitize=${SKAINET_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${SKAINET_SANITIZE})
+endif()
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+pybind11_add_module(_native NO_EXTRAS
+  cpp/host/builds.cc cpp/host/pool.cc cpp/host/step.cc
+  cpp/python/matmul_kernels.cc cpp/python/module.cc cpp/python/other_kernels.cc)
+target_link_libraries(_native PRIVATE Threads::Threads)
+install(TARGETS _native LIBRARY DESTINATION skainet_backend_native)
+
+# Compiles the one kernel source for an instruction set, in a namespace of its own.
+function(add_build name header)
+  if(SKAINET_BUILDS AND NOT name IN_LIST SKAINET_BUILDS)
+    return()
+  endif()
+  string(REPLACE "-" "_" space ${name})
+  add_library(${space} OBJECT
+    cpp/kernels/matmul/matmul.cc cpp/kernels/matmul/prepare.cc cpp/kernels/attention.cc
+    cpp/kernels/recurrent.cc cpp/kernels/rowwise.cc cpp/kernels/selection.cc cpp/kernels/table.cc)
+  target_compile_definitions(${space} PRIVATE SKAINET_BUILD=${space} SKAINET_ISA_HEADER="isa/${header}")
+  # Contraction would let the compiler round a vector body and its tail differently. GCC's own
+  # AVX-512 headers trip its warnings about uninitialised values.
+  target_compile_options(${space} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno -fno-exceptions
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+  target_link_libraries(_native PRIVATE ${space})
+  set(listed "${listed}BUILD(${space}, \"${name}\")\n" PARENT_SCOPE)
+endfunction()
+
+# Fastest first.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" IS_X86)
+check_cxx_symbol_exists(__aarch64__ "" IS_ARM)
+if(IS_X86)
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni)
+  add_build(avx512-bf16 avx512.h ${avx512} -mavx512bf16)
+  add_build(avx512-vnni avx512.h ${avx512})
+  add_build(avx2-vnni avx2.h ${avx2} -mavxvnni)
+  add_build(avx2-fma avx2.h ${avx2})
+elseif(IS_ARM)
+  add_build(neon-dotprod neon.h -march=armv8.2-a+dotprod)
+endif()
+add_build(portable portable.h)
+file(CONFIGURE OUTPUT builds.inc CONTENT "${listed}")

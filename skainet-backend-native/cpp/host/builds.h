@@ -1,0 +1,20 @@
+// The builds of the kernels in this library, and which of them this machine can run.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernel_api.h"
+
+namespace skainet {
+
+struct Build {
+  std::string name;
+  const Kernels* kernels;
+  bool is_usable;  // the CPU has the instructions, and the OS saves their registers
+};
+
+// Fastest first.
+const std::vector<Build>& builds();
+
+}  // namespace skainet

@@ -1,0 +1,51 @@
+#include "host/step.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+namespace skainet {
+namespace {
+
+bool is_below(int index, int limit) { return index >= 0 && index < limit; }
+
+void check_pages(const Step::PagePool& pool, int sequence, int first, int last) {
+  require(last / kPageTokens < pool.tables.width, "a position is beyond the context");
+  int begin = pool.window ? std::max(0, first + 1 - pool.window) : 0;
+  for (int page = begin / kPageTokens; page <= last / kPageTokens; page++) {
+    require(is_below(pool.tables[sequence][page], pool.n_pages), "a page is outside its pool");
+  }
+}
+
+void check_rows(const Step& step, const Rows& rows) {
+  for (int row = 0, first = 0; row < rows.count; row++) {
+    int sequence = rows.sequences[row], position = rows.positions[row];
+    require(is_below(rows.tokens[row], step.token_limit), "a token is outside the vocabulary");
+    require(is_below(position, step.position_limit), "a position is beyond the model's");
+    require(is_below(sequence, step.n_sequences), "a sequence is beyond the step's limit");
+    require(position - rows.positions[first] == row - first, "a sequence's positions have a gap");
+    if (row + 1 < rows.count && rows.sequences[row + 1] == sequence) continue;
+    require(is_below(step.state_slots[sequence], step.slot_limit), "a slot is outside its pool");
+    for (const auto& pool : step.pools)
+      check_pages(pool, sequence, rows.positions[first], position);
+    first = row + 1;
+  }
+}
+
+}  // namespace
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::invalid_argument(std::string("native kernels: ") + what);
+}
+
+void Step::check() const {
+  for (int domain = 0; domain < 2; domain++) {
+    require(is_below(rows[domain].count, capacity[domain] + 1), "the step has too many rows");
+    check_rows(*this, rows[domain]);
+  }
+  for (int row = 0; row < rows[1].count; row++) {
+    require(is_below(selected[row], rows[0].count), "a wanted row is not in the step");
+  }
+}
+
+}  // namespace skainet

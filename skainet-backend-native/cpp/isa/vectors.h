@@ -1,0 +1,38 @@
+// The vector types of a build, on which GCC and clang provide the ordinary operators.
+//
+// Each header beside this one sets SKAINET_LANES, includes this, and adds what operators cannot
+// say:
+//
+//   fma, reduce_sum, reduce_max, any_greater
+//   load_halves, store_halves    F16 in memory to and from floats
+//   low_halves                   the F16 in the low half of each lane, as a float
+//   store_bytes                  each lane, which fits, as an int8
+//   load_columns                 16 bytes of kLanes rows; out[i] holds each row's i-th 32 bits
+//   lookup                       each byte, which is under 16, replaced by a table's entry
+//   dot_pairs                    sum + the dot product of the two int16 in each lane
+//   Dot<kMaxCode>                dot products of the four bytes in each lane, see below
+//   kSignedDot                   whether Dot<kSignedCodes> exists
+//   the sizes of the register tiles
+//
+// Dot<kMaxCode> multiplies codes from 0 to kMaxCode by activations from -127 to 127. `add` may be
+// chained kRun times from zero; `widen` then adds the partial sums to an int32 total, and
+// `widen_scaled` adds them times a factor that was made by `factor`. If kIsWide, partial sums are
+// int32 already, so a chain may as well start from the total.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#define INLINE [[gnu::always_inline]] inline
+#define UNROLL _Pragma("GCC unroll 16")
+
+namespace skainet::SKAINET_BUILD {
+
+constexpr int kLanes = SKAINET_LANES;
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+
+constexpr int kSignedCodes = -1;  // for kMaxCode: codes are int8
+
+}  // namespace skainet::SKAINET_BUILD

@@ -1,0 +1,287 @@
+// What the host (bindings, dispatch loop, pool) and the kernels agree on.
+//
+// The kernels are compiled once for each instruction set. So that the linker cannot pick one set's
+// copy of a function for another's use, this header has plain data and forced inlining only.
+// Formulas are those of skainet.graph.ops. A kernel allocates nothing and keeps no state, and the
+// bits of a row's result depend neither on the other rows nor on the number of threads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace skainet {
+
+constexpr int kPageTokens = 32;
+constexpr int kMaxHeadDim = 512;
+constexpr int kMaxTaps = 8;
+constexpr int kMaxProjections = 4;
+constexpr int kBlockRows = 128;  // activation rows that one task takes through a tile of weights
+
+enum class Encoding {
+  F32,
+  F16,
+  BF16,
+  Q8_0,
+  Q4_0,
+  Q4_1,
+  Q5_0,
+  Q5_1,
+  Q2_K,
+  Q3_K,
+  Q4_K,
+  Q5_K,
+  Q6_K,
+  IQ4_NL,
+  IQ4_XS,
+  MXFP4
+};
+enum class Function { identity, silu, gelu_tanh, gelu_erf, sigmoid, tanh, softplus };
+
+// The form in which a matmul reads its activations.
+enum class Layout { floats, bfloats, q8_per_32, q8_per_256 };
+
+template <class T>
+struct Matrix {
+  T* data;
+  int width;
+  [[gnu::always_inline]] T* operator[](int row) const { return data + ptrdiff_t{row} * width; }
+};
+using In = Matrix<const float>;
+using Out = Matrix<float>;
+
+// --- What a kernel is given ---------------------------------------------------------------------
+
+struct Rows {
+  int count;
+  const int32_t *tokens, *positions, *sequences;
+};
+
+// A thread of the pool, as a task sees it.
+struct Worker {
+  int index, count;
+  int next_task;           // the task that it expects to run after this one, or -1
+  const void* prefetched;  // kept between tasks for the kernels' own use
+};
+
+class Pool;
+struct Context {
+  Rows rows;
+  Pool* pool;
+  int threads;
+  const int32_t* cancelled;
+};
+
+// Runs tasks 0 to count - 1, unless the step is cancelled, and returns when all have ended.
+// Worker i starts at first_task(i), and helps the others when it runs out.
+using Task = void (*)(const void* closure, int task, Worker& worker);
+void run_tasks(const Context& context, int count, Task task, const void* closure);
+
+[[gnu::always_inline]] inline int first_task(int worker, int workers, int tasks) {
+  return static_cast<int>((int64_t{tasks} * worker + workers - 1) / workers);
+}
+
+// --- Matmul -------------------------------------------------------------------------------------
+
+// Activation rows that meet the same matrix.
+struct Batch {
+  int32_t first, count, expert;
+};
+
+// The (row, choice) pairs of a step, sorted by expert. Without it, rows stay as they are.
+struct Grouping {
+  int n_chosen;
+  int32_t* n_batches;
+  Batch* batches;
+  int32_t* pairs;  // row * n_chosen + choice, for each sorted place
+};
+
+struct GroupByExpert {
+  Matrix<const int32_t> ids;
+  int n_experts;
+  int32_t* cursors;  // scratch, one for each expert
+  Grouping grouping;
+};
+
+// Writes x, or its RMS norm if there is a weight, in a layout.
+struct Prepare {
+  In x;  // with a grouping, as wide as one choice's input
+  bool is_per_choice;
+  const float* norm_weight;
+  float eps;
+  Grouping grouping;
+  Layout layout;
+  void* out;
+};
+
+struct Weight {
+  const uint8_t* const* experts;  // one matrix unless there is a grouping; null for no weight
+  Encoding encoding;
+  size_t row_bytes;
+  const float* bias;
+  const void* activations;
+};
+
+// out = function(weight x) + residual, or with a gate, function(gate x) * (weight x) + residual.
+struct Projection {
+  Weight weight, gate;
+  Function function;
+  In residual;
+  Out out;  // with a grouping, a row for each pair
+};
+
+struct Matmul {
+  Projection projections[kMaxProjections];
+  int n_projections;
+  int columns;
+  Grouping grouping;
+  const Matmul* next;  // whose first weights are worth prefetching, or null
+};
+
+struct Embed {
+  const uint8_t* table;
+  Encoding encoding;
+  size_t row_bytes;
+  bool by_position;
+  Out out;
+};
+
+// --- Attention ----------------------------------------------------------------------------------
+
+// out = for each turned column of a head its own factor, then for each its partner's.
+struct RopeAngles {
+  const float* frequencies;
+  bool neighbours;
+  float scale;
+  Out out;
+};
+
+struct Rope {
+  In x, angles;
+  int head_dim;
+  bool neighbours;
+  Out out;
+};
+
+// F16, as (page, head, keys then values); keys are (head_dim, slot), values (slot, head_dim).
+struct Pages {
+  uint16_t* data;
+  int n_heads, head_dim;
+  Matrix<const int32_t> tables;
+};
+
+struct StoreKV {
+  In k, v;
+  Pages pages;
+};
+
+struct Attend {
+  In q;
+  Pages pages;
+  int window;  // 0 for none
+  bool causal;
+  float scale, softcap;  // softcap is 0 for none
+  float* scratch;
+  size_t scratch_floats;
+  Out out;
+};
+
+// --- Row by row ---------------------------------------------------------------------------------
+
+struct Norm {
+  In x;
+  int size;
+  float eps;
+  const float *weight, *bias;
+  bool center;
+  Out out;
+};
+
+// out = function(x * factor * weight + bias) * times + plus, where null stands for nothing.
+struct Elementwise {
+  In x;
+  float factor;
+  const float *weight, *bias;
+  Function function;
+  In times, plus;  // `times` may have one column
+  Out out;
+};
+
+// Slice and Select. Values are moved as bits, so they may as well be integers.
+struct Gather {
+  In x;
+  const int32_t* rows;  // null for the same row
+  int start, size, period;
+  Out out;
+};
+
+struct Route {
+  In scores;
+  bool normalize;
+  Matrix<int32_t> ids;
+  Out shares;
+};
+
+struct ExpertSum {
+  In y;
+  Matrix<const int32_t> ids;
+  In shares;
+  const float* scales;
+  Out out;
+};
+
+struct Candidates {
+  In logits;
+  const float* temperatures;  // null for all 0
+  Matrix<int32_t> ids;
+  Out top, totals;
+};
+
+// --- Recurrences --------------------------------------------------------------------------------
+
+struct States {
+  Out slots;
+  const int32_t* slot_of_sequence;
+};
+
+struct ShortConv {
+  In x, weight;
+  States states;
+  Out out;
+};
+
+struct DeltaRule {
+  In q, k, v, g, beta;
+  int key_dim;
+  bool tiled;
+  States states;
+  Out out;
+};
+
+// --- One build ----------------------------------------------------------------------------------
+
+template <class Args>
+using Kernel = void (*)(const Args&, const Context&);
+
+struct Kernels {
+  Layout (*layout_for)(Encoding);
+  size_t (*row_bytes)(Encoding, int columns);  // 0 unless the columns are whole blocks
+  size_t (*prepared_row_bytes)(Layout, int columns);
+  Kernel<GroupByExpert> group_by_expert;
+  Kernel<Prepare> prepare;
+  Kernel<Matmul> matmul;
+  Kernel<Embed> embed;
+  Kernel<RopeAngles> rope_angles;
+  Kernel<Rope> rope;
+  Kernel<StoreKV> store_kv;
+  Kernel<Attend> attend;
+  Kernel<Norm> norm;
+  Kernel<Elementwise> elementwise;
+  Kernel<Gather> gather;
+  Kernel<Route> route;
+  Kernel<ExpertSum> expert_sum;
+  Kernel<Candidates> candidates;
+  Kernel<ShortConv> short_conv;
+  Kernel<DeltaRule> delta_rule;
+};
+
+}  // namespace skainet

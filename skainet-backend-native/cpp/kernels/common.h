@@ -1,0 +1,123 @@
+// What every kernel starts from: the build's primitives, and small helpers on top of them.
+// Kernels use no template of the standard library, for the reason given in kernel_api.h.
+#pragma once
+
+#include "kernel_api.h"
+#include SKAINET_ISA_HEADER
+
+namespace skainet::SKAINET_BUILD {
+
+constexpr float kInfinity = __builtin_inff();
+constexpr int kCacheLine = 64;
+
+// For numbers and vectors alike. `b` is the result if either is NaN.
+template <class T>
+INLINE T min(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+INLINE T max(T a, T b) {
+  return a > b ? a : b;
+}
+INLINE constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+INLINE Floats splat(float x) { return x - Floats{}; }
+INLINE Floats abs(Floats x) { return (Floats)((Words)x & 0x7fffffff); }
+INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+INLINE Ints lane_numbers() {
+  Ints numbers;
+  UNROLL
+  for (int i = 0; i < kLanes; i++) numbers[i] = i;
+  return numbers;
+}
+
+// The four bytes at p, in every lane.
+INLINE Words splat_word(const void* p) {
+  uint32_t word;
+  __builtin_memcpy(&word, p, 4);
+  return Words{} + word;
+}
+
+// Only the first `count` floats are touched; a load fills the other lanes with zeros.
+INLINE Floats load(const float* p, int count = kLanes) {
+  Floats x;
+  if (__builtin_expect(count >= kLanes, 1)) {
+    __builtin_memcpy(&x, p, sizeof x);
+  } else {
+    Floats part{};
+    if (count > 0) __builtin_memcpy(&part, p, 4 * count);
+    x = part;
+  }
+  return x;
+}
+INLINE void store(float* p, Floats x, int count = kLanes) {
+  if (__builtin_expect(count >= kLanes, 1)) {
+    __builtin_memcpy(p, &x, sizeof x);
+  } else if (count > 0) {
+    Floats part = x;
+    __builtin_memcpy(p, &part, 4 * count);
+  }
+}
+
+// body(start, count) for each vector of a row. The tail gets the same arithmetic as the rest.
+template <class Body>
+INLINE void for_vectors(int size, const Body& body) {
+  int start = 0;
+  for (; start + kLanes <= size; start += kLanes) body(start, kLanes);
+  if (start < size) body(start, size - start);
+}
+
+// body.operator()<count>(), for a count from 1 to kMost that is known only at run time.
+template <int kMost, class Body>
+INLINE void with_constant(int count, const Body& body) {
+  if constexpr (kMost > 1) {
+    if (count < kMost) return with_constant<kMost - 1>(count, body);
+  }
+  body.template operator()<kMost>();
+}
+
+INLINE void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // into L2
+}
+
+// body(task, worker) for each task, on the pool.
+template <class Body>
+void parallel(const Context& context, int count, const Body& body) {
+  Task task = [](const void* closure, int index, Worker& worker) {
+    (*static_cast<const Body*>(closure))(index, worker);
+  };
+  run_tasks(context, count, task, &body);
+}
+
+// body(row) for each row, in tasks that are large enough to be worth another thread's while.
+template <class Body>
+void parallel_rows(const Context& context, int n_rows, int width, const Body& body) {
+  constexpr int kValuesPerTask = 8192;
+  int step = ceil_div(kValuesPerTask, width);
+  parallel(context, ceil_div(n_rows, step), [&](int task, Worker&) {
+    for (int row = task * step; row < min(n_rows, (task + 1) * step); row++) body(row);
+  });
+}
+
+// The build's entries of `Kernels`.
+Layout layout_for(Encoding);
+size_t row_bytes(Encoding, int columns);
+size_t prepared_row_bytes(Layout, int columns);
+void group_by_expert(const GroupByExpert&, const Context&);
+void prepare(const Prepare&, const Context&);
+void matmul(const Matmul&, const Context&);
+void embed(const Embed&, const Context&);
+void rope_angles(const RopeAngles&, const Context&);
+void rope(const Rope&, const Context&);
+void store_kv(const StoreKV&, const Context&);
+void attend(const Attend&, const Context&);
+void norm(const Norm&, const Context&);
+void elementwise(const Elementwise&, const Context&);
+void gather(const Gather&, const Context&);
+void route(const Route&, const Context&);
+void expert_sum(const ExpertSum&, const Context&);
+void candidates(const Candidates&, const Context&);
+void short_conv(const ShortConv&, const Context&);
+void delta_rule(const DeltaRule&, const Context&);
+
+}  // namespace skainet::SKAINET_BUILD

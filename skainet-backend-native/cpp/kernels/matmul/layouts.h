@@ -1,0 +1,107 @@
+// Activations as the tiles read them. A row is cut into spans, and a prepared matrix holds span 0
+// of every row, then span 1 of every row, so that a sweep over the rows reads in a straight line.
+// `fill` takes a whole span, of which `size` values count; the others are zeros.
+#pragma once
+
+#include "kernels/functions.h"
+
+namespace skainet::SKAINET_BUILD {
+
+struct FloatSpan {
+  static constexpr Layout kLayout = Layout::floats;
+  static constexpr int kSize = 128;  // so that a panel of floats takes a third of L1
+  float values[kSize];
+
+  void fill(const Floats* x, int) { __builtin_memcpy(values, x, sizeof values); }
+};
+
+#ifdef SKAINET_DOT_BFLOATS
+struct BfloatSpan {
+  static constexpr Layout kLayout = Layout::bfloats;
+  static constexpr int kSize = 256;
+  uint16_t values[kSize];
+
+  void fill(const Floats* x, int) {
+    for (int i = 0; i < kSize / kLanes; i++) store_bfloats(values + i * kLanes, x[i]);
+  }
+};
+#endif
+
+// Writes codes = x * (127 / max|x|), rounded to even, and returns the scale, max|x| / 127.
+// If x is not finite, neither is the scale, so that the fault reaches the logits.
+template <int kSize>
+INLINE float quantize(const Floats* x, int8_t* codes) {
+  Ints largest{};  // compared as integers, NaN is above infinity
+  UNROLL
+  for (int i = 0; i < kSize / kLanes; i++) largest = max(largest, (Ints)abs(x[i]));
+  float limit = reduce_max((Floats)min(largest, (Ints)splat(kInfinity)));
+  float factor = limit > 1e-36f ? 127.0f / limit : 0.0f;  // which must not overflow
+  UNROLL
+  for (int i = 0; i < kSize / kLanes; i++) {
+    Words rounded = (Words)(x[i] * factor + kRounder);
+    store_bytes(codes + i * kLanes, (Ints)(rounded - (Words)splat(kRounder)));
+  }
+  return limit / 127.0f;
+}
+
+// The sums of each 16 of 256 codes. Read as rows of 16 bytes, they need no horizontal step.
+INLINE void sum_by_16(const int8_t* codes, int32_t* sums) {
+  UNROLL
+  for (int first = 0; first < 16; first += kLanes) {
+    Words columns[4];
+    load_columns(reinterpret_cast<const uint8_t*>(codes) + 16 * first, 16, columns);
+    Ints partial{};
+    UNROLL
+    for (Words four : columns) partial = Dot<1>::add(partial, Words{} + 0x01010101, four);
+    Ints total = Dot<1>::widen(Ints{}, partial);
+    __builtin_memcpy(sums + first, &total, sizeof total);
+  }
+}
+
+// One scale for the span, for encodings whose groups have integer scales.
+struct alignas(kCacheLine) Q8Span {
+  static constexpr Layout kLayout = Layout::q8_per_256;
+  static constexpr int kSize = 256;
+  int8_t codes[kSize];
+  int16_t sums_of_16[16];
+  int16_t sums_of_32[8];
+  float scale;
+
+  void fill(const Floats* x, int) {
+    scale = quantize<kSize>(x, codes);
+    int32_t sums[16];
+    sum_by_16(codes, sums);
+    for (int i = 0; i < 16; i++) sums_of_16[i] = static_cast<int16_t>(sums[i]);
+    for (int i = 0; i < 8; i++) sums_of_32[i] = static_cast<int16_t>(sums[2 * i] + sums[2 * i + 1]);
+  }
+};
+
+// A scale for each 32 values, for encodings whose blocks are that wide.
+struct alignas(kCacheLine) Q8Blocks {
+  static constexpr Layout kLayout = Layout::q8_per_32;
+  static constexpr int kSize = 256;
+  int8_t codes[kSize];
+  float scales[8];
+  int32_t negated_sums[8];
+
+  void fill(const Floats* x, int size) {
+    for (int i = 0; i < size / 32; i++)
+      scales[i] = quantize<32>(x + i * 32 / kLanes, codes + 32 * i);
+    int32_t sums[16];
+    sum_by_16(codes, sums);
+    for (int i = 0; i < 8; i++) negated_sums[i] = -(sums[2 * i] + sums[2 * i + 1]);
+  }
+};
+
+// body.operator()<Span>() for the span type of a layout.
+template <class Body>
+INLINE auto with_layout(Layout layout, const Body& body) {
+  if (layout == Layout::q8_per_256) return body.template operator()<Q8Span>();
+  if (layout == Layout::q8_per_32) return body.template operator()<Q8Blocks>();
+#ifdef SKAINET_DOT_BFLOATS
+  if (layout == Layout::bfloats) return body.template operator()<BfloatSpan>();
+#endif
+  return body.template operator()<FloatSpan>();
+}
+
+}  // namespace skainet::SKAINET_BUILD

@@ -1,0 +1,219 @@
+// One matmul for every encoding and every number of rows, straight from the mapped file.
+//
+// A task takes a tile of kTileWidth weight rows and a batch of up to kBlockRows activation rows.
+// Span by span, it packs the tile into panels and sweeps the batch over them; then it applies the
+// bias, activation and residual and writes the result. Meanwhile it prefetches its next tile.
+
+#include "kernels/matmul/packing.h"
+
+namespace skainet::SKAINET_BUILD {
+namespace {
+
+constexpr int kTileWidth = kTileVectors * kLanes;
+
+// A task's share of one matrix.
+struct Tile {
+  const Weight* weight;
+  Extent extent;
+  int n_rows;
+  bool is_last;  // nothing past the extent may be read
+};
+
+struct Operand {
+  int first, count;  // the batch's rows...
+  int total;         // ...among all prepared ones
+  int columns;
+};
+
+// Sweeps rows over the panels in register tiles of nearly equal height, as low ones are slow.
+template <class Panel>
+[[gnu::noinline]] void sweep(const Panel* panels, const typename Panel::Span* x, int n_rows,
+                             int size, TileRow* sums, Lookahead& shared) {
+  Lookahead lookahead = shared;  // in registers
+  for (int tiles = ceil_div(n_rows, Panel::kMostRows); tiles > 0; tiles--) {
+    int height = n_rows >= tiles * Panel::kMostRows ? Panel::kMostRows
+                 : tiles == 1                       ? n_rows
+                 : tiles == 2                       ? (n_rows + 1) / 2
+                                                    : Panel::kMostRows;
+    with_constant<Panel::kMostRows>(height, [&]<int kRows>() __attribute__((always_inline)) {
+      Panel::template multiply<kRows>(panels, x, size, sums, lookahead);
+    });
+    x += height, sums += height, n_rows -= height;
+  }
+  shared = lookahead;
+}
+
+template <class E>
+[[gnu::noinline]] void multiply_tile(const Tile& tile, Operand operand, Extent next,
+                                     TileRow* sums) {
+  using Pack = Packing<E>;
+  using Panel = typename E::Panel;
+  size_t stride = tile.weight->row_bytes;
+  int ticks = kTileVectors * ceil_div(Pack::bytes_of(operand.columns), 16) +
+              ceil_div(operand.count, Panel::kMostRows) * operand.columns / Panel::kColumnsPerTick;
+  Lookahead lookahead(next, ticks);
+  const auto* x =
+      static_cast<const typename Panel::Span*>(tile.weight->activations) + operand.first;
+  const uint8_t* span = tile.extent.data;
+  __builtin_memset(sums, 0, operand.count * sizeof(TileRow));
+
+  for (int start = 0; start < operand.columns; start += Pack::kSpan) {
+    int size = min(Pack::kSpan, operand.columns - start);
+    bool is_edge = tile.n_rows < kTileWidth || size % E::kSize;
+    bool is_near_end = tile.is_last && start + size + 32 > operand.columns;
+    Panel panels[kTileVectors];
+    for (int v = 0; v < kTileVectors; v++) {
+      const uint8_t* rows = span + min(v * kLanes, tile.n_rows - 1) * stride;
+      if (is_edge || is_near_end) {
+        Pack::pack_edge(rows, stride, tile.n_rows - v * kLanes, size, panels[v]);
+      } else {
+        Pack::pack(rows, stride, size, panels[v], lookahead);
+      }
+    }
+    Lookahead copy = lookahead;
+    sweep(panels, x, operand.count, size, sums, copy);
+    lookahead = copy;
+    span += Pack::kSpanBytes, x += operand.total;
+  }
+  lookahead.finish();
+}
+
+// Numbers the tasks of a matmul: batch by batch, projection by projection, tile by tile.
+class Schedule {
+ public:
+  Schedule(const Matmul& args, int n_rows) : args_(args), n_rows_(n_rows) {
+    for (int i = 0; i < args.n_projections; i++) n_tiles_ += tiles_of(args.projections[i]);
+    n_batches_ = args.grouping.batches ? *args.grouping.n_batches : ceil_div(n_rows, kBlockRows);
+  }
+
+  struct Work {
+    const Projection* projection;
+    int first_output;
+    Batch batch;
+
+    Tile tile(const Weight& weight) const {
+      int left = projection->out.width - first_output, n_rows = min(left, kTileWidth);
+      const uint8_t* data = weight.experts[batch.expert] + first_output * weight.row_bytes;
+      bool is_last = (left - n_rows) * weight.row_bytes < 16;
+      return {&weight, {data, n_rows * weight.row_bytes}, n_rows, is_last};
+    }
+    Tile first_tile() const {
+      return tile(projection->gate.experts ? projection->gate : projection->weight);
+    }
+  };
+
+  int n_tasks() const { return n_batches_ * n_tiles_; }
+
+  Work operator[](int task) const {
+    int tile = task % n_tiles_;
+    const Projection* projection = args_.projections;
+    while (tile >= tiles_of(*projection)) tile -= tiles_of(*projection++);
+    return {projection, tile * kTileWidth, batch(task / n_tiles_)};
+  }
+
+ private:
+  static int tiles_of(const Projection& projection) {
+    return ceil_div(projection.out.width, kTileWidth);
+  }
+
+  Batch batch(int index) const {
+    if (args_.grouping.batches) return args_.grouping.batches[index];
+    int first = n_rows_ * index / n_batches_;
+    return {first, n_rows_ * (index + 1) / n_batches_ - first, 0};
+  }
+
+  const Matmul& args_;
+  int n_rows_, n_tiles_ = 0, n_batches_;
+};
+
+// The weights that a worker is likely to read after its present task, in this matmul or the next.
+Extent upcoming(const Matmul& args, const Schedule& schedule, int n_rows, const Worker& worker) {
+  if (worker.next_task >= 0) return schedule[worker.next_task].first_tile().extent;
+  if (!args.next) return {};
+  Schedule following(*args.next, n_rows);
+  int task = first_task(worker.index, worker.count, following.n_tasks());
+  return task < following.n_tasks() ? following[task].first_tile().extent : Extent{};
+}
+
+void write_out(const Schedule::Work& work, const int32_t* pairs, const TileRow* sums,
+               const TileRow* gates) {
+  const Projection& projection = *work.projection;
+  const Function function = projection.function;
+  int width = min(kTileWidth, projection.out.width - work.first_output);
+  for_vectors(width, [&](int i, int count) __attribute__((always_inline)) {
+    int column = work.first_output + i, v = i / kLanes;
+    auto bias_of = [&](const Weight& w) {
+      return w.bias ? load(w.bias + column, count) : Floats{};
+    };
+    Floats bias = bias_of(projection.weight), gate_bias = bias_of(projection.gate);
+    for (int t = 0; t < work.batch.count; t++) {
+      int row = pairs ? pairs[work.batch.first + t] : work.batch.first + t;
+      Floats y = sums[t][v] + bias;
+      Floats activated = apply(function, gates ? gates[t][v] + gate_bias : y);
+      y = gates ? activated * y : activated;
+      if (projection.residual.data) y += load(projection.residual[row] + column, count);
+      store(projection.out[row] + column, y, count);
+    }
+  });
+}
+
+}  // namespace
+
+void matmul(const Matmul& args, const Context& context) {
+  int n_rows = context.rows.count;
+  Schedule schedule(args, n_rows);
+  parallel(context, schedule.n_tasks(), [&](int task, Worker& worker) {
+    Schedule::Work work = schedule[task];
+    Operand operand{work.batch.first, work.batch.count, n_rows * args.grouping.n_chosen,
+                    args.columns};
+    auto multiply = [&](const Tile& tile, Extent next, TileRow* sums) {
+      if (worker.prefetched != tile.extent.data) Lookahead(tile.extent, 1).finish();
+      if (!next.data) next.data = tile.extent.data;  // prefetching from null would walk page tables
+      with_encoding(tile.weight->encoding,
+                    [&]<class E>() { multiply_tile<E>(tile, operand, next, sums); });
+      worker.prefetched = next.data;
+    };
+
+    TileRow sums[kBlockRows], gates[kBlockRows];
+    Tile tile = work.tile(work.projection->weight);
+    bool is_gated = work.projection->gate.experts;
+    if (is_gated) multiply(work.first_tile(), tile.extent, gates);
+    multiply(tile, upcoming(args, schedule, n_rows, worker), sums);
+    write_out(work, args.grouping.pairs, sums, is_gated ? gates : nullptr);
+  });
+}
+
+Layout layout_for(Encoding encoding) {
+  Layout layout{};
+  with_encoding(encoding, [&]<class E>() { layout = E::Panel::Span::kLayout; });
+  return layout;
+}
+
+size_t row_bytes(Encoding encoding, int columns) {
+  size_t bytes = 0;
+  with_encoding(encoding, [&]<class E>() {
+    if (columns > 0 && (E::kSize < 32 || columns % E::kSize == 0))
+      bytes = size_t{E::kBytes} * columns / E::kSize;
+  });
+  return bytes;
+}
+
+// A row is decoded through the matmul's own unpackers, as lane 0 of a panel.
+void embed(const Embed& args, const Context& context) {
+  const int32_t* ids = args.by_position ? context.rows.positions : context.rows.tokens;
+  int width = args.out.width;
+  with_encoding(args.encoding, [&]<class E>() {
+    using Pack = Packing<E>;
+    parallel_rows(context, context.rows.count, width, [&](int row) {
+      const uint8_t* span = args.table + ids[row] * args.row_bytes;
+      for (int start = 0; start < width; start += Pack::kSpan, span += Pack::kSpanBytes) {
+        int size = min(Pack::kSpan, width - start);
+        typename E::Panel panel;
+        Pack::pack_edge(span, 0, 1, size, panel);
+        for (int i = 0; i < size; i++) args.out[row][start + i] = panel.value(i);
+      }
+    });
+  });
+}
+
+}  // namespace skainet::SKAINET_BUILD

@@ -1,0 +1,103 @@
+// Kernels that pass over each row once or twice: norms, RoPE, arithmetic and copies.
+
+#include "kernels/functions.h"
+
+namespace skainet::SKAINET_BUILD {
+namespace {
+
+float mean_of(const float* x, int size) {
+  Floats sum{};
+  for_vectors(size, [&](int i, int count) { sum += load(x + i, count); });
+  return reduce_sum(sum) / static_cast<float>(size);
+}
+
+INLINE Floats swap_neighbours(Floats x) {
+  using Pairs = uint64_t __attribute__((vector_size(sizeof x)));
+  return (Floats)((Pairs)x << 32 | (Pairs)x >> 32);
+}
+
+}  // namespace
+
+void norm(const Norm& args, const Context& context) {
+  int size = args.size;
+  In runs{args.x.data, size};
+  Out out{args.out.data, size};
+  parallel_rows(context, context.rows.count * (args.x.width / size), size, [&](int run) {
+    const float* x = runs[run];
+    float mean = args.center ? mean_of(x, size) : 0.0f;
+    float factor = inverse_deviation(x, size, mean, args.eps);
+    for_vectors(size, [&](int i, int count) {
+      Floats y = (load(x + i, count) - mean) * factor;
+      if (args.weight) y *= load(args.weight + i, count);
+      if (args.bias) y += load(args.bias + i, count);
+      store(out[run] + i, y, count);
+    });
+  });
+}
+
+void elementwise(const Elementwise& args, const Context& context) {
+  int width = args.x.width;
+  parallel_rows(context, context.rows.count, width, [&](int row) {
+    for_vectors(width, [&](int i, int count) __attribute__((always_inline)) {
+      Floats y = load(args.x[row] + i, count) * args.factor;
+      if (args.weight) y *= load(args.weight + i, count);
+      if (args.bias) y += load(args.bias + i, count);
+      y = apply(args.function, y);
+      if (args.times.data) {
+        y *= args.times.width == 1 ? splat(*args.times[row]) : load(args.times[row] + i, count);
+      }
+      if (args.plus.data) y += load(args.plus[row] + i, count);
+      store(args.out[row] + i, y, count);
+    });
+  });
+}
+
+void gather(const Gather& args, const Context& context) {
+  parallel_rows(context, context.rows.count, args.out.width, [&](int row) {
+    const float* x = args.x[args.rows ? args.rows[row] : row] + args.start;
+    for (int i = 0; i * args.size < args.out.width; i++) {
+      __builtin_memcpy(args.out[row] + i * args.size, x + i * args.period, 4 * args.size);
+    }
+  });
+}
+
+void rope_angles(const RopeAngles& args, const Context& context) {
+  int turned = args.out.width / 2, n_pairs = turned / 2;
+  parallel_rows(context, context.rows.count, 16 * turned, [&](int row) {
+    float *cosines = args.out[row], *sines = cosines + turned;
+    for (int i = 0; i < n_pairs; i++) {
+      float angle = static_cast<float>(context.rows.positions[row]) * args.frequencies[i];
+      int first = args.neighbours ? 2 * i : i, second = first + (args.neighbours ? 1 : n_pairs);
+      cosines[first] = cosines[second] = __builtin_cosf(angle) * args.scale;
+      sines[second] = __builtin_sinf(angle) * args.scale;
+      sines[first] = -sines[second];
+    }
+  });
+}
+
+void rope(const Rope& args, const Context& context) {
+  int turned = args.angles.width / 2, n_pairs = turned / 2;
+  parallel_rows(context, context.rows.count, args.x.width, [&](int row) {
+    const float *cosines = args.angles[row], *sines = cosines + turned;
+    for (int head = 0; head < args.x.width; head += args.head_dim) {
+      const float* x = args.x[row] + head;
+      float* out = args.out[row] + head;
+      auto turn = [&](int i, int count, Floats partners) {
+        Floats kept = load(x + i, count) * load(cosines + i, count);
+        store(out + i, fma(partners, load(sines + i, count), kept), count);
+      };
+      if (args.neighbours) {
+        for_vectors(turned,
+                    [&](int i, int count) { turn(i, count, swap_neighbours(load(x + i, count))); });
+      } else {
+        for_vectors(n_pairs, [&](int i, int count) {
+          turn(i, count, load(x + n_pairs + i, count));
+          turn(n_pairs + i, count, load(x + i, count));
+        });
+      }
+      for (int i = turned; i < args.head_dim; i++) out[i] = x[i];
+    }
+  });
+}
+
+}  // namespace skainet::SKAINET_BUILD

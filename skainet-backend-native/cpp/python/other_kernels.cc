@@ -1,0 +1,180 @@
+// Bindings of the kernels that read no packed weight: each checks its arrays and appends a call.
+
+#include <algorithm>
+
+#include "python/assembly.h"
+
+namespace skainet {
+namespace {
+
+bool divides(int part, int whole) { return part > 0 && whole % part == 0; }
+
+Pages read_pages(Assembly& self, const Array& pages, const Array& tables, int window) {
+  require(pages.ndim() == 4 && pages.shape(2) == 2 && pages.size() > 0,
+          "a cache is not made of pages");
+  int head_dim = static_cast<int>(pages.shape(3) / kPageTokens);
+  require(head_dim > 0 && head_dim <= kMaxHeadDim && window >= 0, "a cache has an unusable shape");
+  Step& step = self.program.step;
+  Step::PagePool pool{self.matrix<const int32_t>(tables, step.n_sequences),
+                      static_cast<int>(pages.shape(0)), window};
+  if (std::find(step.pools.begin(), step.pools.end(), pool) == step.pools.end())
+    step.pools.push_back(pool);
+  return {self.items<uint16_t>(pages, 0), static_cast<int>(pages.shape(1)), head_dim, pool.tables};
+}
+
+States read_states(Assembly& self, const Array& slots, int size) {
+  Step& step = self.program.step;
+  Out states = self.matrix<float>(slots, 1, size);
+  step.slot_limit = static_cast<int>(std::min<py::ssize_t>(step.slot_limit, slots.shape(0)));
+  return {states, step.state_slots};
+}
+
+void rope_angles(Assembly& self, Domain domain, const Array& frequencies, bool neighbours,
+                 float scale, const Array& out) {
+  int n_pairs = static_cast<int>(frequencies.size());
+  require(n_pairs > 0, "RoPE has no frequencies");
+  self.program.add(
+      domain, self.program.kernels.rope_angles,
+      {self.vector(frequencies, n_pairs), neighbours, scale, self.out(domain, out, 4 * n_pairs)});
+}
+
+void rope(Assembly& self, Domain domain, const Array& x, const Array& angles, int head_dim,
+          bool neighbours, const Array& out) {
+  In rows = self.in(domain, x), factors = self.in(domain, angles);
+  require(divides(head_dim, rows.width) && factors.width <= 2 * head_dim,
+          "RoPE does not fit its heads");
+  self.program.add(domain, self.program.kernels.rope,
+                   {rows, factors, head_dim, neighbours, self.out(domain, out, rows.width)});
+}
+
+void store_kv(Assembly& self, Domain domain, const Array& k, const Array& v, const Array& pages,
+              const Array& tables, int window) {
+  Pages cache = read_pages(self, pages, tables, window);
+  int width = cache.n_heads * cache.head_dim;
+  self.program.add(domain, self.program.kernels.store_kv,
+                   {self.in(domain, k, width), self.in(domain, v, width), cache});
+}
+
+void attend(Assembly& self, Domain domain, const Array& q, const Array& pages, const Array& tables,
+            int window, bool causal, float scale, float softcap, const Array& scratch,
+            const Array& out) {
+  Pages cache = read_pages(self, pages, tables, window);
+  In queries = self.in(domain, q);
+  require(divides(cache.n_heads * cache.head_dim, queries.width), "queries do not fit the cache");
+  self.program.add(domain, self.program.kernels.attend,
+                   {queries, cache, window, causal, scale, softcap, self.items<float>(scratch, 0),
+                    static_cast<size_t>(scratch.size()), self.out(domain, out, queries.width)});
+}
+
+void norm(Assembly& self, Domain domain, const Array& x, int size, float eps,
+          const MaybeArray& weight, const MaybeArray& bias, bool center, const Array& out) {
+  In rows = self.in(domain, x);
+  require(divides(size, rows.width), "a norm does not fit its rows");
+  self.program.add(domain, self.program.kernels.norm,
+                   {rows, size, eps, self.vector(weight, size), self.vector(bias, size), center,
+                    self.out(domain, out, rows.width)});
+}
+
+void elementwise(Assembly& self, Domain domain, const Array& x, const Array& out, float factor,
+                 const MaybeArray& weight, const MaybeArray& bias, Function function,
+                 const MaybeArray& times, const MaybeArray& plus) {
+  In rows = self.in(domain, x), factors = self.in(domain, times);
+  int width = rows.width;
+  require(factors.width <= 1 || factors.width == width, "a factor has the wrong width");
+  self.program.add(domain, self.program.kernels.elementwise,
+                   {rows, factor, self.vector(weight, width), self.vector(bias, width), function,
+                    factors, self.in(domain, plus, width), self.out(domain, out, width)});
+}
+
+void slice(Assembly& self, Domain domain, const Array& x, int start, int size, int period,
+           const Array& out) {
+  In rows = self.in(domain, x);
+  require(divides(period, rows.width) && start >= 0 && size > 0 && size <= period - start,
+          "a slice does not fit its rows");
+  self.program.add(
+      domain, self.program.kernels.gather,
+      {rows, nullptr, start, size, period, self.out(domain, out, rows.width / period * size)});
+}
+
+void select(Assembly& self, const Array& x, const Array& out) {
+  In rows = self.in(Domain::tokens, x);
+  self.program.add(Domain::outputs, self.program.kernels.gather,
+                   {rows, self.program.step.selected, 0, rows.width, rows.width,
+                    self.out(Domain::outputs, out, rows.width)});
+}
+
+void route(Assembly& self, Domain domain, const Array& scores, bool normalize, const Array& ids,
+           const Array& shares) {
+  In rows = self.in(domain, scores);
+  auto chosen = self.matrix<int32_t>(ids, self.capacity(domain));
+  require(chosen.width <= rows.width, "too many experts are chosen");
+  self.program.add(domain, self.program.kernels.route,
+                   {rows, normalize, chosen, self.out(domain, shares, chosen.width)});
+}
+
+void expert_sum(Assembly& self, Domain domain, const Array& y, const Array& ids,
+                const Array& shares, const MaybeArray& scales, const Array& out) {
+  Out sums = self.out(domain, out);
+  auto chosen = self.matrix<const int32_t>(ids, self.capacity(domain));
+  self.program.add(
+      domain, self.program.kernels.expert_sum,
+      {self.in(domain, y, chosen.width * sums.width), chosen, self.in(domain, shares, chosen.width),
+       self.vector(scales, chosen.width), sums});
+}
+
+void candidates(Assembly& self, Domain domain, const Array& logits, const Array& ids,
+                const Array& top, const Array& totals) {
+  In rows = self.in(domain, logits);
+  auto best = self.matrix<int32_t>(ids, self.capacity(domain));
+  require(best.width <= rows.width, "there are more candidates than logits");
+  const float* temperatures = domain == Domain::outputs ? self.program.step.temperatures : nullptr;
+  self.program.add(
+      domain, self.program.kernels.candidates,
+      {rows, temperatures, best, self.out(domain, top, best.width), self.out(domain, totals, 2)});
+}
+
+void short_conv(Assembly& self, Domain domain, const Array& x, const Array& weight,
+                const Array& slots, const Array& out) {
+  In rows = self.in(domain, x), taps = self.matrix<const float>(weight, rows.width);
+  require(taps.width > 1 && taps.width <= kMaxTaps, "a convolution has an unusable length");
+  self.program.add(domain, self.program.kernels.short_conv,
+                   {rows, taps, read_states(self, slots, (taps.width - 1) * rows.width),
+                    self.out(domain, out, rows.width)});
+}
+
+void delta_rule(Assembly& self, Domain domain, const Array& q, const Array& k, const Array& v,
+                const Array& g, const Array& beta, int key_dim, bool tiled, const Array& slots,
+                const Array& out) {
+  In keys = self.in(domain, k), values = self.in(domain, v), gates = self.in(domain, g);
+  require(divides(key_dim, keys.width) && divides(keys.width / key_dim, gates.width) &&
+              divides(gates.width, values.width),
+          "the delta rule's heads do not fit");
+  self.program.add(
+      domain, self.program.kernels.delta_rule,
+      {self.in(domain, q, keys.width), keys, values, gates, self.in(domain, beta, gates.width),
+       key_dim, tiled, read_states(self, slots, key_dim * values.width),
+       self.out(domain, out, values.width)});
+}
+
+}  // namespace
+
+void define_other_kernels(py::class_<Assembly>& program) {
+  using namespace py::literals;
+  program.def("rope_angles", rope_angles)
+      .def("rope", rope)
+      .def("store_kv", store_kv)
+      .def("attend", attend)
+      .def("norm", norm)
+      .def("elementwise", elementwise, "domain"_a, "x"_a, "out"_a, py::kw_only(), "factor"_a = 1.0f,
+           "weight"_a = py::none(), "bias"_a = py::none(), "function"_a = Function::identity,
+           "times"_a = py::none(), "plus"_a = py::none())
+      .def("slice", slice)
+      .def("select", select)
+      .def("route", route)
+      .def("expert_sum", expert_sum)
+      .def("candidates", candidates)
+      .def("short_conv", short_conv)
+      .def("delta_rule", delta_rule);
+}
+
+}  // namespace skainet

@@ -1,0 +1,89 @@
+"""Turns a run of nodes into native kernels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from skainet.backends import Run
+from skainet.graph import PAGE_TOKENS, Domain, Node, Value, ops
+from skainet_backend_native import _native, single_ops
+from skainet_backend_native.fusion import Fuser, Product
+from skainet_backend_native.products import ProductLowering
+from skainet_backend_native.runner import NativeKernel, Target, floats
+
+# Where attention parks its tiles' results when it splits a few long sequences among the threads.
+_ATTENTION_SCRATCH_FLOATS = 1 << 19
+
+
+def can_lower(op: ops.Op) -> bool:
+    match op:
+        case ops.Embed() | ops.Matmul() | ops.ExpertMatmul():
+            return op.tensors[0].encoding.name in _native.Encoding.__members__
+        case ops.Attention():
+            return op.cache.head_dim <= _native.MAX_HEAD_DIM and PAGE_TOKENS == _native.PAGE_TOKENS
+        case ops.ShortConv():
+            return op.weight.shape[1] <= _native.MAX_TAPS
+    return isinstance(op, ops.Rope) or type(op) in single_ops.append.registry
+
+
+def lower(run: Run, build: str) -> list[NativeKernel]:
+    products = ProductLowering(build, run.limits)
+    angles: dict[tuple[ops.Rope, Domain], Value] = {}
+    kernels: list[NativeKernel] = []
+    for item in Fuser(run):
+        if isinstance(item, Product):
+            kernels += products.kernels(item)
+        elif isinstance(item.op, ops.Rope):
+            kernels += _rope(item, item.op, angles)
+        elif isinstance(item.op, ops.Attention):
+            kernels += _attention(item, item.op)
+        else:
+            kernels.append(_single(item))
+    return kernels
+
+
+def _single(node: Node) -> NativeKernel:
+    def append(to: Target) -> None:
+        single_ops.append(node.op, to, *(to[value] for value in node.inputs + node.outputs))
+
+    return NativeKernel(node.op.kind, (node,), node.inputs, node.outputs, node.domain, append)
+
+
+def _rope(
+    node: Node, op: ops.Rope, known: dict[tuple[ops.Rope, Domain], Value]
+) -> Iterator[NativeKernel]:
+    """The angles of a step are computed once, for all the layers that share the op."""
+    (x,), (out,), is_first = node.inputs, node.outputs, (op, node.domain) not in known
+    angles = known.setdefault((op, node.domain), Value(4 * op.frequencies.shape[0], node.domain))
+    neighbours = op.pairing == "neighbours"
+
+    def append_angles(to: Target) -> None:
+        to.program.rope_angles(to.domain, floats(op.frequencies), neighbours, op.scale, to[angles])
+
+    def append(to: Target) -> None:
+        to.program.rope(to.domain, to[x], to[angles], op.head_dim, neighbours, to[out])
+
+    if is_first:
+        yield NativeKernel("rope_angles", (), (), (angles,), node.domain, append_angles)
+    yield NativeKernel(op.kind, (node,), (x, angles), (out,), node.domain, append)
+
+
+def _attention(node: Node, op: ops.Attention) -> Iterator[NativeKernel]:
+    """Keys and values are stored for every token, even where only some queries are wanted."""
+    (q, *kv), (out,) = node.inputs, node.outputs
+    scratch = Value(_ATTENTION_SCRATCH_FLOATS, "scratch")
+
+    def cache(to: Target) -> tuple[single_ops.Array, single_ops.Array, int]:
+        pages = to.memory.caches[op.cache].view(np.uint16)
+        return pages, to.memory.step.page_tables[op.cache.window], op.cache.window or 0
+
+    def append_store(to: Target) -> None:
+        to.program.store_kv(to.domain, to[kv[0]], to[kv[1]], *cache(to))
+
+    def append(to: Target) -> None:
+        settings = op.causal, op.scale, op.softcap or 0.0
+        to.program.attend(to.domain, to[q], *cache(to), *settings, to[scratch], to[out])
+
+    if kv:
+        yield NativeKernel("store_kv", (), tuple(kv), (), kv[0].domain, append_store)
+    yield NativeKernel(op.kind, (node,), (q,), (out, scratch), node.domain, append)
