@@ -90,6 +90,12 @@ class ModelSpec:
         return ModelSpec(self.source, {**self.options, **overrides})
 
 
+def as_flags(options: Mapping[str, Any]) -> list[str]:
+    """Options of `skainet.load` as the command line spells them."""
+    given = ((name, value) for name, value in options.items() if value is not None)
+    return [f"--{name.replace('_', '-')}={value}" for name, value in given]
+
+
 def _grouped(command: Command, name: str, options: Mapping[str, Decorator]) -> Command:
     """Add the options, and pass the ones that the user gave as one dict called `name`."""
 

@@ -1,6 +1,7 @@
 """Plain output. Text from a model or its files passes through here, and loses its escape codes."""
 
 import json
+import math
 import re
 
 import click
@@ -27,9 +28,18 @@ def note(text: str, *, end: str = "\n") -> None:
     click.echo(click.style(printable(text), dim=True) + end, nl=False, err=True)
 
 
+def _finite(value: object) -> object:
+    """JSON has no infinity or NaN, so they become null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def print_json(value: object, *, indent: int | None = 2) -> None:
     """As ASCII, in which no control character is written raw."""
-    click.echo(json.dumps(value, indent=indent).replace("\x7f", "\\u007f"))
+    click.echo(json.dumps(_finite(value), indent=indent))
 
 
 def size(nbytes: float) -> str:

@@ -1,6 +1,7 @@
 """Will a model fit?"""
 
-from skainet.api.preparation import Source, prepare
+from skainet.api.preparation import prepare
+from skainet.formats import Source
 from skainet.runtime.counts import parse_size
 from skainet.runtime.plan import MemoryPlan
 

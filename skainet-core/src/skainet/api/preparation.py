@@ -1,18 +1,15 @@
 """From a source and options to a bound, planned model; and from that to memory."""
 
-import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
 
-from skainet.architectures import describe
-from skainet.architectures.description import Description
+from skainet.architectures import Description, describe
 from skainet.backends import bind
 from skainet.errors import ArgumentError, InsufficientMemoryError
-from skainet.formats import open_checkpoint
-from skainet.formats.checkpoint import Checkpoint
+from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.graph import PAGE_TOKENS, CacheSpec, Limits
 from skainet.runtime import advice, weights
 from skainet.runtime.cache_layout import CacheLayout, pages_for
@@ -24,8 +21,6 @@ from skainet.runtime.program import Program
 from skainet.runtime.threads import thread_count
 from skainet.runtime.trace import Trace, phase
 
-Source = str | os.PathLike[str]
-
 MAX_TOKENS = 1 << 30
 _DEFAULT_CONTEXT_SHARE = 0.9
 """Of the budget, what a context that we choose may fill; the rest is for the user's own work."""
@@ -33,7 +28,7 @@ _DEFAULT_CONTEXT_SHARE = 0.9
 
 @dataclass(frozen=True)
 class Prepared:
-    """A model that is bound and planned. No tensor data is read, nor memory taken, until `start`."""
+    """A model that is bound and planned. Until `start`, it reads no tensor and takes no memory."""
 
     checkpoint: Checkpoint
     description: Description
@@ -52,11 +47,12 @@ class Prepared:
         if not self.draft_source:
             return None
         context = min(self.context, self.draft_source.description.trained_context)
-        sized = self.draft_source.resized(context, self.cache_tokens)
-        return replace(sized, committed=self.committed)
-
-    def resized(self, context: int, cache_tokens: int) -> "Prepared":
-        return replace(self, context=context, cache_tokens=cache_tokens)
+        return replace(
+            self.draft_source,
+            context=context,
+            cache_tokens=self.cache_tokens,
+            committed=self.committed,
+        )
 
     @cached_property
     def lowered(self) -> Lowered:
@@ -95,17 +91,25 @@ class Prepared:
             budget_bytes=self.budget_bytes,
         )
 
-    def total_bytes_at(self, context: int, cache_tokens: int) -> int:
-        is_same = (context, cache_tokens) == (self.context, self.cache_tokens)
-        return (self if is_same else self.resized(context, cache_tokens))._bare_plan.total_bytes
+    def _replan(self, **changes: Any) -> MemoryPlan:
+        """The plan with other values for context, cache_tokens or quantize, or with draft=None."""
+        if "quantize" in changes:
+            changes["description"] = describe(self.checkpoint, changes.pop("quantize"))
+        if "draft" in changes:
+            changes["draft_source"] = changes.pop("draft")
+        return replace(self, **changes)._bare_plan
+
+    def shortened_to_fit(self) -> "Prepared":
+        room = _DEFAULT_CONTEXT_SHARE * self.budget_bytes
+        if self._bare_plan.total_bytes <= room:
+            return self
+        context = advice.shorter_context(self.context, self._replan, room)
+        return replace(self, context=context, cache_tokens=context)
 
     @cached_property
     def plan(self) -> MemoryPlan:
         plan = self._bare_plan
-        if plan.fits:
-            return plan
-        suggestions = advice.suggest(plan, self.total_bytes_at, self.lowered.graph.tensors)
-        return replace(plan, suggestions=suggestions)
+        return plan if plan.fits else replace(plan, suggestions=advice.suggest(plan, self._replan))
 
     def start(self) -> tuple[Program, dict[CacheSpec, NDArray[Any]]]:
         """Take the memory and compile. The GIL is free while pages are brought in."""
@@ -129,8 +133,8 @@ class Prepared:
             helpful = [suggestion for suggestion in plan.suggestions if suggestion.fits]
             cure = helpful[0] if helpful else "use a smaller model, or see `skainet plan`"
             raise InsufficientMemoryError(
-                f"{self.checkpoint.path.name} needs {megabytes(plan.total_bytes)} with a context of "
-                f"{self.context}, but {megabytes(plan.budget_bytes)} is available; {cure}."
+                f"{self.checkpoint.path.name} needs {megabytes(plan.total_bytes)} with a context "
+                f"of {self.context}, but {megabytes(plan.budget_bytes)} is available; {cure}."
             )
 
 
@@ -164,17 +168,6 @@ def _context_for(description: Description, context: int | None, cache_tokens: in
             "this model can take; lower it, and use cache_tokens for a larger shared cache."
         )
     return context
-
-
-def _shortened_to_fit(prepared: Prepared) -> Prepared:
-    def can_fit(context: int) -> bool:
-        room = _DEFAULT_CONTEXT_SHARE * prepared.budget_bytes
-        return prepared.total_bytes_at(context, context) <= room
-
-    if can_fit(prepared.context):
-        return prepared
-    context = advice.longest_context(prepared.context, can_fit)
-    return prepared.resized(context, context)
 
 
 def prepare(
@@ -215,6 +208,6 @@ def prepare(
         else prepare(draft, backend=backend, threads=threads, trace=trace),
     )
     with phase(trace, "plan"):
-        prepared = prepared if committed else _shortened_to_fit(prepared)
+        prepared = prepared if committed else prepared.shortened_to_fit()
         _ = prepared.plan
     return prepared

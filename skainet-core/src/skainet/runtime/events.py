@@ -44,12 +44,15 @@ class TraceEvent:
     """Packed bytes read by a kernel; bytes made by an adapter, allocated or released."""
     live_bytes: int
     """All live bytes at the end of the event."""
+    resident_bytes: int
+    """The process's resident size at the end of a phase; 0 for other events."""
 
 
 _NO_STEP = -1
 _RECORD = np.dtype(
     [(name, np.int32) for name in ("label", "rows")]
-    + [(name, np.int64) for name in ("step", "start", "duration", "nbytes", "live_bytes")]
+    + [(name, np.int64) for name in ("step", "start", "duration", "nbytes")]
+    + [(name, np.int64) for name in ("live_bytes", "resident_bytes")]
 )
 
 
@@ -66,7 +69,7 @@ class EventRing:
         return max(0, self._count - len(self._records))
 
     def append(self, label: int, step: int | None, rows: int, *rest: int) -> None:
-        """`rest` is start, duration, nbytes and live_bytes."""
+        """`rest` is the columns from start on."""
         slot, self._count = self._count % len(self._records), self._count + 1
         self._records[slot] = (label, rows, _NO_STEP if step is None else step, *rest)
 

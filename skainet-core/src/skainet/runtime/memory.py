@@ -76,6 +76,7 @@ def let_go(data: Bytes) -> None:
     owner: object = data
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    is_mapped = isinstance(owner, memoryview) and isinstance(owner.obj, mmap.mmap)
-    if is_mapped and isinstance(owner, memoryview) and owner.readonly and sys.platform == "linux":
+    if sys.platform != "linux" or not isinstance(owner, memoryview):
+        return
+    if owner.readonly and isinstance(owner.obj, mmap.mmap):
         _advise(data, mmap.MADV_DONTNEED)

@@ -29,14 +29,13 @@ def _slice(event: TraceEvent) -> dict[str, Any]:
     }
 
 
-def _counter(event: TraceEvent) -> dict[str, Any]:
+def _counter(name: str, event: TraceEvent, nbytes: int) -> dict[str, Any]:
     end = (event.start_ns + event.duration_ns) / 1e3
-    value = {"bytes": event.live_bytes}
-    return {"ph": "C", "name": "live bytes", "pid": _PROCESS, "ts": end, "args": value}
+    return {"ph": "C", "name": name, "pid": _PROCESS, "ts": end, "args": {"bytes": nbytes}}
 
 
 def perfetto_events(events: Iterable[TraceEvent]) -> Iterator[dict[str, Any]]:
-    """A track for each scope, and a counter that is sampled at every change and every phase."""
+    """A track for each scope, and counters of live and resident bytes."""
     header = {"ph": "M", "pid": _PROCESS}
     yield header | {"name": "process_name", "args": {"name": "SKaiNET"}}
     for scope, track in _TRACKS.items():
@@ -44,4 +43,6 @@ def perfetto_events(events: Iterable[TraceEvent]) -> Iterator[dict[str, Any]]:
     for event in events:
         yield _slice(event)
         if event.kind not in ("kernel", "adapter"):
-            yield _counter(event)
+            yield _counter("live bytes", event, event.live_bytes)
+        if event.resident_bytes:
+            yield _counter("resident bytes", event, event.resident_bytes)

@@ -8,9 +8,12 @@ import time
 import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import psutil
 from numpy.typing import ArrayLike
 
 from skainet.errors import ArgumentError
@@ -18,11 +21,18 @@ from skainet.runtime.counts import checked_count
 from skainet.runtime.events import EventRing, Label, Scope, TraceEvent
 from skainet.runtime.perfetto import perfetto_events
 
-__all__ = ["Trace", "TraceEvent", "forward_scope", "phase", "report_allocation"]
-
 _MAX_CAPACITY = 100_000_000
 _FEWEST_STEPS = 4096
-_watching: ContextVar["tuple[Trace, Scope, int | None] | None"] = ContextVar("trace", default=None)
+_process = lru_cache(maxsize=1)(psutil.Process)
+
+
+class _Watch(NamedTuple):
+    trace: "Trace"
+    scope: Scope
+    step: int | None
+
+
+_watching: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 
 
 class Trace:
@@ -30,7 +40,7 @@ class Trace:
 
     It keeps the latest `capacity` events inside steps and, apart from those, the latest steps and
     the events outside steps, so that a long run does not push its load out. Its memory is taken
-    at once: about 60 bytes for each of `capacity`.
+    at once: about 70 bytes for each of `capacity`.
     """
 
     def __init__(self, capacity: int = 32_768) -> None:
@@ -113,12 +123,14 @@ class Trace:
         with self._lock:
             self._in_steps.extend(np.asarray(labels), live_bytes=self.live_bytes, **columns)
 
-    def allocated(self, label: Label, nbytes: int, owner: object, step: int | None = None) -> None:
+    def allocated(self, label: Label, nbytes: int, owner: object) -> None:
         """Count bytes as live until `owner` is dropped."""
-        self._change(label, nbytes, step)
-        weakref.finalize(owner, self._change, label._replace(kind="release"), -nbytes, None)
+        self._change(label, nbytes)
+        weakref.finalize(owner, self._change, label._replace(kind="release"), -nbytes)
 
-    def _change(self, label: Label, nbytes: int, step: int | None) -> None:
+    def _change(self, label: Label, nbytes: int) -> None:
+        watch = _watching.get()
+        step = watch.step if watch and watch.trace is self else None
         ring = self._outside_steps if step is None else self._in_steps
         with self._lock:
             self.live_bytes += nbytes
@@ -134,13 +146,15 @@ class Trace:
         nbytes: int,
         rows: int = 0,
     ) -> None:
+        resident = _process(os.getpid()).memory_info().rss if label.kind == "phase" else 0
         with self._lock:
-            ring.append(self.index_of(label), step, rows, start, duration, nbytes, self.live_bytes)
+            sizes = nbytes, self.live_bytes, resident
+            ring.append(self.index_of(label), step, rows, start, duration, *sizes)
 
     @contextlib.contextmanager
     def watch(self, scope: Scope, step: int | None) -> Iterator[None]:
         """Record what this thread reserves in the `with` block."""
-        token = _watching.set((self, scope, step))
+        token = _watching.set(_Watch(self, scope, step))
         try:
             yield
         finally:
@@ -159,6 +173,5 @@ def forward_scope(trace: Trace | None) -> contextlib.AbstractContextManager[None
 
 def report_allocation(name: str, nbytes: int, owner: object) -> None:
     """Tell the trace whose phase or step this thread is in, if there is one."""
-    if watching := _watching.get():
-        trace, scope, step = watching
-        trace.allocated(Label("allocation", name, scope), nbytes, owner, step)
+    if watch := _watching.get():
+        watch.trace.allocated(Label("allocation", name, watch.scope), nbytes, owner)

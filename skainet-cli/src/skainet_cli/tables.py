@@ -1,0 +1,44 @@
+"""Tables and progress bars. rich is imported on use, as `skainet --help` must not wait for it."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+
+from skainet_cli.terminal import one_line, say
+
+_UNLIMITED_WIDTH = 10_000
+
+
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Container[int] = ()
+) -> None:
+    """Cells are text, never markup, and None is blank. `right` has the columns of figures."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, show_header=any(headings))
+    for index, heading in enumerate(headings):
+        justify_right = index in right
+        table.add_column(
+            Text(one_line(heading)), justify="right" if justify_right else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text("" if cell is None else one_line(cell)) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH, color_system=None)
+    with console.capture() as capture:
+        console.print(table)
+    say("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+@contextlib.contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Give a function of (done, total) that moves a bar on stderr, if that is a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as bars:
+        task = bars.add_task(title, total=None)
+        yield lambda done, total: bars.update(task, completed=done, total=total)

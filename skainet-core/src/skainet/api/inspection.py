@@ -1,0 +1,85 @@
+"""What a model's files hold, and who would run each tensor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any
+
+from skainet.architectures import describe
+from skainet.backends import Binding, bind
+from skainet.errors import UnsupportedModelError
+from skainet.formats import Checkpoint, Source, open_checkpoint
+
+_LONGEST_LIST = 256
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """One tensor of the files. Its provider is None if the model does not use it as it is."""
+
+    name: str
+    shape: tuple[int, ...]
+    encoding: str
+    nbytes: int
+    provider: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A model's header, with the bindings that `load` would make."""
+
+    path: str
+    format: str
+    architecture: str
+    n_parameters: int
+    nbytes: int
+    metadata: Mapping[str, Any]
+    """The file's settings. Of a long list, such as a vocabulary, only the length is given."""
+    tensors: tuple[TensorInfo, ...]
+    n_vocab: int | None = None
+    trained_context: int | None = None
+    bindings: tuple[Binding, ...] = ()
+    unsupported: str | None = None
+    """Why this version cannot run the model, if so. The three fields above are then empty."""
+
+
+def _shortened(value: Any) -> Any:
+    is_long = isinstance(value, list) and len(value) > _LONGEST_LIST
+    return f"a list of {len(value)} items" if is_long else value
+
+
+def _contents(checkpoint: Checkpoint) -> ModelInfo:
+    tensors = tuple(
+        TensorInfo(name, tensor.shape, tensor.encoding.name, tensor.nbytes)
+        for name, tensor in checkpoint.tensors.items()
+    )
+    return ModelInfo(
+        path=str(checkpoint.path),
+        format=checkpoint.format,
+        architecture=checkpoint.architecture,
+        n_parameters=sum(prod(tensor.shape) for tensor in tensors),
+        nbytes=sum(tensor.nbytes for tensor in tensors),
+        metadata={key: _shortened(value) for key, value in checkpoint.config.items()},
+        tensors=tensors,
+    )
+
+
+def inspect(source: Source, *, backend: str | None = None) -> ModelInfo:
+    """Describe a model from its header, also one of a family that cannot be run."""
+    checkpoint = open_checkpoint(source)
+    info = _contents(checkpoint)
+    try:
+        description = describe(checkpoint)
+    except UnsupportedModelError as error:
+        return replace(info, unsupported=str(error))
+    graph = description.graph(description.default_context)
+    bound = list(zip(graph.nodes, bind(graph, backend, report=False), strict=True))
+    # A tied table serves a look-up first and a matmul last, which is the one that matters.
+    users = {tensor.name: provider.name for node, provider in bound for tensor in node.op.tensors}
+    return replace(
+        info,
+        tensors=tuple(replace(tensor, provider=users.get(tensor.name)) for tensor in info.tensors),
+        n_vocab=description.n_vocab,
+        trained_context=description.trained_context,
+        bindings=tuple(Binding.of(node.op, provider) for node, provider in bound),
+    )
