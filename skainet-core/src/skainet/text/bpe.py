@@ -7,7 +7,7 @@ memory to load Llama 3's vocabulary, which would decide both our start-up time a
 import sys
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class Merger:
 
     def __init__(self, rank: Rank) -> None:
         remembered_rank = lru_cache(_REMEMBERED)(rank)
-        self._merge = lambda word: _merge(word, remembered_rank)
+        self._merge = partial(_merge, rank=remembered_rank)
         self._merge_window = lru_cache(_WINDOW)(self._merge)
 
     def pieces(self, word: str) -> list[str]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from skainet.errors import ConstraintError
 from skainet.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -33,10 +34,12 @@ class _Tokens:
 
 
 def grammar_tokenizer(tokenizer: Tokenizer, n_vocab: int, eos_ids: Iterable[int]) -> "LLTokenizer":
-    """llguidance's tokenizer for a model with `n_vocab` logits. It is costly, so build it on use."""
+    """llguidance's tokenizer for a model with `n_vocab` logits. Costly, so build it on use."""
     import llguidance
 
     ends = sorted(eos_ids)
+    if not ends:
+        raise ConstraintError("The model has no end token, so a constrained reply could not end.")
     tokens = _Tokens(tokenizer, n_vocab, ends[0])
     built = llguidance.LLTokenizer(llguidance.TokenizerWrapper(tokens), eos_token=ends)
     tokens.tokens.clear()  # llguidance has its own copy

@@ -43,8 +43,8 @@ def with_tools_as_text(messages: list[Json], tools: list[Json]) -> list[Json]:
     result: list[Json] = []
     after_result = False
     for message in messages:
-        content = message["content"]
-        if message["role"] == "tool":
+        content, is_result = message["content"], message["role"] == "tool"
+        if is_result:
             response = f"<tool_response>\n{content}\n</tool_response>"
             message = {"role": "user", "content": response}
         elif "tool_calls" in message:
@@ -60,7 +60,7 @@ def with_tools_as_text(messages: list[Json], tools: list[Json]) -> list[Json]:
                 "role": "user",
                 "content": f"{result.pop()['content']}\n{message['content']}",
             }
-        after_result = message["content"].endswith("</tool_response>")
+        after_result = is_result
         result.append(message)
     if tools:
         instruction = _INSTRUCTION.format(tools="\n".join(map(_json, tools)))

@@ -40,7 +40,8 @@ class Mask:
 
     def _hidden(self, text: str) -> str:
         text = self._sign.sub(lambda sign: self._stand_ins[sign[0]], text)
-        pieces, end = [], 0
+        pieces: list[str] = []
+        end = 0
         for start, spelling in self._control.find(text):
             pieces += (text[end:start], self._stand_ins[spelling[0]])
             end = start + 1

@@ -40,9 +40,9 @@ def render(
     past = template.render(variables | {"add_generation_prompt": False}, len(given))
     _check_tools_are_shown(mask.reveal(text), tools)
     thought = _reasoning(tokenizer, template, text)
-    if thought and extra.get("enable_thinking") is False:
+    if thought and thought.is_open and extra.get("enable_thinking") is False:
         # Some templates open the reasoning whatever they are told.
-        text, thought = text + (f"\n{thought.closer}\n\n" if thought.is_open else ""), None
+        text, thought = f"{text}\n{thought.closer}\n\n", None
     return Rendering(mask.split(text), mask.split(past), thought, form or calls.Hermes())
 
 
@@ -59,9 +59,9 @@ def _conversation(
     mask: Mask,
 ) -> Json:
     """The variables `messages` and `tools`, masked, and such that the template drops nothing."""
-    if form is None:
-        return {"messages": mask.hide(history.with_tools_as_text(messages, tools)), "tools": None}
-    if form.opener == "[TOOL_CALLS]":
+    if form is None and (tools or "tool_calls" not in template.source):
+        messages, tools = history.with_tools_as_text(messages, tools), []
+    elif form and form.opener == "[TOOL_CALLS]":
         messages = history.with_short_ids(messages)
     messages = mask.hide(messages)
     if isinstance(form, calls.Pythonic) and "tool_calls" not in template.source:
@@ -73,7 +73,7 @@ def _check_tools_are_shown(text: str, tools: list[Json]) -> None:
     for name in (tool["function"]["name"] for tool in tools):
         if name not in text:
             raise TemplateError(
-                f"The model's chat template leaves the tool {quoted(name)} out of this conversation."
+                f"The model's chat template leaves the tool {quoted(name)} out of the prompt."
             )
 
 

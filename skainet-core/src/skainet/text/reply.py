@@ -93,7 +93,7 @@ class ReplyParser:
         self._quoted_closers = 0
         self._ended = False
         self._state: Callable[[str], str | None] = self._at_start
-        """Takes text. If it moves on to another state, it returns the text that is left for that."""
+        """Takes text. If it moves on to another state, it returns the text left for that."""
         if reasoning and reasoning.is_open:
             self._open_reasoning(reasoning)
 

@@ -17,7 +17,9 @@ from skainet.formats.vocabulary.pretokenizers import PreTokenizer, name_of
 SPACE = "\u2581"
 """How SentencePiece spells a space."""
 
+_END_ROLES = ("eos", "eot", "eom")
 _BYTE = re.compile("<0x[0-9A-Fa-f]{2}>")
+_MARKER = re.compile("<[|｜].+>|<.+[|｜]>|</s>")
 # Files name one end token, often that of plain text, although chat turns end with another.
 _ENDS_OF_TURN = (
     "<|eot_id|>",
@@ -82,12 +84,22 @@ class Vocabulary:
                     f"its {role} token id {token} is outside the vocabulary "
                     f"of {len(self.tokens):,} tokens"
                 )
-        self.kinds[[self.ids[end] for end in _ENDS_OF_TURN if end in self.ids]] = Kind.CONTROL
+        self._correct_kinds()
+
+    def _correct_kinds(self) -> None:
+        """Not every file flags its turn markers as control tokens, yet no user may spell them."""
+        markers = [
+            self.ids[name] for name in (*_ENDS_OF_TURN, "<start_of_turn>") if name in self.ids
+        ]
+        for spelling, token in self.of_kind(Kind.USER_DEFINED).items():
+            if _MARKER.fullmatch(spelling) or token in self.roles.values():
+                markers.append(token)
+        self.kinds[markers] = Kind.CONTROL
 
     @property
     def eos_ids(self) -> frozenset[int]:
         """Every id that ends a text or a turn."""
-        by_role = (self.roles[role] for role in ("eos", "eot", "eom") if role in self.roles)
+        by_role = (self.roles[role] for role in _END_ROLES if role in self.roles)
         by_spelling = (self.ids[end] for end in _ENDS_OF_TURN if end in self.ids)
         return self.more_eos_ids.union(by_role, by_spelling)
 
@@ -112,7 +124,7 @@ class Vocabulary:
             **self._gguf_model(len(extra)),
             "tokens": [*self.tokens, *map(filler, extra)],
             "token_type": kinds.astype(np.int32),
-            **{GGUF_ROLES[role]: token for role, token in self.roles.items()},
+            **{GGUF_ROLES[role]: token for role, token in self._gguf_roles().items()},
             "add_bos_token": self.add_bos,
             "add_eos_token": self.add_eos,
         }
@@ -121,6 +133,13 @@ class Vocabulary:
             for name, source in self.templates.items()
         }
         return {GGUF_PREFIX + key: value for key, value in keys.items()} | templates
+
+    def _gguf_roles(self) -> dict[str, int]:
+        """GGUF has no list of end tokens, but three roles that each hold one."""
+        free = (role for role in _END_ROLES if role not in self.roles)
+        unnamed = self.more_eos_ids - {self.roles.get(role) for role in _END_ROLES}
+        unknown_first = sorted(unnamed, key=lambda token: self.tokens[token] in _ENDS_OF_TURN)
+        return {**self.roles, **dict(zip(free, unknown_first, strict=False))}
 
     def _gguf_model(self, n_extra: int) -> dict[str, Any]:
         if self.model == "wordpiece":

@@ -1,6 +1,5 @@
 """The tokenizer that tokenizer.json and the files beside it describe."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -25,9 +24,6 @@ MAX_TOKENS = 1 << 21
 
 Json = dict[str, Any]
 
-# Turn markers such as DeepSeek's are not always flagged as special, but no user may spell them.
-_LOOKS_LIKE_CONTROL = re.compile(r"<[|｜].+[|｜]>")
-
 
 def from_folder(folder: Path) -> Vocabulary:
     """From tokenizer.json, with the settings, stop ids and chat templates beside it."""
@@ -44,7 +40,7 @@ def from_folder(folder: Path) -> Vocabulary:
     try:
         return _vocabulary(folder, definition)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        cause = f"it or its settings have a missing or mistyped entry ({quoted(error)})"
+        cause = f"it or its settings have a missing or mistyped entry ({quoted(str(error))})"
         raise damaged(path, cause) from None
 
 
@@ -59,7 +55,6 @@ def _vocabulary(folder: Path, definition: Json) -> Vocabulary:
     ids = index_tokens(tokens)
     framing = _framing(definition)
     roles = _roles(definition, settings, ids) | framing
-    kinds[[token for token in roles.values() if token in added]] = Kind.CONTROL
     merges = definition["model"].get("merges", ())
     return Vocabulary(
         model=model,
@@ -112,8 +107,8 @@ def _tokens(
         kinds[[vocab[spelling] for spelling in spellings if spelling in vocab]] = Kind.BYTE
     for token, entry in added.items():
         tokens[token] = entry["content"]
-        is_control = _LOOKS_LIKE_CONTROL.fullmatch(entry["content"]) or entry.get("special")
-        kinds[token] = Kind.CONTROL if is_control else Kind.USER_DEFINED
+        if entry["content"].strip(SPACE):  # Gemma lists runs of spaces, which its merges make
+            kinds[token] = Kind.CONTROL if entry.get("special") else Kind.USER_DEFINED
     for token in np.flatnonzero(kinds == Kind.UNUSED).tolist():
         tokens[token] = filler(token)
     return tokens, kinds
@@ -125,7 +120,7 @@ def _word_piece(spelling: str) -> str:
 
 
 def _roles(definition: Json, settings: Json, ids: Mapping[str, int]) -> dict[str, int]:
-    spellings = {role: settings.get(f"{role}_token") for role in ("bos", "eos", "pad")}
+    spellings: Json = {role: settings.get(f"{role}_token") for role in ("bos", "eos", "pad")}
     spellings["unk"] = definition["model"].get("unk_token")
     contents = {role: s["content"] if isinstance(s, dict) else s for role, s in spellings.items()}
     return {role: ids[content] for role, content in contents.items() if content in ids}

@@ -29,24 +29,7 @@ _DEFAULT_ROLES = {
     "gpt2": {},
     "gemma4": {},
 }
-_PRETOKENIZERS_WITH_BOS = (
-    "llama-bpe",
-    "llama3",
-    "llama-v3",
-    "falcon3",
-    "lfm2",
-    "tekken",
-    "pixtral",
-)
-# Control tokens that Gemma 4's converter relabels as user-defined, so that llama.cpp prints them.
-_GEMMA4_MARKERS = (
-    "<|channel>",
-    "<channel|>",
-    "<|tool_call>",
-    "<tool_call|>",
-    "<tool_response|>",
-    '<|"|>',
-)
+_WITH_BOS = ("llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2", "tekken", "pixtral")
 _BATCH = 4096
 _SEPARATOR = "\ud800"  # no decoded text holds a surrogate
 
@@ -105,10 +88,8 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     tokens = keys.strings("tokens")
     ids = index_tokens(tokens)
     kinds = keys.numbers("token_type", len(tokens), Kind.NORMAL).astype(np.uint8)
-    if model == "gemma4":
-        kinds[[ids[marker] for marker in _GEMMA4_MARKERS if marker in ids]] = Kind.CONTROL
     scores = keys.numbers("scores", len(tokens), 0).astype(np.float32) if model == "llama" else None
-    adds_bos = model != "gpt2" or keys.get("pre", str) in _PRETOKENIZERS_WITH_BOS
+    adds_bos = model != "gpt2" or keys.get("pre", str) in _WITH_BOS
     is_phi3 = model == "llama" and metadata.get("general.architecture") == "phi3"
     return Vocabulary(
         model="bytes" if model == "gpt2" else "wordpiece" if model == "bert" else "characters",

@@ -52,17 +52,17 @@ def _with_normalizer(so_far: PreTokenizer, step: Step) -> PreTokenizer:
 
 
 def _with_splitter(so_far: PreTokenizer, step: Step) -> PreTokenizer:
-    pattern = None
+    pattern: str | None = None
     match step:
-        case {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": str(pattern)}}:
-            pass
+        case {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": str()}}:
+            pattern = step["pattern"]["Regex"]
         case {
             "type": "Split",
             "behavior": "Removed",
             "invert": True,
-            "pattern": {"Regex": str(pattern)},
+            "pattern": {"Regex": str()},
         }:
-            pass  # Phi-4 keeps the matches alone, but its pattern matches every character
+            pattern = step["pattern"]["Regex"]  # Phi-4's, which matches every character
         case {"type": "Split", "behavior": "MergedWithPrevious", "pattern": {"String": " "}}:
             pass  # Gemma looks for spaces after its normalizer has replaced them all
         case {"type": "Digits"}:

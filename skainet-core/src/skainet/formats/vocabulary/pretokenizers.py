@@ -20,7 +20,7 @@ class PreTokenizer:
     whole_words: bool = False
     """A word that is itself a token is taken as that, whatever the merges would give."""
     space_prefix: SpacePrefix = "never"
-    """When a space is put first. "missing": unless one is there. "first": that, at the start only."""
+    """When a space is put first. "missing": unless one is there; "first": so, but only once."""
     lowercase: bool = False
     strip_accents: bool = False
 

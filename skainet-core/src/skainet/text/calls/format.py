@@ -30,7 +30,7 @@ class CallFormat(ABC):
 
     @abstractmethod
     def parse(self, body: str, schemas: Schemas) -> list[Call]:
-        """The calls between the opener and the closer. Raises `ValueError` if they are malformed."""
+        """The calls between the opener and the closer. Raises `ValueError` if malformed."""
 
     @abstractmethod
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:

@@ -17,7 +17,8 @@ def _object_grammar(lark: Lark, name: str, schema: Json, key: str = "arguments")
 
 def _sequence(body: str) -> list[Call]:
     """Calls, or lists of them, one after another."""
-    calls, body, at = [], body.strip(), 0
+    calls: list[Call] = []
+    body, at = body.strip(), 0
     while at < len(body):
         value, at = JSON.raw_decode(body, at)
         calls += map(json_call, value if isinstance(value, list) else [value])

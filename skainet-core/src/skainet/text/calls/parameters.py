@@ -31,7 +31,24 @@ def text_choices(schema: Json) -> list[str]:
     is_listing = (
         keywords(schema) - {"type"} == {"enum"} and schema.get("type", "string") == "string"
     )
-    return choices if is_listing and all(isinstance(choice, str) for choice in choices) else []
+    return choices if is_listing and _is_list_of_strings(choices) else []
+
+
+def _is_list_of_strings(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _read_properties(schema: Json) -> tuple[dict[str, Json], list[str]]:
+    """The schema of each parameter that may be given, and the names of those that must be."""
+    given, required = schema.get("properties", {}), schema.get("required", [])
+    is_sound = isinstance(given, dict) and all(isinstance(p, dict | bool) for p in given.values())
+    if not is_sound or not _is_list_of_strings(required):
+        raise ConstraintError(
+            "A tool's 'properties' must map names to schemas, and 'required' must list names."
+        )
+    unlisted = {name: True for name in required if name not in given}
+    allowed = {name: inner for name, inner in (given | unlisted).items() if inner is not False}
+    return {name: {} if inner is True else inner for name, inner in allowed.items()}, required
 
 
 def parameters_grammar(
@@ -43,16 +60,11 @@ def parameters_grammar(
             f"The keyword {unknown[0]!r} at the top of a tool's parameters cannot be enforced "
             "in this model's format of tool calls; list the parameters under 'properties'."
         )
-    required = schema.get("required", ())
-    properties = dict.fromkeys(required, True) | schema.get("properties", {})
-    order = [*schema.get("properties", ()), *required]
+    properties, required = _read_properties(schema)
     gap = lark.text(separator) if separator else ""
     # Working backwards: what can follow when nothing has been written yet, and when something has.
     first = later = lark.rule('""')
-    for name in reversed(dict.fromkeys(order)):
-        if properties[name] is False:
-            continue
-        inner = {} if properties[name] is True else properties[name]
+    for name, inner in reversed(properties.items()):
         this = lark.rule(parameter(name, inner | definitions(schema)))
         is_optional = name not in required
         first = lark.rule(f"{this} {later}" + (f" | {first}" if is_optional else ""))

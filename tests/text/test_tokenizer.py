@@ -1,0 +1,227 @@
+import json
+import random
+
+import pytest
+
+import needs
+import skainet
+from skainet.formats.vocabulary import from_gguf
+from skainet.text import Tokenizer, bpe
+
+VOCABULARIES = ["llama-bpe", "qwen2", "gpt-2", "llama-spm", "phi-3", "bert-bge"]
+TINY = [
+    "gemma2",
+    "gemma3",
+    "gemma4",
+    "lfm2",
+    "llama",
+    "llama3",
+    "mistral",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "qwen3-moe",
+    "qwen3-yarn",
+    "qwen35",
+    "qwen35-moe",
+    "smollm3",
+]
+FRAGMENTS = [
+    *[
+        "the",
+        "The",
+        "THE",
+        "and",
+        "tion",
+        "ing",
+        "'s",
+        "'LL",
+        "1",
+        "23",
+        "4567",
+        ".",
+        ",",
+        "!",
+        "...",
+        "$",
+        "/",
+        "<",
+        ">",
+        "é",
+        "é",
+        "ß",
+        "İ",
+        "ΟΔΟΣ",
+        "ſ",
+    ],
+    *[
+        "漢",
+        "字",
+        "かな",
+        "한",
+        "🦙",
+        "٣",
+        "²",
+        "Ⅷ",
+        "नमस्ते",
+        "\u200d",
+        "\ufeff",
+        "�",
+        "\x00",
+        "\x04",
+        "\x7f",
+    ],
+    *[" ", " ", " ", "  ", "\n", "\r\n", "\t", "\xa0", "\x85", "\x1c", "\u2028", "\u3000"],
+]
+
+
+def random_texts(count=150):
+    rng = random.Random(0)
+    texts = ["".join(rng.choices(FRAGMENTS, k=rng.randrange(30))) for _ in range(count)]
+    return [*texts, "".join(rng.choices("thean", k=3000)), " " * 700, "=" * 701]
+
+
+def library_tokenizer(path):
+    return needs.module("tokenizers").Tokenizer.from_file(str(path))
+
+
+@pytest.mark.parametrize("name", VOCABULARIES)
+def test_published_vectors(published, name):
+    texts = needs.shared("data", "vocab", f"{name}.inp").read_bytes().decode()
+    lines = needs.shared("data", "vocab", f"{name}.out").read_text().splitlines()
+    cases = list(zip(texts.split("\n__ggml_vocab_test__\n"), lines, strict=False))
+    assert len(cases) > 40
+    for text, line in cases:
+        assert published(name).encode(text, add_bos=False) == list(map(int, line.split()))
+        if name != "bert-bge":
+            assert published(name).decode(published(name).encode(text)) == text
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_both_formats_agree_with_the_tokenizers_library(name):
+    folder = needs.shared("data", "tiny-models", name)
+    expected = library_tokenizer(folder / "hf" / "tokenizer.json")
+    ours, gguf = (skainet.load_tokenizer(folder / part) for part in ("hf", "model.gguf"))
+    converted = Tokenizer(from_gguf(ours.vocabulary.to_gguf()))
+    assert ours.eos_ids == gguf.eos_ids == converted.eos_ids
+    for text in random_texts():
+        assert ours.encode(text) == expected.encode(text).ids
+        text = "x" + text  # only GGUF's SentencePiece puts a second space before a leading one
+        assert gguf.encode(text) == converted.encode(text) == expected.encode(text).ids
+
+
+def test_the_real_tokenizer_agrees_with_the_tokenizers_library():
+    path = needs.module("huggingface_hub").hf_hub_download(needs.REAL_MODEL, "tokenizer.json")
+    ours, expected = skainet.load_tokenizer(path), library_tokenizer(path)
+    assert ours.vocabulary.to_gguf()["tokenizer.ggml.pre"] == "smollm"
+    for text in [*random_texts(), "<|im_start|>user\nHi<|im_end|>"]:
+        assert ours.encode(text, special=True) == expected.encode(text).ids
+
+
+@pytest.mark.parametrize("lowercase", [True, False])
+def test_word_piece_agrees_with_the_tokenizers_library(tmp_path, lowercase):
+    tokenizers = needs.module("tokenizers")
+    trained = tokenizers.BertWordPieceTokenizer(lowercase=lowercase)
+    trained.train_from_iterator(random_texts(20), vocab_size=200, show_progress=False)
+    expected = tokenizers.BertWordPieceTokenizer(trained.get_vocab(), lowercase=lowercase)
+    expected.save(str(tmp_path / "tokenizer.json"))
+    ours = skainet.load_tokenizer(tmp_path)
+    converted = Tokenizer(from_gguf(ours.vocabulary.to_gguf()))
+    for text in random_texts():
+        assert ours.encode(text) == converted.encode(text) == expected.encode(text).ids
+
+
+@pytest.mark.parametrize("name", ["llama-bpe", "llama-spm"])
+def test_windows_do_not_change_a_long_word(published, name, monkeypatch):
+    rng = random.Random(1)
+    words = [
+        "".join(rng.choices(letters, k=900)) for letters in ("ab", "etaoin", "-=", " ", "aaab")
+    ]
+    windowed = list(map(published(name).encode, words))
+    monkeypatch.setattr(bpe, "_WINDOW", 10_000)
+    assert windowed == list(map(published(name).encode, words))
+
+
+def test_framing(published):
+    llama, bert = published("llama-bpe"), published("bert-bge")
+    assert llama.encode("Hi") == [128000, *llama.encode("Hi", add_bos=False)]
+    assert llama.encode("<|begin_of_text|>Hi", special=True) == llama.encode("Hi")
+    assert bert.encode("Hi") == [101, *bert.encode("Hi", add_bos=False), 102]
+
+
+def test_control_tokens_are_text_unless_asked_for(published):
+    llama = published("llama-bpe")
+    assert llama.encode("<|eot_id|>", add_bos=False, special=True) == [128009]
+    assert llama.decode(llama.encode("<|eot_id|>")) == "<|eot_id|>"
+    assert (llama.decode([128009]), llama.decode([128009], special=True)) == ("", "<|eot_id|>")
+
+
+def test_every_end_of_turn_is_known(published):
+    assert published("llama-bpe").eos_ids >= {128001, 128009}
+    assert published("qwen2").eos_ids == {151643, 151645}
+    assert published("phi-3").eos_ids == {32000, 32007}
+
+
+def test_files_beside_tokenizer_json(tiny_folder):
+    (tiny_folder / "generation_config.json").write_text('{"eos_token_id": [7, 8]}')
+    (tiny_folder / "config.json").write_text('{"vocab_size": 512}')
+    (tiny_folder / "chat_template.jinja").write_bytes(b"\xef\xbb\xbfa\r\nb")
+    tokenizer = skainet.load_tokenizer(tiny_folder)
+    assert tokenizer.eos_ids == {7, 8, 415}
+    assert tokenizer.vocabulary.templates == {"default": "a\nb"}
+    assert tokenizer.decode([511]) == ""
+    converted = Tokenizer(from_gguf(tokenizer.vocabulary.to_gguf()))
+    assert (converted.size, converted.eos_ids) == (512, {7, 8, 415})
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda tokenizer: tokenizer.encode("a\ud800"), "lone surrogate, U\\+D800"),
+        (lambda tokenizer: tokenizer.encode(b"a"), "must be a string"),
+        (lambda tokenizer: tokenizer.decode([-1]), "outside the vocabulary"),
+        (lambda tokenizer: tokenizer.decode([32000]), "outside the vocabulary"),
+        (lambda tokenizer: tokenizer.decode([1.5]), "integers"),
+    ],
+)
+def test_bad_arguments(published, call, cause):
+    with pytest.raises(skainet.ArgumentError, match=cause):
+        call(published("llama-spm"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("pre", "novel", "pre-tokenizer 'novel'"),
+        ("pre", None, "does not name its pre-tokenizer"),
+        ("model", "rwkv", "tokenizer model 'rwkv'"),
+        ("tokens", None, "tokens is missing"),
+        ("tokens", [1, 2], "does not hold strings"),
+        ("merges", ["no such"], "makes no token"),
+        ("token_type", [1], "a number for each"),
+        ("eos_token_id", 416, "outside the vocabulary"),
+        ("bos_token_id", "1", "not of type int"),
+    ],
+)
+def test_damaged_metadata(tiny_folder, key, value, cause):
+    metadata = skainet.load_tokenizer(tiny_folder).vocabulary.to_gguf()
+    metadata[f"tokenizer.ggml.{key}"] = value
+    with pytest.raises(skainet.ModelFileError, match=cause):
+        from_gguf({key: value for key, value in metadata.items() if value is not None})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"normalizer": {"type": "Precompiled"}}, "normalizer 'Precompiled'"),
+        ({"pre_tokenizer": {"type": "Punctuation"}}, "pre-tokenizer 'Punctuation'"),
+        ({"model": {"type": "Unigram", "vocab": []}}, "model 'Unigram'"),
+        ({"model": None}, "missing or mistyped"),
+        ({"added_tokens": [{"id": 10**12, "content": "x"}]}, "token ids must be"),
+    ],
+)
+def test_damaged_tokenizer_json(tiny_folder, change, cause):
+    path = tiny_folder / "tokenizer.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | change))
+    with pytest.raises(skainet.ModelFileError, match=cause):
+        skainet.load_tokenizer(tiny_folder)
