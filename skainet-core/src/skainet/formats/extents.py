@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from math import prod
 from pathlib import Path
 
@@ -25,6 +25,14 @@ class Extent:
     def end(self) -> int:
         return self.start + self.encoding.row_bytes(prod(self.shape))
 
+    def view(self, mapping: mmap.mmap) -> PackedTensor:
+        return PackedTensor(
+            self.name,
+            self.shape,
+            self.encoding,
+            lambda: np.frombuffer(mapping, np.uint8, self.end - self.start, self.start),
+        )
+
 
 @dataclass(frozen=True)
 class TensorFile:
@@ -39,13 +47,12 @@ def map_tensors(
 ) -> TensorFile:
     tensors = {}
     for extent in extents:
-        name, n_bytes = extent.name, extent.end - extent.start
+        name = extent.name
         if name in tensors:
             raise damaged(path, f"it has the tensor {name} twice")
         if extent.end > len(mapping):
             raise truncated(path, f"the tensor {name}", extent.end, len(mapping))
-        read = partial(np.frombuffer, mapping, np.uint8, n_bytes, extent.start)
-        tensors[name] = PackedTensor(name, extent.shape, extent.encoding, read)
+        tensors[name] = extent.view(mapping)
     _check_tiling(path, len(mapping), extents, header_end, alignment)
     return TensorFile(path, mapping, tensors)
 

@@ -167,7 +167,7 @@ def _is_size(value: object) -> bool:
 def _encoding(path: Path, name: str, dtype: str) -> Encoding:
     if dtype in _FLOAT_TYPES:
         return encoding_named(dtype)
-    if dtype in _INTEGER_BYTES:
+    if dtype in _INTEGER_BYTES and not name.endswith(".weight"):
         return Encoding(dtype, 1, _INTEGER_BYTES[dtype])
     raise UnsupportedModelError(
         f"{path} stores {name} in the unknown or unsupported tensor type {quoted(dtype)}; "

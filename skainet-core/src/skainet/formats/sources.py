@@ -1,6 +1,7 @@
 """From what a user names to an open checkpoint: finding the files and telling their format."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from skainet.formats.safetensors_reading import open_safetensors
 
 Source = str | os.PathLike[str]
 
+# Control characters, and the surrogates that do not stand for a byte of a file's name.
+_NOT_IN_PATHS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udc7f\udd00-\udfff]")
 _OPENERS = {".gguf": open_gguf, safetensors_reading.SUFFIX: open_safetensors, ".bin": open_llama2c}
 
 
@@ -39,19 +42,24 @@ def open_vocabulary(source: Source) -> vocabulary.Vocabulary:
         return read_gguf_vocabulary(path) if opener is open_gguf else opener(path).tokenizer()
 
 
+def local_path(name: Source) -> Path:
+    """An absolute path from what a user typed, with ~ expanded."""
+    text = os.fspath(name) if isinstance(name, os.PathLike) else name
+    if not isinstance(text, str) or not text.strip() or _NOT_IN_PATHS.search(text):
+        raise ArgumentError(f"{quoted(name)} is not a path or the name of a model.")
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - Path's fails on "~draft"
+
+
 def _locate(source: Source, *, weights: bool) -> Path:
-    """What exists on disk comes first. Only a string that cannot be a model file is a hub id."""
-    name = os.fspath(source) if isinstance(source, os.PathLike) else source
-    if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        raise ArgumentError(f"A model is named by a path or a hub id, not by {quoted(source)}.")
-    path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - Path's raises on ~nobody
+    """What exists on disk comes first. Only a string that is not a model file's is a hub id."""
+    path = local_path(source)
     with reading(path):
         if path.exists():
             return path
-    request = hub.parse(name, weights=weights) if isinstance(source, str) else None
+    request = hub.parse(source, weights=weights) if isinstance(source, str) else None
     if request is None or (request.variant is None and path.suffix.lower() in _OPENERS):
         raise SourceError(
-            f"{name} does not exist: no such file or folder was found (a model on the hub is "
+            f"{source} does not exist: no such file or folder was found (a model on the hub is "
             "named owner/repo or owner/repo:Q4_K_M)."
         )
     return hub.fetch(request)

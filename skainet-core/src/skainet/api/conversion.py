@@ -1,0 +1,105 @@
+"""Any model as one GGUF file."""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gguf
+
+from skainet.architectures import to_gguf
+from skainet.architectures.weights import target_encoding
+from skainet.errors import ArgumentError
+from skainet.formats import Checkpoint, Source, open_checkpoint
+from skainet.formats.atomic import atomically
+from skainet.formats.gguf_writing import typed, write_gguf
+from skainet.formats.sources import local_path
+from skainet.tensors import PackedTensor
+
+# Keys that tell how the source's own files are laid out.
+_LAYOUT_KEYS = ("split.", "general.alignment")
+_SAMPLING_KEYS = {
+    "temperature": (gguf.Keys.General.SAMPLING_TEMP, float),
+    "top_k": (gguf.Keys.General.SAMPLING_TOP_K, int),
+    "top_p": (gguf.Keys.General.SAMPLING_TOP_P, float),
+    "min_p": (gguf.Keys.General.SAMPLING_MIN_P, float),
+    "repetition_penalty": (gguf.Keys.General.SAMPLING_PENALTY_REPEAT, float),
+}
+
+
+def convert(source: Source, out: str | os.PathLike[str], *, quantize: str | None = None) -> Path:
+    """Write any source that `load` takes as one GGUF file, and return that file's path.
+
+    `quantize` is the encoding of the matrices: F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1 or Q4_0. By
+    default they keep their own. `out` appears whole or not at all, and replaces an older GGUF.
+    """
+    target_encoding(quantize)  # a bad argument should not wait for a download
+    path = local_path(out)
+    with atomically(path) as draft:
+        _check_replaceable(path)
+        checkpoint = open_checkpoint(source)
+        if path.exists() and any(map(path.samefile, checkpoint.mappings)):
+            raise ArgumentError(f"{path} is the source of the conversion; write to another file.")
+        architecture, settings, tensors = to_gguf(checkpoint, quantize)
+        if checkpoint.format == "gguf":
+            kept = typed(checkpoint.config)
+            metadata = {key: kept[key] for key in kept if not key.startswith(_LAYOUT_KEYS)}
+        else:
+            general = {"general.architecture": architecture, **_sampling_defaults(checkpoint)}
+            metadata = typed(general | settings | checkpoint.tokenizer().to_gguf())
+        if quantize or checkpoint.format != "gguf":
+            metadata |= typed(_encoding_keys(tensors))
+        _write(draft, metadata, tensors, checkpoint)
+    return path
+
+
+def _check_replaceable(path: Path) -> None:
+    """A slip of the hand must not cost a folder, a device, or a file such as config.json."""
+    if path.exists() and not (
+        path.is_file() and (path.suffix.lower() == ".gguf" or path.stat().st_size == 0)
+    ):
+        raise ArgumentError(
+            f"{path} exists and is not a .gguf file, so it will not be replaced; name a new file."
+        )
+
+
+def _sampling_defaults(checkpoint: Checkpoint) -> dict[str, Any]:
+    given = checkpoint.side_files.get("generation_config.json", {})
+    return {
+        key: kind(given[name])
+        for name, (key, kind) in _SAMPLING_KEYS.items()
+        if type(given.get(name)) in (int, float) and 0 <= given[name] < 2**31
+    }
+
+
+def _encoding_keys(tensors: Mapping[str, PackedTensor]) -> dict[str, int]:
+    """A file's type is the encoding of most of its values."""
+    n_values: Counter[str] = Counter()
+    for tensor in tensors.values():
+        n_values[tensor.encoding.name] += tensor.n_rows * tensor.shape[-1]
+    usual = n_values.most_common(1)[0][0]
+    file_type = gguf.LlamaFileType.__members__.get(f"MOSTLY_{usual}", gguf.LlamaFileType.ALL_F32)
+    return {
+        "general.file_type": int(file_type),
+        "general.quantization_version": gguf.GGML_QUANT_VERSION,
+    }
+
+
+def _write(
+    path: Path,
+    metadata: Mapping[str, gguf.GGUFValue],
+    tensors: dict[str, PackedTensor],
+    source: Checkpoint,
+) -> None:
+    from tqdm import tqdm
+
+    total = sum(tensor.nbytes for tensor in tensors.values())
+    # With disable=None, tqdm draws only on a terminal.
+    with tqdm(desc="Converting", total=total, unit="B", unit_scale=True, disable=None) as bar:
+
+        def on_written(n_bytes: int) -> None:
+            source.release_pages()
+            bar.update(n_bytes)
+
+        write_gguf(path, metadata, tensors, on_written)

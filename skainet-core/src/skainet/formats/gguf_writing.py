@@ -1,0 +1,71 @@
+"""Writing a GGUF file: the header through gguf's writer, then one tensor at a time."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from gguf import GGUFValue
+from gguf import GGUFValueType as Type
+
+from skainet.formats.extents import aligned
+from skainet.formats.gguf_header import Metadata
+from skainet.tensors import PackedTensor
+
+
+def typed(metadata: Mapping[str, Any]) -> dict[str, GGUFValue]:
+    """Values with their types: those of their file, or else those that llama.cpp insists on."""
+    values = {}
+    for key, given in metadata.items():
+        value = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
+        is_array = isinstance(value, list | tuple)
+        if value is None or (is_array and not value):
+            continue
+        kind = metadata.item_type(key) if isinstance(metadata, Metadata) else _item_type(value)
+        values[key] = GGUFValue(value, Type.ARRAY, kind) if is_array else GGUFValue(value, kind)
+    return values
+
+
+def _item_type(value: Any) -> Type:
+    if isinstance(value, list | tuple):
+        return Type.get_type(value[0])
+    return Type.UINT32 if type(value) is int and value >= 0 else Type.get_type(value)
+
+
+def write_gguf(
+    path: Path,
+    metadata: Mapping[str, GGUFValue],
+    tensors: dict[str, PackedTensor],
+    on_written: Callable[[int], None],
+) -> None:
+    """Empties `tensors`, as each keeps its data once read. `on_written` gets each one's size."""
+    _write_header(path, metadata, tensors)
+    with path.open("ab") as file:
+        for name in list(tensors):
+            tensor = tensors.pop(name)
+            file.write(_padding(file.tell()))
+            file.write(np.ascontiguousarray(tensor.data).data)
+            on_written(tensor.nbytes)
+        file.write(_padding(file.tell()))
+
+
+def _write_header(
+    path: Path, metadata: Mapping[str, GGUFValue], tensors: Mapping[str, PackedTensor]
+) -> None:
+    with closing(gguf.GGUFWriter(path, metadata["general.architecture"].value)) as writer:
+        for key, entry in metadata.items():
+            if key != "general.architecture":
+                writer.add_key_value(key, entry.value, entry.type, entry.sub_type)
+        for name, tensor in tensors.items():
+            byte_shape = (*tensor.shape[:-1], tensor.row_bytes)
+            kind = gguf.GGMLQuantizationType[tensor.encoding.name]
+            writer.add_tensor_info(name, byte_shape, np.dtype(np.uint8), tensor.nbytes, kind)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+
+
+def _padding(position: int) -> bytes:
+    return bytes(aligned(position, gguf.GGUF_DEFAULT_ALIGNMENT) - position)
