@@ -1,0 +1,1 @@
+"""SKaiNET against other CPU runtimes. Run it through benchmarks/speed.py."""
