@@ -7,11 +7,20 @@ from .api.loading import load as load
 from .api.matmul import matmul as matmul
 from .api.model import Model as Model
 from .api.planning import plan as plan
+from .api.requests import ChatOptions as ChatOptions
+from .api.results import Chunk as Chunk
+from .api.results import Completion as Completion
+from .api.results import Perplexity as Perplexity
+from .api.results import Score as Score
+from .api.results import Usage as Usage
+from .api.stream import Stream as Stream
 from .api.tokenizer import load_tokenizer as load_tokenizer
 from .backends.binding import Binding as Binding
 from .backends.registry import ProviderStatus as ProviderStatus
 from .backends.registry import Registry as Registry
 from .backends.registry import registry as registry
+from .engine.logprobs import TokenLogprob as TokenLogprob
+from .engine.options import Options as Options
 from .errors import ArgumentError as ArgumentError
 from .errors import BackendError as BackendError
 from .errors import ClosedError as ClosedError
@@ -28,6 +37,7 @@ from .runtime.plan import MemoryPlan as MemoryPlan
 from .runtime.trace import Trace as Trace
 from .runtime.trace import TraceEvent as TraceEvent
 from .tensors.packed import PackedTensor as PackedTensor
+from .text.reply import ToolCall as ToolCall
 from .text.tokenizer import Tokenizer as Tokenizer
 
 __version__: str

@@ -1,0 +1,1 @@
+"""The calls that users make. Their public names are listed in `skainet/__init__.pyi`."""

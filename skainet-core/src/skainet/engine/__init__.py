@@ -1,0 +1,1 @@
+"""From requests to tokens: scheduling, sampling, stopping, speculation and constraints."""

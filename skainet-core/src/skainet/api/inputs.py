@@ -1,0 +1,49 @@
+"""Checks on the texts, ids and lists that callers pass."""
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skainet.errors import ArgumentError, ContextLengthError
+
+Ids = Sequence[int] | NDArray[np.integer[Any]]
+Item = TypeVar("Item")
+
+
+def checked_ids(ids: Ids, n_vocab: int) -> list[int]:
+    try:
+        if isinstance(ids, str | bytes | bytearray | Mapping):
+            raise TypeError
+        tokens = list(map(operator.index, ids))
+    except TypeError:
+        raise ArgumentError(
+            f"Expected a flat sequence of token ids, but got {ids!r:.60}; "
+            "`tokenizer.encode` makes one from text, and `chat` takes messages."
+        ) from None
+    if not tokens:
+        raise ArgumentError("The prompt is empty; give at least one token.")
+    for token in (min(tokens), max(tokens)):
+        if not 0 <= token < n_vocab:
+            raise ArgumentError(
+                f"The token id {token} is outside the vocabulary of {n_vocab} tokens."
+            )
+    return tokens
+
+
+def checked_list(items: Iterable[Item], name: str) -> list[Item]:
+    """A string would pass for a list of its letters."""
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise ArgumentError(f"{name} must be a list, not {type(items).__name__}.")
+    return list(items)
+
+
+def check_fits(n_tokens: int, context: int, *, with_answer: bool = False) -> None:
+    if n_tokens + with_answer > context:
+        room = ", which must hold the answer too" if n_tokens == context else ""
+        raise ContextLengthError(
+            f"The prompt has {n_tokens} tokens, but the context is {context} tokens{room}; "
+            "shorten the prompt, or load the model with a larger context."
+        )

@@ -1,0 +1,210 @@
+"""A loaded model: every call that users make on it."""
+
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skainet.api.embedding import Embedder
+from skainet.api.inputs import Ids, checked_list
+from skainet.api.preparation import Prepared
+from skainet.api.progress import Progress, reporting
+from skainet.api.reading import completion_of
+from skainet.api.requests import ChatOptions, Requests
+from skainet.api.results import Completion, Perplexity, Score
+from skainet.api.scoring import Scorer
+from skainet.api.stream import Stream
+from skainet.engine.generation import Generation
+from skainet.engine.options import Options
+from skainet.engine.stepper import Stepper, closed_error
+from skainet.errors import ArgumentError
+from skainet.text import Tokenizer
+from skainet.text.messages import Messages
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What a model lets go of when it is closed."""
+
+    tokenizer: Tokenizer
+    stepper: Stepper
+    front: Requests | Embedder
+
+
+class Model:
+    """Made by `skainet.load`. Threads and tasks may share it, and their calls are batched."""
+
+    def __init__(self, prepared: Prepared, parts: Parts) -> None:
+        self._open_parts: Parts | None = parts
+        self._stop = weakref.finalize(self, parts.stepper.close)
+        self.path = prepared.checkpoint.path
+        self.family = prepared.description.family
+        self.n_vocab = prepared.description.n_vocab
+        self.context_length = prepared.context
+        self.eos_ids = parts.tokenizer.eos_ids
+        self.is_encoder = prepared.description.pooling is not None
+        """An encoder embeds, and does nothing else."""
+        self.has_chat_template = bool(parts.tokenizer.vocabulary.templates)
+        self.bindings = prepared.lowered.bindings
+        """For each op, the provider that runs it."""
+        self.backend = max(
+            (r.provider for r in prepared.lowered.runs), key=lambda p: p.priority
+        ).name
+        """The highest provider in use."""
+        self.threads = prepared.threads
+        self.plan = prepared.plan
+        """The memory plan that it was loaded with."""
+
+    def __repr__(self) -> str:
+        state = f"on {self.backend}" if self._open_parts else "closed"
+        return f"<skainet.Model {self.path.name!r} ({self.family}) {state}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End all calls, and release the files, threads and memory. Streams end as cancelled."""
+        self._open_parts = None
+        self._stop()
+
+    def clear_cache(self) -> None:
+        """Let later calls reuse nothing of earlier ones, as a benchmark needs."""
+        self._parts.stepper.forget()
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._parts.tokenizer
+
+    def generate(self, prompt: str | Ids, **options: Unpack[Options]) -> Completion:
+        """Continue a text or token ids, with no template."""
+        return self._complete(self._requests.raw([prompt], options))[0]
+
+    def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Completion:
+        """Answer a string or OpenAI-style messages, through the model's own template."""
+        return self._complete(self._requests.chats([messages], options))[0]
+
+    def stream(self, prompt: str | Ids, **options: Unpack[Options]) -> Stream:
+        """`generate`, token by token. The work starts at once."""
+        return Stream(self._requests.raw([prompt], options)[0], self._parts.stepper, self)
+
+    def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
+        """`chat`, token by token. The work starts at once."""
+        return Stream(self._requests.chats([messages], options)[0], self._parts.stepper, self)
+
+    async def agenerate(self, prompt: str | Ids, **options: Unpack[Options]) -> Completion:
+        """`generate` for asyncio. Cancelling the task cancels the work."""
+        return await self._complete_async(lambda: self._requests.raw([prompt], options))
+
+    async def achat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Completion:
+        """`chat` for asyncio. Cancelling the task cancels the work."""
+        return await self._complete_async(lambda: self._requests.chats([messages], options))
+
+    def generate_batch(
+        self, prompts: Iterable[str | Ids], *, progress: Progress = None, **options: Unpack[Options]
+    ) -> list[Completion]:
+        """`generate` for each prompt, in input order. `progress` is True or f(done, total)."""
+        jobs = self._requests.raw(checked_list(prompts, "prompts"), options)
+        return self._complete(jobs, progress)
+
+    def chat_batch(
+        self,
+        conversations: Iterable[Messages],
+        *,
+        progress: Progress = None,
+        **options: Unpack[ChatOptions],
+    ) -> list[Completion]:
+        """`chat` for each conversation, in input order."""
+        jobs = self._requests.chats(checked_list(conversations, "conversations"), options)
+        return self._complete(jobs, progress)
+
+    def apply_chat_template(
+        self,
+        messages: Messages,
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        template_kwargs: Mapping[str, Any] | None = None,
+        reasoning: bool | None = None,
+    ) -> list[int]:
+        """The ids that `chat` would evaluate."""
+        return self._requests.chat_prompt(
+            messages, tools, tool_choice, template_kwargs, reasoning
+        ).ids
+
+    def logits(self, ids: Ids) -> NDArray[np.float32]:
+        """One row for each position. No BOS is added."""
+        return self._scorer.logits(ids)
+
+    def score(self, context: str | Ids, continuations: Iterable[str | Ids]) -> list[Score]:
+        """How likely each continuation is. Token boundaries are those of the joined text."""
+        return self._scorer.score(context, continuations)
+
+    def choose(
+        self,
+        messages: Messages,
+        labels: Iterable[str],
+        *,
+        template_kwargs: Mapping[str, Any] | None = None,
+    ) -> dict[str, float]:
+        """For each label, the probability that the answer begins with it and not with another."""
+        prompt = self.apply_chat_template(
+            messages, template_kwargs=template_kwargs, reasoning=False
+        )
+        return self._scorer.choose(prompt, labels)
+
+    def perplexity(
+        self, text: str | Ids, *, window: int | None = None, progress: Progress = None
+    ) -> Perplexity:
+        """How well the model predicts every token but the first of a text of any length.
+
+        The text is read in separate windows of `window` tokens: by default 2048, or the context.
+        """
+        with reporting(progress, "token") as report:
+            return self._scorer.perplexity(text, window, report)
+
+    def embed(
+        self, texts: str | Iterable[str | Ids], *, truncate: bool = False
+    ) -> NDArray[np.float32]:
+        """One row for each text, pooled and normalised as the model says."""
+        front = self._parts.front
+        if not isinstance(front, Embedder):
+            raise ArgumentError(
+                f"{self.path.name} generates text and gives no embeddings; load an embedding "
+                "model, such as sentence-transformers/all-MiniLM-L6-v2."
+            )
+        return front.embed(texts, truncate)
+
+    @property
+    def _parts(self) -> Parts:
+        if not (parts := self._open_parts):
+            raise closed_error()
+        return parts
+
+    @property
+    def _requests(self) -> Requests:
+        front = self._parts.front
+        if not isinstance(front, Requests):
+            raise ArgumentError(f"{self.path.name} is an embedding model; it can only `embed`.")
+        return front
+
+    @property
+    def _scorer(self) -> Scorer:
+        return Scorer(self._requests, self._parts.stepper)
+
+    def _complete(self, jobs: Sequence[Generation], progress: Progress = None) -> list[Completion]:
+        with reporting(progress, "prompt") as report:
+            self._parts.stepper.run(jobs, report)
+        return [completion_of(job) for job in jobs]
+
+    async def _complete_async(self, make_jobs: Callable[[], list[Generation]]) -> Completion:
+        import asyncio
+
+        (job,) = await asyncio.to_thread(make_jobs)  # a long text or a first schema takes a while
+        await self._parts.stepper.run_async(job)
+        return completion_of(job)

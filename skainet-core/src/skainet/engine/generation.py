@@ -1,0 +1,140 @@
+"""The job that turns a prompt into tokens and text."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from skainet.engine.constraints import Constraint
+from skainet.engine.job import Job, Results
+from skainet.engine.logprobs import TokenLogprob, log_total, token_logprob
+from skainet.engine.options import Settings
+from skainet.engine.sampling import Sampler
+from skainet.engine.vocabulary_scores import VocabularyScores
+from skainet.text import ChatPrompt, Detokenizer, StopMatcher, Tokenizer
+
+MOST_UNREAD = 256
+"""A stream that is this many tokens ahead of its reader is set aside."""
+
+
+class Piece(NamedTuple):
+    """One token of output with the text that it completes. The last piece may have no token."""
+
+    token: int | None
+    text: str
+    logprob: TokenLogprob | None
+    time: float
+    finish_reason: Literal["stop", "length"] | None
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """What all generations of one model share."""
+
+    tokenizer: Tokenizer
+    context: int
+    scores: VocabularyScores
+
+
+class Generation(Job):
+    """Continues raw tokens, or answers `chat`."""
+
+    def __init__(
+        self,
+        prompt: Sequence[int],
+        settings: Settings,
+        decoding: Decoding,
+        constraint: Constraint | None = None,
+        chat: ChatPrompt | None = None,
+    ) -> None:
+        super().__init__(prompt, len(prompt) - 1 if settings.prompt_logprobs is None else 0)
+        self.settings, self.chat, self.n_prompt = settings, chat, len(prompt)
+        self.sampler = Sampler(settings, prompt, decoding.scores)
+        self.temperature = self.sampler.temperature
+        self.snapshot_at = min(chat.history_length if chat else len(prompt), len(prompt) - 1)
+        self.pieces: list[Piece] = []
+        self.n_read = 0
+        """How many pieces the reader of a stream has taken."""
+        self.prompt_logprobs: list[TokenLogprob | None] = [None]
+        self.created = time.perf_counter()
+        self._tokenizer = tokenizer = decoding.tokenizer
+        self._constraint = constraint
+        self._eos_ids: Collection[int] = tokenizer.eos_ids
+        if settings.ignore_eos and not constraint:
+            self._eos_ids = ()
+        most = decoding.context if settings.max_tokens is None else settings.max_tokens
+        self._end = min(decoding.context, len(prompt) + most)
+        self._stops = StopMatcher(settings.stop)
+        self._detokenizer = (
+            Detokenizer(tokenizer, markers=chat.markers)
+            if chat
+            else Detokenizer(tokenizer, after=prompt)
+        )
+
+    @property
+    def is_backlogged(self) -> bool:
+        return self.is_watched and len(self.pieces) - self.n_read >= MOST_UNREAD
+
+    @property
+    def longest_draft(self) -> int:
+        """The rows of a longer draft would give tokens beyond the end."""
+        return self._end - len(self.tokens) - 1
+
+    def certain_tokens(self) -> Sequence[int]:
+        return self._constraint.forced[: self.longest_draft] if self._constraint else ()
+
+    def receive(self, results: Results, rows: range, draft: Sequence[int]) -> None:
+        for index, row in enumerate(rows):
+            log_total(results, row)
+            self.wanted_from += 1
+            if self.wanted_from < self.n_prompt:
+                token, n_top = self.tokens[self.wanted_from], self.settings.prompt_logprobs
+                self.prompt_logprobs.append(self._logprob(results, row, token, n_top))
+                continue
+            self._advance(results, row)
+            if self.is_done or index >= len(draft) or draft[index] != self.tokens[-1]:
+                break
+        if self.is_watched:
+            self.changed.notify()
+
+    def _advance(self, results: Results, row: int) -> None:
+        if len(self.tokens) == self._end:  # max_tokens is 0
+            return self._finish(None, "", None, "length")
+        token = self._choose(results, row)
+        if token in self._eos_ids:
+            return self._finish(None, "", None, "stop")
+        self.tokens.append(token)
+        self.sampler.count(token)
+        is_complete = self._constraint is not None and self._constraint.advance(token)
+        text = self._stops.push(self._detokenizer.push(token))
+        logprob = self._logprob(results, row, token, self.settings.logprobs)
+        if is_complete or self._stops.matched:
+            return self._finish(token, text, logprob, "stop")
+        if len(self.tokens) == self._end:
+            return self._finish(token, text, logprob, "length")
+        return self.pieces.append(Piece(token, text, logprob, time.perf_counter(), None))
+
+    def _choose(self, results: Results, row: int) -> int:
+        constraint = self._constraint
+        if constraint and constraint.forced:
+            return constraint.forced[0]
+        mask = constraint.mask() if constraint else None
+        return self.sampler.choose(results, row, len(self.tokens) - self.n_prompt, mask)
+
+    def _logprob(
+        self, results: Results, row: int, token: int, n_top: int | None
+    ) -> TokenLogprob | None:
+        return None if n_top is None else token_logprob(results, row, token, n_top, self._tokenizer)
+
+    def _finish(
+        self,
+        token: int | None,
+        text: str,
+        logprob: TokenLogprob | None,
+        reason: Literal["stop", "length"],
+    ) -> None:
+        if not self._stops.matched:
+            text += self._stops.push(self._detokenizer.finish()) + self._stops.finish()
+        self.pieces.append(Piece(token, text, logprob, time.perf_counter(), reason))
+        self._constraint = None  # a large batch holds on to its finished jobs
+        self.end()

@@ -1,0 +1,65 @@
+"""Prompt lookup: guess that the text goes on as it did the last time it ended like this."""
+
+from itertools import count
+
+from skainet.runtime.sequences import Tokens
+
+_KEY_LENGTHS = (4, 2, 1)
+_PRIOR = (0.15, 0.3, 0.45, 0.55, 0.62, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.93)
+"""The chance that a guess is right, after a match of 1, 2, ... or more tokens."""
+_PRIOR_WEIGHT = 4
+_MEMORY = 32
+
+
+class PromptLookup:
+    """Follows one job's tokens. Each guess is scored, drafted or not, so learning is free."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self._n_seen = len(tokens) - 1
+        self._after: dict[tuple[int, ...], int] = {}  # n-gram -> the position after its latest use
+        for n in _KEY_LENGTHS:
+            grams = zip(*(tokens[shift:-1] for shift in range(n)), strict=False)
+            self._after.update(zip(grams, count(n)))
+        self._source = 0  # the position of the guess for the next token
+        self._matched = 0  # how many tokens before it equal the latest ones
+        self._chances = list(_PRIOR)
+        self._trials = [_PRIOR_WEIGHT] * len(_PRIOR)
+
+    def guesses(self, most: int, least_chance: float) -> tuple[list[int], list[float]]:
+        """The likely next tokens, each with the chance that it and all before it are right."""
+        while self._n_seen < len(self._tokens):
+            self._see_next()
+        tokens, period = self._tokens, len(self._tokens) - self._source
+        draft: list[int] = []
+        chances: list[float] = []
+        chance = 1.0
+        for index in range(most if self._matched else 0):
+            chance *= self._chances[min(self._matched + index, len(_PRIOR)) - 1]
+            if chance < least_chance:
+                break
+            draft.append(tokens[self._source + index % period])
+            chances.append(chance)
+        return draft, chances
+
+    def _see_next(self) -> None:
+        tokens = self._tokens
+        end = self._n_seen = self._n_seen + 1
+        if self._matched:
+            is_right = tokens[self._source] == tokens[end - 1]
+            self._score(min(self._matched, len(_PRIOR)) - 1, is_right)
+            self._source += 1
+            self._matched = self._matched + 1 if is_right else 0
+        for n in _KEY_LENGTHS:
+            key = tuple(tokens[max(0, end - n) : end])
+            if self._matched < n and (source := self._after.get(key, end)) < end:
+                self._source, self._matched = source, self._match_length(source, end)
+            self._after[key] = end
+
+    def _score(self, level: int, is_right: bool) -> None:
+        self._trials[level] = min(self._trials[level] + 1, _MEMORY)
+        self._chances[level] += (is_right - self._chances[level]) / self._trials[level]
+
+    def _match_length(self, source: int, end: int) -> int:
+        tokens, most = self._tokens, min(source, len(_PRIOR))
+        return next((n for n in range(most) if tokens[source - n - 1] != tokens[end - n - 1]), most)

@@ -1,0 +1,103 @@
+"""Chooses a token from a row of results.
+
+The order is penalties and biases, the grammar's mask, temperature, top-k, top-p and min-p. The
+step's candidates settle most draws exactly; only the others pass over the vocabulary.
+"""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skainet.engine.draws import draw_index, uniforms
+from skainet.engine.job import Results
+from skainet.engine.options import Settings
+from skainet.engine.penalties import Penalties
+from skainet.engine.vocabulary_scores import BLOCK, VocabularyScores
+from skainet.errors import ArgumentError
+
+_COLDEST = 1e-5
+_NEGLIGIBLE = 1e-9
+
+
+class Sampler:
+    """The choices of one generation."""
+
+    def __init__(self, settings: Settings, prompt: Iterable[int], scores: VocabularyScores) -> None:
+        is_greedy = settings.temperature < _COLDEST or settings.top_k == 1 or not settings.top_p
+        self.temperature = 0.0 if is_greedy else settings.temperature
+        self._top_k = settings.top_k if settings.top_k < scores.n_vocab else 0
+        self._top_p, self._min_p = settings.top_p, settings.min_p
+        self._seed = int.from_bytes(os.urandom(8)) if settings.seed is None else settings.seed
+        self._penalties = Penalties(settings, prompt) if Penalties.are_set(settings) else None
+        self._scores = scores
+
+    def count(self, token: int) -> None:
+        """Note a token of the output."""
+        if self._penalties:
+            self._penalties.count(token)
+
+    def choose(self, results: Results, row: int, position: int, mask: bytes | None = None) -> int:
+        """The output token at `position`. Choosing changes nothing; `count` does."""
+        draws = uniforms(self._seed, position)
+        if mask is not None or self._penalties:
+            return self._from_vocabulary(results["logits"][row], mask, draws)
+        if not self.temperature:
+            return int(results["top_ids"][row, 0])
+        return self._from_candidates(results, row, draws)
+
+    def _weights(self, falling_logits: NDArray[np.float32]) -> NDArray[np.float64]:
+        logits = falling_logits.astype(np.float64)
+        return np.exp((logits - logits[0]) / self.temperature, out=logits)
+
+    def _from_candidates(self, results: Results, row: int, draws: Iterator[float]) -> int:
+        ids, logits = results["top_ids"][row], results["top_logits"][row]
+        weights = self._weights(logits[: self._top_k or None])
+        n_others = self._scores.n_vocab - len(ids)
+        if 0 < self._top_k <= len(ids) or weights[-1] * n_others < _NEGLIGIBLE:
+            return int(ids[self._draw_sorted(weights, weights.sum(), draws)])
+        if self._top_k:  # the mass of the top k is not known
+            return self._from_vocabulary(results["logits"][row], None, draws)
+        total = math.exp(float(results["totals"][row, 1]) - float(logits[0]) / self.temperature)
+        share = weights.sum() / total
+        if share >= self._top_p or weights[-1] < self._min_p:  # a filter drops all the others
+            return int(ids[self._draw_sorted(weights, total, draws)])
+        if self._min_p:  # the mass that passes it is not known
+            return self._from_vocabulary(results["logits"][row], None, draws)
+        if next(draws) < share:
+            return int(ids[draw_index(weights, next(draws))])
+        return self._from_vocabulary(results["logits"][row], None, draws, not_first=ids)
+
+    def _draw_sorted(
+        self, weights: NDArray[np.float64], total: float, draws: Iterator[float]
+    ) -> int:
+        if self._top_p < 1:
+            weights = weights[: weights.cumsum().searchsorted(self._top_p * total) + 1]
+        if self._min_p:
+            weights = weights[weights >= self._min_p]
+        return draw_index(weights, next(draws))
+
+    def _from_vocabulary(
+        self,
+        logits: NDArray[np.float32],
+        mask: bytes | None,
+        draws: Iterator[float],
+        not_first: NDArray[np.int32] | None = None,
+    ) -> int:
+        scores = self._scores
+        scores.load(logits, mask)
+        if self._penalties:
+            self._penalties.apply(scores.values)
+        best = int(scores.values.argmax())
+        if scores.values[best] == -np.inf:
+            raise ArgumentError("logit_bias rules out every token that could come next.")
+        if not self.temperature:
+            return best
+        if 0 < self._top_k <= BLOCK:
+            ids = scores.largest(self._top_k)
+            weights = self._weights(scores.values[ids])
+            return int(ids[self._draw_sorted(weights, weights.sum(), draws)])
+        scores.weigh(float(scores.values[best]), self.temperature, self._top_k)
+        return scores.draw(draws, self._top_p, self._min_p, not_first)

@@ -1,0 +1,195 @@
+"""The thread that runs a model's steps, and the only one that touches its program and caches."""
+
+import contextlib
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from skainet.engine.job import Job, Scheduler, Work
+from skainet.errors import ClosedError, SkainetError
+from skainet.runtime.program import Program
+
+_STEPPERS: "weakref.WeakSet[Stepper]" = weakref.WeakSet()
+
+
+def closed_error() -> ClosedError:
+    return ClosedError("The model has been closed; load it again to use it.")
+
+
+class Stepper:
+    """Runs submitted jobs as one batch. Its thread exists only while there is work."""
+
+    def __init__(self, programs: Sequence[Program], new_scheduler: Callable[[], Scheduler]) -> None:
+        """It runs the first of `programs`, and closes them all."""
+        self._program, self._programs = programs[0], programs
+        self._new_scheduler = new_scheduler
+        self._is_closed = False
+        self._reset()
+        _STEPPERS.add(self)
+
+    def _reset(self) -> None:
+        self._scheduler = self._new_scheduler()
+        self._lock = threading.RLock()  # a finalizer may cancel a job wherever garbage is collected
+        self._thread: threading.Thread | None = None
+        self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()
+        self._arrivals: list[Job] = []
+        self._set_aside: weakref.WeakSet[Job] = weakref.WeakSet()
+        self._running: Sequence[Work] = ()
+        self._should_forget = False
+        self._program.step.cancelled[0] = 0
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        """Jobs that are submitted together reach the scheduler together."""
+        with self._lock:
+            if self._is_closed:
+                raise closed_error()
+            self._jobs.update(jobs)
+            self._arrivals.extend(jobs)
+            if not (self._thread and self._thread.is_alive()):  # Ctrl-C can hit before a start
+                self._thread = threading.Thread(target=self._work, name="skainet", daemon=True)
+                self._thread.start()
+
+    def run(
+        self, jobs: Sequence[Job], progress: Callable[[int, int], object] | None = None
+    ) -> None:
+        """Submit jobs and wait for them all. A failure or an interrupt cancels the rest."""
+        with self._submitted(jobs):
+            for n_done, job in enumerate(jobs, 1):
+                job.wait()
+                if progress:
+                    progress(n_done, len(jobs))
+
+    async def run_async(self, job: Job) -> None:
+        with self._submitted([job]):
+            await job.changed.wait_async(lambda: job.is_done)
+            job.wait()
+
+    @contextlib.contextmanager
+    def _submitted(self, jobs: Sequence[Job]) -> Iterator[None]:
+        try:
+            self.submit(jobs)
+            yield
+        except BaseException:
+            self.cancel(jobs)
+            raise
+
+    def resume(self, job: Job) -> None:
+        """Take up a job again if it was set aside for its reader to catch up."""
+        with self._lock:
+            if job in self._set_aside and not self._is_closed:
+                self._set_aside.remove(job)
+                self.submit([job])
+
+    def cancel(self, jobs: Iterable[Job], error: BaseException | None = None) -> None:
+        """End jobs at once. A step is broken off only if that spoils it for nobody else."""
+        for job in jobs:
+            job.end(error)
+        with self._lock:
+            if self._running and all(work.job.is_done for work in self._running):
+                self._program.cancel()
+
+    def forget(self) -> None:
+        """No job that is submitted from now on reuses what finished jobs have left."""
+        self._should_forget = True
+
+    def close(self) -> None:
+        """End every job, wait for the thread, and let go of the program and the caches."""
+        with self._lock:
+            self._is_closed = True
+            jobs, thread = list(self._jobs), self._thread
+        self.cancel(jobs, closed_error())
+        if thread is threading.current_thread():  # a finalizer; the collector will do the rest
+            return
+        if thread and thread.is_alive():
+            thread.join()
+        _STEPPERS.discard(self)
+        for program in self._programs:
+            program.close()
+        del self._program, self._programs, self._scheduler, self._new_scheduler
+
+    def _work(self) -> None:
+        with self._lock:
+            if self._thread is not threading.current_thread():  # its start was interrupted
+                return
+        while self._take_arrivals():
+            try:
+                while self._step() and self._take_arrivals(is_busy=True):
+                    pass
+            except Exception as error:  # a provider's fault or ours: nobody may wait for ever
+                with self._lock:
+                    self._running = ()
+                    self.cancel(list(self._jobs), error)
+                self._scheduler = self._new_scheduler()
+
+    def _take_arrivals(self, *, is_busy: bool = False) -> bool:
+        """False if the thread has nothing more to do."""
+        backlogged = self._scheduler.sweep()
+        with self._lock:
+            arrivals, self._arrivals = self._arrivals, []
+            should_forget, self._should_forget = self._should_forget, False
+            for job in backlogged:
+                if job.is_backlogged:
+                    self._set_aside.add(job)
+                else:
+                    arrivals.append(job)
+            if should_forget:
+                self._scheduler.forget()
+            if not (arrivals or is_busy):
+                self._thread = None
+                return False
+        for job in arrivals:
+            self._scheduler.add(job)
+        return True
+
+    def _step(self) -> bool:
+        step = self._scheduler.schedule()
+        if not step:
+            return False
+        started = time.perf_counter()
+        if self._run(step):
+            seconds = time.perf_counter() - started
+            self._deliver(step)
+            self._scheduler.complete(step, seconds)
+        else:
+            self._scheduler.abandon(step)
+        return True
+
+    def _run(self, step: Sequence[Work]) -> bool:
+        with self._lock:
+            self._running = step
+            self.cancel(())  # they may all have been cancelled while the step was being planned
+        is_whole = self._program.run([work.segment for work in step])
+        with self._lock:
+            self._running = ()
+            self._program.step.cancelled[0] = 0  # a late request must not hit the next step
+        return is_whole
+
+    def _deliver(self, step: Sequence[Work]) -> None:
+        row = 0
+        for work in step:
+            rows = range(row, row := row + work.n_results)
+            if rows and not work.job.is_done:
+                try:
+                    work.job.receive(self._program.results, rows, work.draft)
+                except Exception as error:
+                    is_expected = isinstance(error, SkainetError)  # frames would hold the slab
+                    work.job.end(error.with_traceback(None) if is_expected else error)
+
+    def _restart_in_child(self) -> None:
+        """A fork copies no thread, and may have caught ours halfway through changing the caches."""
+        jobs = list(self._jobs)
+        self._reset()
+        for job in jobs:
+            job.changed.forget_waiters()
+            job.end(ClosedError("A request does not survive a fork; make it again in the child."))
+
+
+def _after_fork() -> None:
+    for stepper in _STEPPERS:
+        stepper._restart_in_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,55 @@
+"""How threads and tasks wait for the stepper."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from queue import Empty, SimpleQueue
+
+_INTERRUPT_SECONDS = 0.04
+"""Ctrl-C does not end a wait on a lock on Windows, nor if another thread got the signal."""
+
+
+class Signal:
+    """Takes no lock, so `notify` is safe in a signal handler or a finalizer."""
+
+    def __init__(self) -> None:
+        self._waiters: list[Callable[[], object]] = []
+
+    def notify(self) -> None:
+        for wake in tuple(self._waiters):
+            wake()
+
+    def forget_waiters(self) -> None:
+        self._waiters = []
+
+    def wait(self, is_ready: Callable[[], bool]) -> None:
+        if is_ready():
+            return
+        wakeups: SimpleQueue[None] = SimpleQueue()
+        with self._listening(lambda: wakeups.put(None)):
+            while not is_ready():
+                with contextlib.suppress(Empty):
+                    wakeups.get(timeout=_INTERRUPT_SECONDS)
+
+    async def wait_async(self, is_ready: Callable[[], bool]) -> None:
+        import asyncio
+
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has been closed
+                loop.call_soon_threadsafe(woken.set)
+
+        await asyncio.sleep(0)  # a reader with a backlog must not starve other tasks
+        with self._listening(wake):
+            while not is_ready():
+                await woken.wait()
+                woken.clear()
+
+    @contextlib.contextmanager
+    def _listening(self, wake: Callable[[], object]) -> Iterator[None]:
+        waiters = self._waiters
+        waiters.append(wake)
+        try:
+            yield
+        finally:
+            waiters.remove(wake)
