@@ -70,6 +70,7 @@ def test_required_gives_a_call(family, chat_tokenizer):
     for seed in range(3):
         reply = random_reply(tokenizer, prompt, prompt.grammar(), seed)
         assert reply.tool_calls
+        assert len(reply.tool_calls) == 1 or family not in ("phi3", "llama32")
         assert reply.content == ""
 
 

@@ -127,7 +127,7 @@ def test_word_piece_agrees_with_the_tokenizers_library(tmp_path, lowercase):
     expected.save(str(tmp_path / "tokenizer.json"))
     ours = skainet.load_tokenizer(tmp_path)
     converted = Tokenizer(from_gguf(ours.vocabulary.to_gguf()))
-    for text in random_texts():
+    for text in [*random_texts(), "the▁the"]:
         assert ours.encode(text) == converted.encode(text) == expected.encode(text).ids
 
 

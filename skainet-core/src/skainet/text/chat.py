@@ -106,10 +106,11 @@ class ChatFormat:
             *self._encode(rendering.parts, rendering.parts_of_history),
             _tokenizer=self._tokenizer,
             _reasoning=rendering.reasoning,
-            _calls=rendering.calls if offered else None,
+            _calls=(rendering.calls or calls.Hermes()) if offered else None,
             _schemas=schemas,
             _must_call=must_call,
-            _may_repeat=tool_choice in (None, "auto", "required"),
+            # A model that was not trained on tools would go on repeating its call.
+            _may_repeat=bool(rendering.calls) and tool_choice in (None, "auto", "required"),
         )
 
     def _template(self, *, with_tools: bool) -> "Template":

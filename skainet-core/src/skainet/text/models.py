@@ -147,7 +147,7 @@ class WordPiece(TextModel):
         return {word: self._encode(word) for word in words}
 
     def _encode(self, word: str) -> list[int]:
-        if len(word) > self._LONGEST_WORD:
+        if len(word) > self._LONGEST_WORD or SPACE in word:  # which would pass for our mark
             return self._unknown
         ids, prefix = [], SPACE
         while word:

@@ -25,7 +25,8 @@ class Rendering:
     parts_of_history: list[Part]
     """The same without the generation prompt."""
     reasoning: reasoning.Reasoning | None
-    calls: calls.CallFormat
+    calls: calls.CallFormat | None
+    """None if the template knows no tools, so that we described them in Hermes's tags."""
 
 
 def render(
@@ -43,7 +44,7 @@ def render(
     if thought and thought.is_open and extra.get("enable_thinking") is False:
         # Some templates open the reasoning whatever they are told.
         text, thought = f"{text}\n{thought.closer}\n\n", None
-    return Rendering(mask.split(text), mask.split(past), thought, form or calls.Hermes())
+    return Rendering(mask.split(text), mask.split(past), thought, form)
 
 
 def _spellings(tokenizer: Tokenizer) -> Json:

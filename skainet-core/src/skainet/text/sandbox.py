@@ -5,6 +5,7 @@ only through an operator, a literal or a call, so each of those is checked again
 """
 
 import functools
+import io
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -142,12 +143,11 @@ def _filtered(node: nodes.Node, name: str) -> nodes.Filter:
 
 
 def _concat(pieces: Iterable[str]) -> str:
-    kept, size, check_size = [], 0, _budget.get().check_size
+    text, size, check_size = io.StringIO(), 0, _budget.get().check_size
     for piece in pieces:
-        size += len(piece)
+        size += text.write(piece)
         check_size(size)
-        kept.append(piece)
-    return "".join(kept)
+    return text.getvalue()
 
 
 class Sandbox(ImmutableSandboxedEnvironment):

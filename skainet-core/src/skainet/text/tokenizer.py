@@ -1,6 +1,8 @@
 """Text to token ids and back."""
 
+import ctypes
 import operator
+import sys
 import unicodedata
 from collections.abc import Iterable
 from itertools import chain
@@ -26,6 +28,7 @@ class Tokenizer:
         self._model = text_model(vocabulary)
         self._n_ids = max(self.size, vocabulary.model_size)
         self._kinds = vocabulary.kinds.data
+        _trim_heap()
 
     def encode(self, text: str, *, add_bos: bool | None = None, special: bool = False) -> list[int]:
         """The ids of `text`.
@@ -105,6 +108,12 @@ class Tokenizer:
             return self._model.spelled_bytes(spelling)
         is_shown = kind == Kind.USER_DEFINED or (special and kind != Kind.UNUSED)
         return spelling.encode(errors="replace") if is_shown else b""
+
+
+def _trim_heap() -> None:
+    """glibc keeps the megabytes that reading a vocabulary frees, unless it is told not to."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def check_text(text: object, what: str) -> None:

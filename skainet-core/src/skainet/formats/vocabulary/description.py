@@ -194,19 +194,17 @@ def index_tokens(tokens: Sequence[str]) -> dict[str, int]:
     return dict(zip(tokens, range(len(tokens)), strict=True))
 
 
-def index_merges(ids: Mapping[str, int], merges: Iterable[str]) -> NDArray[np.int32]:
-    """`Vocabulary.merges`, from merges that are spelled "left right"."""
-
-    def numbers() -> Iterator[int]:
-        for merge in merges:
-            left, _, right = merge.partition(" ")
-            token = ids.get(left + right)
-            if token is None or not right:
-                raise damaged_tokenizer(f"the merge {quoted(merge)} makes no token")
-            yield token
-            yield len(left)
-
-    return np.fromiter(numbers(), np.int32).reshape(-1, 2)
+def index_merges(ids: Mapping[str, int], batches: Iterable[Sequence[str]]) -> NDArray[np.int32]:
+    """`Vocabulary.merges`, from batches of merges that are spelled "left right"."""
+    tables = [np.empty((0, 2), np.int32)]
+    for merges in batches:
+        tokens = [ids.get(merge.replace(" ", "", 1), -1) for merge in merges]
+        table = np.array([tokens, [merge.find(" ") for merge in merges]], np.int32).T
+        if (table < 0).any():
+            faulty = merges[int(table.min(axis=1).argmin())]
+            raise damaged_tokenizer(f"the merge {quoted(faulty)} makes no token")
+        tables.append(table)
+    return np.concatenate(tables)
 
 
 def damaged_tokenizer(cause: str) -> ModelFileError:

@@ -62,7 +62,7 @@ def _vocabulary(folder: Path, definition: Json) -> Vocabulary:
         ids=ids,
         kinds=kinds,
         pretokenizer=read_pretokenizer(definition),
-        merges=index_merges(ids, (m if isinstance(m, str) else " ".join(m) for m in merges)),
+        merges=index_merges(ids, [[m if isinstance(m, str) else " ".join(m) for m in merges]]),
         scores=None,
         roles=roles,
         add_bos="bos" in framing or bool(settings.get("add_bos_token")),

@@ -107,10 +107,10 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     )
 
 
-def _packed(strings: list[str]) -> Iterator[str]:
-    """The same strings in a fifth of the memory: as objects, Llama 3's merges take 25 MB."""
+def _packed(strings: list[str]) -> Iterator[list[str]]:
+    """The strings in batches, each joined until it is needed: apart, Llama 3's take 25 MB."""
     batches = [_SEPARATOR.join(strings[i : i + _BATCH]) for i in range(0, len(strings), _BATCH)]
-    return (string for batch in batches for string in batch.split(_SEPARATOR))
+    return (batch.split(_SEPARATOR) for batch in batches)
 
 
 def _pretokenizer(model: str, keys: _Keys) -> PreTokenizer:
