@@ -1,4 +1,4 @@
-"""The pre-norm decoder and its ordinary blocks. A family overrides the parts in which it differs."""
+"""The pre-norm decoder and its ordinary blocks. A family overrides those in which it differs."""
 
 from typing import Any, ClassVar
 

@@ -20,7 +20,7 @@ HF_NAMES = {
 
 def translate(config: Setting) -> dict[str, Any]:
     n_chosen = config["num_experts_per_tok"].otherwise(config["top_k_experts"])
-    size = config["moe_intermediate_size"].otherwise(config["expert_intermediate_size"])
+    size = config["moe_intermediate_size"].otherwise(config["intermediate_size"])
     count = config["num_experts"].otherwise(config["num_local_experts"]).count()
     return {
         "expert_count": count,
@@ -38,7 +38,7 @@ def scores(model: Decoder, x: Value, i: int) -> Value:
 def mix(model: Decoder, x: Value, scores: Value, i: int, scales: PackedTensor | None) -> Value:
     """The outputs of the experts with the best scores, summed by their shares."""
     g, settings, count = model.g, model.settings, scores.width
-    size = settings["expert_feed_forward_length"].count()
+    size = settings["expert_feed_forward_length"].otherwise(model.ffn_sizes[i]).count()
     gates, ups = _gates_and_ups(model, i, count, size)
     downs = model.weights.experts(f"blk.{i}.ffn_down_exps.weight", count, model.width, size)
 
@@ -55,8 +55,8 @@ def routed(model: Decoder, x: Value, i: int) -> Value:
 
 def _gates_and_ups(model: Decoder, i: int, count: int, size: int) -> tuple[Experts, Experts]:
     weights, width = model.weights, model.width
-    if (name := f"blk.{i}.ffn_gate_up_exps.weight") in weights:
-        fused = weights.experts(name, count, 2 * size, width)
+    if weights.has("ffn_gate_up_exps.weight"):
+        fused = weights.experts(f"blk.{i}.ffn_gate_up_exps.weight", count, 2 * size, width)
         return tuple(e.rows(0, size) for e in fused), tuple(e.rows(size, 2 * size) for e in fused)
     return (
         weights.experts(f"blk.{i}.ffn_gate_exps.weight", count, size, width),

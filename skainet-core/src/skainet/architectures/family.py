@@ -105,12 +105,14 @@ class Family(ABC):
             start = stop
         return results
 
+    def linears(self, x: Value, i: int, fused: str, **sizes: int) -> list[Value]:
+        """A layer's projections of one input: a matrix for each, unless the file has `fused`."""
+        if f"blk.{i}.{fused}.weight" in self.weights:
+            return self.fused_linears(x, f"blk.{i}.{fused}", *sizes.values())
+        return [self.linear(x, f"blk.{i}.{role}", size) for role, size in sizes.items()]
+
     def qkv(self, x: Value, i: int, q_size: int, kv_size: int) -> list[Value]:
-        """Queries, keys and values, from one matrix or from three."""
-        if f"blk.{i}.attn_qkv.weight" in self.weights:
-            return self.fused_linears(x, f"blk.{i}.attn_qkv", q_size, kv_size, kv_size)
-        sizes = {"q": q_size, "k": kv_size, "v": kv_size}
-        return [self.linear(x, f"blk.{i}.attn_{part}", size) for part, size in sizes.items()]
+        return self.linears(x, i, "attn_qkv", attn_q=q_size, attn_k=kv_size, attn_v=kv_size)
 
     @classmethod
     def translate(cls, config: Setting) -> dict[str, Any]:

@@ -22,7 +22,10 @@ def model_type(checkpoint: Checkpoint) -> str:
 
 
 def text_config(checkpoint: Checkpoint, family: type[Family]) -> Setting:
-    """config.json's settings for the text model, over the defaults that transformers gives."""
+    """config.json's settings for the text model, over the defaults that transformers gives.
+
+    The small files beside it are entries too, under their relative paths.
+    """
     origin = str(checkpoint.path / "config.json")
     outer = Setting(checkpoint.config, origin)
     if outer["quantization_config"].given:
@@ -32,8 +35,9 @@ def text_config(checkpoint: Checkpoint, family: type[Family]) -> Setting:
     inner = outer["text_config"].otherwise(outer)
     tied = inner["tie_word_embeddings"].otherwise(outer["tie_word_embeddings"])
     tie = {"tie_word_embeddings": tied.value} if tied.given else {}
-    values = {**family.hf_defaults, **inner.value, **tie, **checkpoint.side_files}
-    return Setting(values, origin, inner.key)
+    sides = checkpoint.side_files.items()
+    files = {name: Setting(content, str(checkpoint.path / name)) for name, content in sides}
+    return Setting({**family.hf_defaults, **inner.value, **tie, **files}, origin, inner.key)
 
 
 def _bare(file_name: str) -> str:
@@ -58,6 +62,9 @@ class HFWeights(Weights):
         self._harmless = _WRAPPERS.pattern + f"({family.hf_harmless})"
         self._computed = {k: v for k, v in translation.items() if isinstance(v, PackedTensor)}
         self._roles = family.optional_tensors(config) | set(self._computed)
+        self._are_experts_stacked = not any(".experts.0." in name for name in checkpoint.tensors)
+        if self._are_experts_stacked:
+            self._roles.add("ffn_gate_up_exps.weight")
         self._file_names = {_bare(name): name for name in checkpoint.tensors}
         first_layer = family.hf_layer.format(0)
         inside = (name for bare, name in self._file_names.items() if bare.startswith(first_layer))
@@ -73,7 +80,7 @@ class HFWeights(Weights):
 
     def experts(self, name: str, count: int, rows: int, columns: int) -> Experts:
         """Some checkpoints have a tensor for each expert in place of their stack."""
-        if name in self:
+        if self._are_experts_stacked:
             return super().experts(name, count, rows, columns)
         pattern = self._bare_name(name.replace("_exps", "_exp"))
         names = (self._wrapped(pattern.format(expert)) for expert in range(count))

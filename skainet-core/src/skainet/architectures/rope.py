@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from skainet.architectures.settings import MAX_HEAD_DIM, Setting
+from skainet.architectures.settings import MAX_COUNT, MAX_HEAD_DIM, Setting
 from skainet.architectures.weights import Weights
 from skainet.graph import ops
 from skainet.tensors import PackedTensor
@@ -65,7 +65,8 @@ def contexts(settings: Setting, weights: Weights) -> tuple[int, int]:
     longest = settings["context_length"].count()
     original = settings[_ORIGINAL_CONTEXT].count(longest)
     if settings["rope.scaling.type"].value == "yarn":
-        longest = max(longest, int(original * settings["rope.scaling.factor"].number(1.0)))
+        extended = int(original * settings["rope.scaling.factor"].number(1.0))
+        longest = max(longest, min(extended, MAX_COUNT))
     return longest, min(original, longest) if weights.has("rope_factors_long.weight") else longest
 
 
@@ -98,7 +99,7 @@ def _yarn_ramp(settings: Setting, base: float, n_turned: int) -> NDArray[np.floa
 
 def hf_parameters(config: Setting) -> Setting:
     """A config's table of RoPE settings, in its older or its newer spelling."""
-    return config["rope_scaling"].otherwise(config["rope_parameters"])
+    return config["rope_scaling" if config["rope_scaling"].value else "rope_parameters"]
 
 
 def partly_turned(config: Setting, head_dim: int) -> int:

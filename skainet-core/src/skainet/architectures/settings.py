@@ -10,7 +10,7 @@ import numpy as np
 from skainet.errors import ModelFileError, UnsupportedModelError
 
 MAX_COUNT = 2**31 - 1
-MAX_NUMBER = float(np.finfo(np.float32).max)
+MIN_NUMBER, MAX_NUMBER = 1e-30, 1e30  # well inside float32, in which they are used
 MAX_LAYERS = 1024
 MAX_HEAD_DIM = 4096
 
@@ -32,6 +32,8 @@ class Setting:
         if self.given and not isinstance(self.value, Mapping):
             self.reject("a table")
         value = self.value.get(key) if self.given else None
+        if isinstance(value, Setting):
+            return value
         if isinstance(value, np.ndarray | np.generic):
             value = value.tolist()
         return Setting(value, self.origin, f"{self.key}.{key}" if self.key else key)
@@ -52,8 +54,10 @@ class Setting:
 
     def number(self, default: float | None = None) -> float:
         value = self._or(default)
-        if type(value) not in (int, float) or not (0 < value < MAX_NUMBER or value == default):
-            self.reject("a positive number")
+        if type(value) not in (int, float) or not (
+            MIN_NUMBER < value < MAX_NUMBER or value == default
+        ):
+            self.reject(f"a positive number below {MAX_NUMBER}")
         return float(value)
 
     def flag(self, default: bool | None = None) -> bool:

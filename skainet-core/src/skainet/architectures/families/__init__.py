@@ -10,17 +10,17 @@ from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
 
 
-def _descendants(parent: type[Family]) -> Iterator[type[Family]]:
-    for child in parent.__subclasses__():
-        yield child
-        yield from _descendants(child)
+def _with_descendants(families: list[type[Family]]) -> Iterator[type[Family]]:
+    for family in families:
+        yield family
+        yield from _with_descendants(family.__subclasses__())
 
 
 def family_of(checkpoint: Checkpoint) -> type[Family]:
     """The family that declares the checkpoint's architecture or model type as its own."""
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
-    families = list(_descendants(Family))
+    families = list(_with_descendants(Family.__subclasses__()))
     if checkpoint.dialect == "gguf":
         name = checkpoint.architecture
         known = {family.name: family for family in families if "name" in vars(family)}

@@ -16,7 +16,7 @@ _HF_POOLING_MODES = {"mean_tokens": 1, "mean": 1, "cls_token": 2, "cls": 2, "las
 
 class Bert(Family):
     name = "bert"
-    model_types = ("bert",)
+    model_types: ClassVar[tuple[str, ...]] = ("bert",)
     hf_defaults = Family.hf_defaults | {"max_position_embeddings": 512}
     hf_layer = "encoder.layer.{}."
     hf_names: ClassVar[dict[str, str]] = {
@@ -132,7 +132,7 @@ def _modules(listed: Setting) -> list[str]:
 
 
 def _pooling_type(pooling: Setting) -> int:
-    """sentence-transformers names its mode or has a flag for each, and takes the mean by default."""
+    """sentence-transformers names its mode or has a flag for each; the default is the mean."""
     mode = pooling["pooling_mode"]
     if pooling.given and not mode.given:
         keys = [key for key in pooling.value if key.startswith("pooling_mode_")]

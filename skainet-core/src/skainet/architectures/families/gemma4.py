@@ -50,6 +50,12 @@ class Gemma4(Gemma3):
             settings["attention.shared_kv_layers"].reject("small enough to leave caches to share")
         self.latest_cache: dict[bool, KVCache] = {}
         """For layers with a window and without: the cache of the last one that has its own."""
+        # Global layers may have no V matrix, which published GGUFs say only by leaving it out.
+        owners = [i for i in range(self.n_owners) if not self.is_local[i]]
+        names = [f"blk.{i}.attn_{part}.weight" for i in owners for part in ("v", "qkv")]
+        self.keys_are_values = settings["attention.k_eq_v"].flag(
+            not any(n in weights for n in names)
+        )
         self.input_size = settings["embedding_length_per_layer_input"].count(0)
 
     def default_scale(self) -> float:
@@ -92,21 +98,13 @@ class Gemma4(Gemma3):
     def attend_own_cache(self, x: Value, i: int) -> Value:
         cache = self.latest_cache[self.is_local[i]] = self.kv_cache(i)
         q_size, kv_size = self.n_heads * cache.head_dim, cache.n_kv_heads * cache.head_dim
-        if self.keys_are_values(i):
+        if self.keys_are_values and not self.is_local[i]:
             q = self.linear(x, f"blk.{i}.attn_q", q_size)
             k = v = self.linear(x, f"blk.{i}.attn_k", kv_size)
         else:
             q, k, v = self.qkv(x, i, q_size, kv_size)
         v = self.g.rms_norm(v, None, self.eps, cache.head_dim)
         return self.attend(cache, self.positioned(q, i, "q"), self.positioned(k, i, "k"), v)
-
-    def keys_are_values(self, i: int) -> bool:
-        """Global layers may have no V matrix, which a GGUF says only by leaving it out."""
-        if self.is_local[i]:
-            return False
-        first = self.is_local.index(False)
-        has_values = any(f"blk.{first}.attn_{part}.weight" in self.weights for part in ("v", "qkv"))
-        return self.settings["attention.k_eq_v"].flag(not has_values)
 
     def attend_shared_cache(self, x: Value, i: int) -> Value:
         for unused in ("k", "v", "k_norm"):

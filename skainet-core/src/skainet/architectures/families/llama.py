@@ -1,24 +1,29 @@
-"""Llama, and the families that differ from it by a detail: Mistral and SmolLM3."""
+"""Llama, and the families that differ from it by a detail: Mistral, Mixtral and SmolLM3."""
 
-from typing import Any
+from typing import Any, ClassVar
 
+from skainet.architectures import experts
 from skainet.architectures.decoder import Decoder, all_but_every
 from skainet.architectures.settings import Setting
 from skainet.architectures.weights import Weights
-from skainet.graph import ops
+from skainet.graph import Value, ops
 
 
 class Llama(Decoder):
     name = "llama"
-    model_types = ("llama",)
+    model_types: ClassVar[tuple[str, ...]] = ("llama",)
     hf_defaults = Decoder.hf_defaults | {"max_position_embeddings": 2048}
     gguf_pairing = "neighbours"
+
+    def feed_forward(self, x: Value, i: int) -> Value:
+        has_experts = self.settings["expert_count"].count(0)
+        return experts.routed(self, x, i) if has_experts else super().feed_forward(x, i)
 
 
 class Mistral(Llama):
     """A Llama whose layers may all have a window."""
 
-    model_types = ("mistral",)
+    model_types: ClassVar[tuple[str, ...]] = ("mistral", "ministral")
     hf_defaults = Decoder.hf_defaults | {
         "max_position_embeddings": 131072,
         "num_key_value_heads": 8,
@@ -29,6 +34,27 @@ class Mistral(Llama):
     def translate(cls, config: Setting) -> dict[str, Any]:
         keys = super().translate(config)
         return keys | cls.translate_window(config, [True] * keys["block_count"])
+
+
+class Mixtral(Mistral):
+    """A Mistral with routed experts. Its GGUFs, too, call themselves "llama"."""
+
+    model_types = ("mixtral",)
+    hf_defaults = Mistral.hf_defaults | {
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 1e6,
+        "sliding_window": None,
+    }
+    hf_names = Mistral.hf_names | {
+        "ffn_gate_inp": "block_sparse_moe.gate",
+        "ffn_gate_exp": "block_sparse_moe.experts.{}.w1",
+        "ffn_down_exp": "block_sparse_moe.experts.{}.w2",
+        "ffn_up_exp": "block_sparse_moe.experts.{}.w3",
+    }
+
+    @classmethod
+    def translate(cls, config: Setting) -> dict[str, Any]:
+        return super().translate(config) | experts.translate(config)
 
 
 class SmolLM3(Llama):

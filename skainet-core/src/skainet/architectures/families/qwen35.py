@@ -1,4 +1,4 @@
-"""Qwen3.5 and its mixture of experts: the gated delta rule in most layers, gated attention in the rest."""
+"""Qwen3.5 and its mixture of experts: layers of the gated delta rule and of gated attention."""
 
 from typing import Any
 
@@ -67,13 +67,12 @@ class Qwen35(Decoder):
     def delta_net(self, x: Value, i: int) -> Value:
         g, heads, blk = self.g, self.value_heads, f"blk.{i}"
         keys, values = self.key_heads * self.key_dim, heads * self.value_dim
-        qkv = self.linear(x, f"{blk}.attn_qkv", 2 * keys + values)
-        gate = self.linear(x, f"{blk}.attn_gate", values)
-        step_bias = self.weights.tensor(f"{blk}.ssm_dt.bias", heads)
-        step = g.matmul(
-            x, self.weights.matrix(f"{blk}.ssm_alpha.weight", heads, x.width), step_bias
+        qkv, gate = self.linears(
+            x, i, "attn_qkv_gate", attn_qkv=2 * keys + values, attn_gate=values
         )
-        beta = g.activation(self.linear(x, f"{blk}.ssm_beta", heads), "sigmoid")
+        beta, step = self.linears(x, i, "ssm_beta_alpha", ssm_beta=heads, ssm_alpha=heads)
+        beta = g.activation(beta, "sigmoid")
+        step = g.affine(step, bias=self.weights.tensor(f"{blk}.ssm_dt.bias", heads))
         rate = self.weights.tensor(f"{blk}.ssm_a", heads)
         log_decay = g.affine(g.activation(step, "softplus"), weight=rate)
 
@@ -89,7 +88,7 @@ class Qwen35(Decoder):
         return self.linear(g.multiply(g.activation(gate, "silu"), y), f"{blk}.ssm_out", self.width)
 
     def with_length(self, x: Value, length: float) -> Value:
-        """Each key head scaled to a Euclidean length, which is an RMS norm with a constant weight."""
+        """Each key head scaled to a Euclidean length: an RMS norm with a constant weight."""
         size = self.key_dim
         weight = PackedTensor.from_array(np.full(size, length / size**0.5), "length")
         return self.g.rms_norm(x, weight, _LENGTH_EPS / size)

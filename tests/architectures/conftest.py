@@ -1,0 +1,65 @@
+"""Runs graphs without the engine, so that a failure here is an architecture's or a kernel's."""
+
+import numpy as np
+import pytest
+
+import needs
+from skainet.architectures import describe, to_gguf
+from skainet.backends import bind, registry
+from skainet.formats import Checkpoint
+from skainet.graph import PAGE_TOKENS, KVCache, Limits
+from skainet.runtime.lowering import lower
+from skainet.runtime.program import Program, Segment
+
+TINY_MODELS = [
+    *("llama", "llama3", "mistral", "smollm3", "phi3", "lfm2", "gemma2", "gemma3", "gemma4"),
+    *("qwen2", "qwen3", "qwen3-yarn", "qwen3-moe", "qwen35", "qwen35-moe"),
+]
+
+
+def _run(graph, ids, backend):
+    n_rows, n_pages = len(ids), -(-len(ids) // PAGE_TOKENS)
+    limits = Limits(n_rows, rows=n_rows, outputs=n_rows, sequences=1)
+    caches = {cache: np.zeros((n_pages, *cache.unit_shape), cache.dtype) for cache in graph.caches}
+    tables = {cache.window: range(n_pages) for cache in caches if isinstance(cache, KVCache)}
+    program = Program(lower(graph, bind(graph, backend), limits, threads=1), caches)
+    try:
+        program.run([Segment(ids, n_outputs=n_rows, page_tables=tables)])
+        return program.results["logits" if "logits" in program.results else "hidden"].copy()
+    finally:
+        program.close()
+
+
+@pytest.fixture(scope="session")
+def error_of():
+    """The RMS error of a checkpoint's logits or hidden states, relative to the expected ones."""
+
+    def error(checkpoint, ids, expected, backend="scalar", quantize=None):
+        actual = _run(describe(checkpoint, quantize).graph(len(ids)), ids, backend)
+        return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+    return error
+
+
+@pytest.fixture(scope="session")
+def as_gguf():
+    """What a checkpoint would be after conversion, without the file."""
+
+    def convert(checkpoint, quantize=None):
+        name, metadata, tensors = to_gguf(checkpoint, quantize)
+        return Checkpoint(checkpoint.path, "gguf", "gguf", name, metadata, tensors, dict)
+
+    return convert
+
+
+@pytest.fixture(params=["scalar", "native"])
+def backend(request):
+    if request.param not in registry().available_names():
+        needs.missing(f"the backend {request.param}")
+    return request.param
+
+
+@pytest.fixture(params=TINY_MODELS)
+def tiny(request):
+    """The folder of each tiny model in turn."""
+    return needs.shared("data", "tiny-models", request.param)
