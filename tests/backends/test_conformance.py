@@ -2,30 +2,36 @@
 
 import pytest
 
+import needs
 import skainet
-from skainet.testing import Rounding, check_conformance, conformance_cases
+from backends import providers
+from skainet.graph import ops
+from skainet.testing import check_conformance, conformance_cases
 
 
-def _providers():
-    for name in ("scalar", "numpy"):
-        yield name, skainet.registry().find(name), Rounding()
-    try:
-        from skainet_backend_native import NativeProvider, usable_builds
-    except ImportError:
-        return
-    for build in usable_builds():
-        provider = NativeProvider(build)
-        assert provider.probe() is None
-        yield f"native-{build}", provider, Rounding(int8=True, bfloat16=build == "avx512-bf16")
+def cases_of(name):
+    # accelerate may be missing, which is for its tests to report; it takes what numpy takes.
+    provider, _ = providers.provider_and_rounding("numpy" if name == "accelerate" else name)
+    return conformance_cases(provider)
 
 
 @pytest.mark.parametrize(
-    ("provider", "rounding", "case"),
-    [
-        pytest.param(provider, rounding, case, id=f"{name}-{case}")
-        for name, provider, rounding in _providers()
-        for case in conformance_cases(provider)
-    ],
+    ("name", "case"), [(name, case) for name in providers.NAMES for case in cases_of(name)], ids=str
 )
-def test_conformance(provider, rounding, case):
+def test_conformance(name, case):
+    provider, rounding = providers.provider_and_rounding(name)
     check_conformance(provider, case, rounding)
+
+
+def test_the_suite_has_every_op_and_scalar_takes_them_all():
+    tested = [node.op for case in cases_of("scalar") for node in case.graph.nodes]
+    assert set(map(type, tested)) == set(ops.Op.__subclasses__())
+    assert all(map(skainet.registry().find("scalar").takes, tested))
+
+
+def test_native_is_invariant_and_declines_only_other_encodings():
+    native = needs.module("skainet_backend_native").NativeProvider()
+    assert native.batch_invariant
+    for op in (node.op for case in cases_of("scalar") for node in case.graph.nodes):
+        is_native = all(tensor.encoding.name in providers.NATIVE_ENCODINGS for tensor in op.tensors)
+        assert native.takes(op) == is_native, op

@@ -27,7 +27,7 @@ def _visible_positions(op: ops.Attention, call: Call, row: int) -> Ints:
     if not op.causal:
         tokens = call.step.tokens
         is_same_sequence = tokens.sequences[: tokens.count] == call.rows.sequences[row]
-        return tokens.positions[: tokens.count][is_same_sequence]
+        return tokens.positions[np.flatnonzero(is_same_sequence)]
     end = call.rows.positions[row] + 1
     start = max(0, end - op.cache.window) if op.cache.window else 0
     return np.arange(start, end, dtype=np.int32)
@@ -40,10 +40,10 @@ def _attend(op: ops.Attention, call: Call, row: int, q: Floats) -> Floats:
     values = cache.values(call.cache)[pages, :, slots, :].astype(np.float32)
     queries = q.reshape(cache.n_kv_heads, -1, cache.head_dim)  # (kv head, group, dim)
 
-    scores = queries @ keys.transpose(1, 2, 0) * op.scale  # (kv head, group, seen)
+    scores = np.einsum("hgd,shd->hgs", queries, keys) * op.scale
     if op.softcap:
         scores = op.softcap * np.tanh(scores / op.softcap)
-    return (softmax(scores) @ values.transpose(1, 0, 2)).reshape(q.shape)
+    return np.ravel(np.einsum("hgs,shd->hgd", softmax(scores), values))
 
 
 def attention(op: ops.Attention, call: Call, q: Floats, *kv: Floats) -> Floats:

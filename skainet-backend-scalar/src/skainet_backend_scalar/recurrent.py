@@ -35,14 +35,13 @@ def delta_rule(
     n_key_heads = k.shape[1] // key_dim
     heads = np.arange(n_heads)
     key_heads = heads // (n_heads // n_key_heads) if op.order == "grouped" else heads % n_key_heads
-    # For each row and value head, a matrix of one row.
-    q, k = (x.reshape(-1, n_key_heads, 1, key_dim)[:, key_heads] for x in (q, k))
-    v = v.reshape(-1, n_heads, 1, value_dim)
+    q, k = (x.reshape(-1, n_key_heads, key_dim)[:, key_heads] for x in (q, k))
+    v = v.reshape(-1, n_heads, value_dim)
 
     out = np.empty_like(v)
     for row, state in enumerate(_states(call)):  # (heads, key_dim, value_dim)
         state *= np.exp(g[row])[:, None, None]
-        correction = beta[row][:, None, None] * (v[row] - k[row] @ state)
-        state += k[row].mT * correction
-        out[row] = q[row] @ state
+        recalled = np.einsum("hk,hkv->hv", k[row], state)
+        state += np.einsum("hk,hv->hkv", k[row], beta[row][:, None] * (v[row] - recalled))
+        out[row] = np.einsum("hk,hkv->hv", q[row], state)
     return out.reshape(-1, n_heads * value_dim)

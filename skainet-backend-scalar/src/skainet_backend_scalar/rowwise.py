@@ -13,7 +13,7 @@ _erf = np.vectorize(math.erf, otypes=[np.float32])
 
 
 def _sigmoid(x: Floats) -> Floats:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 _ACTIVATIONS: dict[ops.ActivationKind, Callable[[Floats], Floats]] = {

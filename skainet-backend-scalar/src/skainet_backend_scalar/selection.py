@@ -35,6 +35,6 @@ def expert_sum(op: ops.ExpertSum, call: Call, y: Floats, ids: Ints, shares: Floa
 def candidates(op: ops.Candidates, call: Call, logits: Floats) -> tuple[Ints, Floats, Floats]:
     ids = _largest(logits, op.count)
     temperatures = call.step.temperatures[: len(logits), None]
-    tempered = logits / np.where(temperatures > 0, temperatures, 1)
+    tempered = np.divide(logits, temperatures, out=logits.copy(), where=temperatures > 0)
     totals = np.hstack([log_sum_exp(logits), log_sum_exp(tempered)])
     return ids, np.take_along_axis(logits, ids, axis=1), totals

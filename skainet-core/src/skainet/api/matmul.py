@@ -79,11 +79,11 @@ def _matrix(weight: PackedTensor | ArrayLike) -> PackedTensor:
 def _compile(weight: PackedTensor, address: int, rows: int, backend: str | None) -> Program:
     """The program knows the weight's address but does not keep it alive. So it may be run only
     while the caller holds a weight of the same shape and encoding at that address."""
-    view = np.frombuffer((ctypes.c_uint8 * weight.nbytes).from_address(address), np.uint8)
+    view = (ctypes.c_uint8 * weight.nbytes).from_address(address)
     borrowed = PackedTensor.from_bytes(view, weight.encoding, weight.shape, weight.name)
     b = Builder()
     graph = b.finish_all_rows(y=b.matmul(b.input(weight.shape[1]), borrowed))
-    limits = Limits(context=1, rows=rows, outputs=1, sequences=1)
+    limits = Limits(context=rows, rows=rows, outputs=1, sequences=1)
     return Program(lower(graph, bind(graph, backend), limits, thread_count(None)), {})
 
 

@@ -2,7 +2,7 @@
 
 Against exact arithmetic such a kernel is about 1% off, which would hide a small bug. These
 references round in the same way, and are otherwise exact. They are never registered as providers.
-Each takes x as (rows, columns) and gives x @ weight.T.
+None relies on a BLAS. Each takes x as (rows, columns) and gives x @ weight.T.
 """
 
 from dataclasses import dataclass
@@ -98,7 +98,7 @@ def q6_k_matmul(x: Floats, weight: PackedTensor) -> Floats:
 
 
 def _exact_matmul(x: NDArray[np.floating], weight: PackedTensor) -> Floats:
-    return np.asarray(x @ weight.decode().astype(np.float64).T, np.float32)
+    return np.asarray(np.einsum("mk,nk->mn", x, weight.decode(), dtype=np.float64), np.float32)
 
 
 def q8_activation_matmul(x: Floats, weight: PackedTensor) -> Floats:

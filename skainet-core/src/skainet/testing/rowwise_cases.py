@@ -16,13 +16,13 @@ _WIDTHS = (1, 7, 80, 577)
 
 def _wide_ranging(rng: np.random.Generator, shape: tuple[int, int]) -> ArrayLike:
     """Far past where exp overflows float32, in both directions."""
-    return rng.standard_normal(shape) * rng.choice([0, 1e-3, 10, 100, 300], shape)
+    return rng.normal(scale=rng.choice([0, 1e-3, 10, 100, 300], shape))
 
 
 def _rows_of_every_size(rng: np.random.Generator, shape: tuple[int, int]) -> ArrayLike:
     """Rows of zeros, rows that eps dominates, and rows far from zero."""
     sizes = np.resize([1, 0, 1e-3, 1e4], (shape[0], 1))
-    return (rng.standard_normal(shape) + np.resize([0, 0, 30], (shape[0], 1))) * sizes
+    return rng.normal(sizes * np.resize([0, 0, 30], (shape[0], 1)), sizes, shape)
 
 
 def _tied(rng: np.random.Generator, shape: tuple[int, int]) -> ArrayLike:

@@ -1,0 +1,96 @@
+"""The conformance suite on the native source as other compilers and sanitizers build it."""
+
+import os
+import platform
+import sys
+from pathlib import Path
+
+import pytest
+
+import needs
+from backends import providers
+from backends.toolchains import build_native, check_native, run
+
+pytestmark = [
+    pytest.mark.toolchain,
+    pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's compilers and qemu-user"),
+]
+
+WITH_THREADS = ("test_conformance.py", "test_matmul.py", "test_pool.py")
+
+
+@pytest.fixture(scope="module")
+def arm64():
+    """The folder of an arm64 Python, and the package cross-compiled for it."""
+    needs.program("apt-get")
+    script = needs.ROOT / ".ci" / "arm64-python"
+    root = Path(run(script, env=os.environ | {"PYTHON": sys.executable}).strip())
+    return root, build_native(
+        "arm64",
+        CMAKE_SYSTEM_NAME="Linux",
+        CMAKE_SYSTEM_PROCESSOR="aarch64",
+        CMAKE_CXX_COMPILER=needs.program("aarch64-linux-gnu-g++"),
+        CMAKE_CXX_FLAGS=f"-idirafter {root}/usr/include",
+        CMAKE_CROSSCOMPILING_EMULATOR=f"{needs.program('qemu-aarch64')};-L;{root}",
+        CMAKE_POLICY_DEFAULT_CMP0190="NEW",  # ask the emulated interpreter about itself
+        PYBIND11_USE_CROSSCOMPILING="ON",
+        Python_EXECUTABLE=root / "usr/bin/python3",
+        Python_INCLUDE_DIR=next(root.glob("usr/include/python3*")),
+    )
+
+
+@pytest.mark.parametrize(
+    ("cpu", "builds"), [("cortex-a76", ["neon-dotprod", "portable"]), ("cortex-a53", ["portable"])]
+)
+def test_arm64_under_qemu(arm64, cpu, builds):
+    root, site = arm64
+    python = [needs.program("qemu-aarch64"), "-cpu", cpu, "-L", root, root / "usr/bin/python3"]
+    check_native(python, site, root / "wheels", builds=builds)
+
+
+def test_clang():
+    site = build_native("clang", CMAKE_CXX_COMPILER=needs.program("clang++"))
+    check_native([sys.executable], site, builds=providers.native_builds())
+
+
+def sanitized(name, sanitizers, builds):
+    return build_native(
+        name,
+        CMAKE_CXX_COMPILER=needs.program("g++"),
+        CMAKE_CXX_FLAGS_RELEASE="-O1",
+        SKAINET_SANITIZE=sanitizers,
+        SKAINET_BUILDS=";".join(builds),
+    )
+
+
+def preloaded(runtime):
+    """Python links to neither library, and the runtime must find C++'s exceptions as it starts."""
+    names = (f"lib{runtime}.so", "libstdc++.so")
+    return " ".join(run("g++", f"-print-file-name={name}").strip() for name in names)
+
+
+def test_address_and_undefined_behaviour_sanitizers():
+    # The builds of a family share their source, so its best one stands for it.
+    families = {build.partition("-")[0]: build for build in reversed(providers.native_builds())}
+    builds = list(families.values())[::-1]
+    check_native(
+        [sys.executable],
+        sanitized("asan", "address,undefined", builds),
+        builds=builds,
+        files=WITH_THREADS,
+        LD_PRELOAD=preloaded("asan"),
+        ASAN_OPTIONS="detect_leaks=0",  # Python leaves much of its own to the system
+    )
+
+
+def test_thread_sanitizer():
+    builds = providers.native_builds()[:1]
+    # Without address randomisation, which on newer kernels collides with the shadow memory.
+    fixed_addresses = [needs.program("setarch"), platform.machine(), "-R"]
+    check_native(
+        [*fixed_addresses, "env", f"LD_PRELOAD={preloaded('tsan')}", sys.executable],
+        sanitized("tsan", "thread", builds),
+        builds=builds,
+        files=WITH_THREADS,
+        TSAN_OPTIONS="halt_on_error=1",
+    )
