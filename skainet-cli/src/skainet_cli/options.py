@@ -18,6 +18,11 @@ POSITIVE = click.IntRange(min=1)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 system_option = click.option("--system", metavar="TEXT", help="A system message.")
+reasoning_option = click.option(
+    "--reasoning/--no-reasoning",
+    default=None,
+    help="Whether a model that can think aloud does, on stderr. Default: as its template says.",
+)
 
 
 _LOADING: dict[str, Decorator] = {
@@ -133,6 +138,3 @@ def model_options(command: Command) -> Command:
 def sampling_options(command: Command) -> Command:
     """Add the options of generation; the command takes those given as `sampling: dict`."""
     return _grouped(command, "sampling", _SAMPLING)
-
-
-threads_option = _LOADING["threads"]

@@ -1,12 +1,12 @@
-"""Tables and progress bars. rich is imported on use, as `skainet --help` must not wait for it."""
+"""Tables and bars. rich is imported on use, as `skainet --help` must not wait for it."""
 
-import contextlib
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from skainet_cli.terminal import one_line, say
 
 _UNLIMITED_WIDTH = 10_000
+_BAR_WIDTH = 20
 
 
 def print_table(
@@ -32,13 +32,7 @@ def print_table(
     say("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 
-@contextlib.contextmanager
-def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Give a function of (done, total) that moves a bar on stderr, if that is a terminal."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as bars:
-        task = bars.add_task(title, total=None)
-        yield lambda done, total: bars.update(task, completed=done, total=total)
+def bar(share: float) -> str:
+    """A bar for a share from 0 to 1, in characters that stdout can take."""
+    block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
+    return block * round(share * _BAR_WIDTH) or "|"

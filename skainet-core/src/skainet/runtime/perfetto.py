@@ -1,6 +1,9 @@
 """Trace events in the Chrome JSON format, which Perfetto opens."""
 
-from collections.abc import Iterable, Iterator
+import heapq
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 from skainet.runtime.events import TraceEvent
@@ -34,14 +37,33 @@ def _counter(name: str, event: TraceEvent, nbytes: int) -> dict[str, Any]:
     return {"ph": "C", "name": name, "pid": _PROCESS, "ts": end, "args": {"bytes": nbytes}}
 
 
-def perfetto_events(events: Iterable[TraceEvent]) -> Iterator[dict[str, Any]]:
+def _nested(events: Sequence[TraceEvent]) -> Iterator[TraceEvent]:
+    """The slices of a track must nest, but two threads' phases can cross; the later is then cut."""
+    tie_breaks = count()
+    waiting = [(e.start_ns, -e.duration_ns, next(tie_breaks), e) for e in events]
+    heapq.heapify(waiting)
+    open_ends: dict[str, list[int]] = {scope: [] for scope in _TRACKS}
+    while waiting:
+        start, _, _, event = heapq.heappop(waiting)
+        ends = open_ends[event.scope]
+        while ends and ends[-1] <= start:
+            ends.pop()
+        if ends and (excess := start + event.duration_ns - ends[-1]) > 0:
+            rest = replace(event, start_ns=ends[-1], duration_ns=excess)
+            heapq.heappush(waiting, (rest.start_ns, -excess, next(tie_breaks), rest))
+            event = replace(event, duration_ns=ends[-1] - start)
+        ends.append(start + event.duration_ns)
+        yield event
+
+
+def perfetto_events(events: Sequence[TraceEvent]) -> Iterator[dict[str, Any]]:
     """A track for each scope, and counters of live and resident bytes."""
     header = {"ph": "M", "pid": _PROCESS}
     yield header | {"name": "process_name", "args": {"name": "SKaiNET"}}
     for scope, track in _TRACKS.items():
         yield header | {"name": "thread_name", "tid": track, "args": {"name": f"{scope} scope"}}
+    yield from map(_slice, _nested(events))
     for event in events:
-        yield _slice(event)
         if event.kind not in ("kernel", "adapter"):
             yield _counter("live bytes", event, event.live_bytes)
         if event.resident_bytes:

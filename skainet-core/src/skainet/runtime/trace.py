@@ -22,7 +22,7 @@ from skainet.runtime.events import EventRing, Label, Scope, TraceEvent
 from skainet.runtime.perfetto import perfetto_events
 
 _MAX_CAPACITY = 100_000_000
-_FEWEST_STEPS = 4096
+_KEPT_OUTSIDE_STEPS = 4096
 _process = lru_cache(maxsize=1)(psutil.Process)
 
 
@@ -38,19 +38,18 @@ _watching: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 class Trace:
     """Pass one to `load(trace=...)`, use the model, and then read `events` or `save` it.
 
-    It keeps the latest `capacity` events inside steps and, apart from those, the latest steps and
-    the events outside steps, so that a long run does not push its load out. Its memory is taken
-    at once: about 70 bytes for each of `capacity`.
+    It keeps the latest `capacity` events inside steps and, apart from those, the latest `steps`
+    steps and the events outside steps, so that a long run does not push its load out. Its memory
+    is taken at once: 56 bytes an event, which is 2.3 MB by default.
     """
 
-    def __init__(self, capacity: int = 32_768) -> None:
-        capacity = checked_count("capacity", capacity, _MAX_CAPACITY)
+    def __init__(self, capacity: int = 32_768, steps: int = 4096) -> None:
         self._origin = time.perf_counter_ns()
         self._lock = threading.RLock()  # a release is recorded from wherever garbage is collected
         self._labels: dict[Label, int] = {}
-        self._in_steps = EventRing(capacity)
-        self._steps = EventRing(max(capacity // 8, _FEWEST_STEPS))
-        self._outside_steps = EventRing(_FEWEST_STEPS)
+        self._in_steps = EventRing(checked_count("capacity", capacity, _MAX_CAPACITY))
+        self._steps = EventRing(checked_count("steps", steps, _MAX_CAPACITY))
+        self._outside_steps = EventRing(_KEPT_OUTSIDE_STEPS)
         self.n_steps = 0
         """How many steps have begun. They are numbered from 0."""
         self.live_bytes = 0
