@@ -9,6 +9,7 @@ import skainet
 from runtime import synthetic
 from runtime.harness import PROMPT, decode
 from skainet.api.preparation import prepare
+from skainet.runtime.events import Label
 from skainet.runtime.program import Segment
 
 pytestmark = pytest.mark.filterwarnings("ignore::skainet.SlowBackendWarning")
@@ -116,3 +117,19 @@ def test_the_export_has_a_users_own_phase_in_microseconds(tmp_path):
 def test_an_unwritable_path_is_named(tmp_path):
     with pytest.raises(skainet.SkainetError, match="absent"):
         skainet.Trace().save(tmp_path / "absent" / "trace.json")
+
+
+def test_phases_that_cross_are_exported_as_slices_that_nest(tmp_path):
+    trace = skainet.Trace()
+    first, second = (
+        trace.span(Label("phase", "a", "model")),
+        trace.span(Label("phase", "b", "model")),
+    )
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+    trace.save(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    a, inside, after = (event for event in events if event["ph"] == "X")
+    assert inside["ts"] + inside["dur"] == pytest.approx(a["ts"] + a["dur"]) == after["ts"]
+    assert inside["dur"] + after["dur"] == pytest.approx(trace.events[1].duration_ns / 1000)

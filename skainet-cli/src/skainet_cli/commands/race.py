@@ -73,8 +73,8 @@ def _kernel_laps(
 def _model_laps(racers: Sequence[skainet.ProviderStatus], source: str, tokens: int) -> list[Lap]:
     prefills, decodes = [], []
     for racer in racers:
-        note(f"Running the model on {racer.name}.")
         with skainet.load(source, backend=racer.name) as model:
+            note(f"Running the model on {racer.name}.")
             rate = speed.prefill_rate(model, min(_PROMPT_TOKENS, model.context_length - 1), 1)
             prefills.append(Lap("model prefill", racer.name, rate, "tokens/s"))
             rate = speed.decode_rate(model, tokens, 1)
