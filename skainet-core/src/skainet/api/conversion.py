@@ -3,13 +3,16 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import gguf
 
+from skainet.api.defaults import _GGUF_KEYS, default_settings
 from skainet.architectures import to_gguf
 from skainet.architectures.weights import target_encoding
+from skainet.engine.options import Settings
 from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.atomic import atomically
@@ -19,13 +22,6 @@ from skainet.tensors import PackedTensor
 
 # Keys that tell how the source's own files are laid out.
 _LAYOUT_KEYS = ("split.", "general.alignment")
-_SAMPLING_KEYS = {
-    "temperature": (gguf.Keys.General.SAMPLING_TEMP, float),
-    "top_k": (gguf.Keys.General.SAMPLING_TOP_K, int),
-    "top_p": (gguf.Keys.General.SAMPLING_TOP_P, float),
-    "min_p": (gguf.Keys.General.SAMPLING_MIN_P, float),
-    "repetition_penalty": (gguf.Keys.General.SAMPLING_PENALTY_REPEAT, float),
-}
 
 
 def convert(source: Source, out: str | os.PathLike[str], *, quantize: str | None = None) -> Path:
@@ -46,7 +42,7 @@ def convert(source: Source, out: str | os.PathLike[str], *, quantize: str | None
             kept = typed(checkpoint.config)
             metadata = {key: kept[key] for key in kept if not key.startswith(_LAYOUT_KEYS)}
         else:
-            general = {"general.architecture": architecture, **_sampling_defaults(checkpoint)}
+            general = {"general.architecture": architecture, **_sampling_keys(checkpoint)}
             metadata = typed(general | settings | checkpoint.tokenizer().to_gguf())
         if quantize or checkpoint.format != "gguf":
             metadata |= typed(_encoding_keys(tensors))
@@ -64,12 +60,14 @@ def _check_replaceable(path: Path) -> None:
         )
 
 
-def _sampling_defaults(checkpoint: Checkpoint) -> dict[str, Any]:
-    given = checkpoint.side_files.get("generation_config.json", {})
+def _sampling_keys(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The sampling defaults that `load` would take from the source."""
+    published = checkpoint.side_files.get("generation_config.json", {})
+    settings, usual = asdict(default_settings(checkpoint, n_vocab=0)), asdict(Settings())
     return {
-        key: kind(given[name])
-        for name, (key, kind) in _SAMPLING_KEYS.items()
-        if type(given.get(name)) in (int, float) and 0 <= given[name] < 2**31
+        key: settings[name]
+        for name, key in _GGUF_KEYS.items()
+        if name in published or settings[name] != usual[name]
     }
 
 

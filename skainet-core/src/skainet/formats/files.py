@@ -11,7 +11,7 @@ from typing import Any
 
 from skainet.errors import ModelFileError, SourceError
 
-MAX_JSON_BYTES = 32 << 20
+MAX_JSON_BYTES = 16 << 20
 MAX_NAME_LENGTH = 1024
 
 _REPR = reprlib.Repr()
@@ -43,6 +43,11 @@ def truncated(path: Path, what: str, end: int, size: int) -> ModelFileError:
         f"{path} is truncated: {what} ends at byte {end:,}, beyond the file's {size:,} bytes; "
         "download it again."
     )
+
+
+def names_in(folder: Path) -> list[str]:
+    """The names in a folder, less any that could not be printed."""
+    return sorted(path.name for path in folder.iterdir() if path.name.isprintable())
 
 
 def checked_name(path: Path, name: object, what: str) -> str:

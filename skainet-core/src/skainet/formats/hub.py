@@ -16,7 +16,7 @@ TIMEOUT_SECONDS = 15
 _ID = re.compile(r"(?P<repo>\w[\w.-]{0,95}/\w[\w.-]{0,95})(:(?P<variant>.+))?", re.ASCII)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _SIGN_IN = "sign in with `hf auth login` or set HF_TOKEN"
-_CACHE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
+_CACHE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR)
 
 
 def parse(name: str, *, weights: bool) -> Request | None:
@@ -36,16 +36,10 @@ def fetch(request: Request) -> Path:
         if path := _first_whole(request, cache.snapshots()):
             return path
         raise
-    try:
-        snapshot = cache.record(commit, files)
-        for name in request.needed_files(snapshot):
-            _download(request.repo, commit, name)
-        cache.make_current(snapshot)
-    except OSError as error:
-        raise SourceError(
-            f"{request.repo} cannot be saved in the cache ({error.strerror}); set HF_HOME to a "
-            "folder that can take it."
-        ) from error
+    snapshot = cache.record(commit, files)
+    for name in request.needed_files(snapshot):
+        _download(request.repo, commit, name)
+    cache.make_current(snapshot)
     return request.path_in(snapshot)
 
 
@@ -57,15 +51,12 @@ def _first_whole(request: Request, snapshots: Iterable[Snapshot]) -> Path | None
     return None
 
 
-# The client's HTTP library, and so the base of its exceptions, changes between its versions.
-
-
 def _list_files(repo: str) -> tuple[str, list[str]]:
     import huggingface_hub
 
     try:
-        info = huggingface_hub.model_info(repo, timeout=TIMEOUT_SECONDS)
-    except Exception as error:
+        info = huggingface_hub.HfApi().model_info(repo, timeout=TIMEOUT_SECONDS)
+    except Exception as error:  # the client's HTTP library differs from version to version
         raise _refusal(repo, error) or SourceError(
             f"{repo} is not a local path and is not fully cached, and the hub cannot be reached "
             f"({_summary(error)}); check the path, or the network connection and HF_HUB_OFFLINE."
@@ -84,7 +75,10 @@ def _download(repo: str, commit: str, name: str) -> None:
         huggingface_hub.hf_hub_download(repo, name, revision=commit)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in _CACHE_FAULTS:
-            raise
+            raise SourceError(
+                f"{repo} cannot be saved in the cache ({error.strerror}); make room, or set "
+                "HF_HOME to a folder that can take it."
+            ) from error
         raise _refusal(repo, error) or SourceError(
             f"The download of {name} from {repo} was interrupted ({_summary(error)}); check the "
             "network connection and try again, which keeps the files that are complete."

@@ -34,15 +34,17 @@ class RepositoryCache:
         self._lists = self._root / ".skainet"
 
     def record(self, commit: str, files: list[str]) -> Snapshot:
-        """Notes what the hub says that a commit has."""
-        self._lists.mkdir(parents=True, exist_ok=True)
-        (self._lists / commit).write_text(json.dumps(files), "utf-8")
+        """Notes what the hub says that a commit has. A read-only cache does without the note."""
+        with suppress(OSError):
+            self._lists.mkdir(parents=True, exist_ok=True)
+            (self._lists / commit).write_text(json.dumps(files), "utf-8")
         return Snapshot(self._folder(commit), files)
 
     def make_current(self, snapshot: Snapshot) -> None:
         """Other clients need this to find the files offline, and to spare them when pruning."""
-        self._main.parent.mkdir(exist_ok=True)
-        self._main.write_text(snapshot.commit, "ascii")
+        with suppress(OSError):
+            self._main.parent.mkdir(exist_ok=True)
+            self._main.write_text(snapshot.commit, "ascii")
 
     def current(self) -> list[Snapshot]:
         """The snapshot that any client fetched last, if its files are on record."""

@@ -4,6 +4,7 @@ The file is the longest token's length and then, for each token, a score, a leng
 """
 
 import struct
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def tokenizer_metadata(model: Path, n_vocab: int) -> dict[str, Any]:
-    """Reads the tokenizer that lies beside a model."""
+    """Reads the tokenizer that lies beside a model, or in the folder above."""
     pieces, scores = _read_pieces(_find(model, n_vocab), n_vocab)
     byte_ids = slice(len(_MARKERS), len(_MARKERS) + 256)
     if pieces[byte_ids] == [chr(byte) for byte in range(256)]:  # as early files spell them
@@ -40,11 +41,11 @@ def tokenizer_metadata(model: Path, n_vocab: int) -> dict[str, Any]:
 
 
 def _find(model: Path, n_vocab: int) -> Path:
-    """llama2.c names a vocabulary that it has trained after its size."""
+    """llama2.c names a vocabulary that it trains after its size, and trains models into out/."""
     names = (f"tok{n_vocab}.bin", "tokenizer.bin")
-    for name in names:
-        if model.with_name(name).exists():
-            return model.with_name(name)
+    for folder, name in product(model.parents[:2], names):
+        if (folder / name).exists():
+            return folder / name
     raise ModelFileError(
         f"The tokenizer of {model} is missing; put llama2.c's {names[1]} or {names[0]} beside it."
     )

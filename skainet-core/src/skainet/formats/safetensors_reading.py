@@ -16,6 +16,7 @@ from skainet.formats.files import (
     checked_name,
     damaged,
     map_file,
+    names_in,
     parse_json,
     quoted,
     read_json,
@@ -36,7 +37,7 @@ SIDE_FILES: dict[str, type[dict[str, Any] | list[Any]]] = {
 }
 MAX_AXES = 8
 
-_SHARD_NAME = re.compile(r"-\d+-of-0*(?!1\.)[1-9]\d*\.")
+_SHARD_NAME = re.compile(r"-\d+-of-(?!0*1\.)\d+\.")  # but 00001-of-00001 is a whole model
 _FLOAT_TYPES = ("F32", "F16", "BF16")
 # Buffers such as position ids and masks. They are listed, but no op can read them.
 _INTEGER_BYTES = {"BOOL": 1} | {f"{sign}{8 * n}": n for sign in "IU" for n in (1, 2, 4, 8)}
@@ -104,7 +105,7 @@ def _open_weights(folder: Path, chosen: str | None) -> list[TensorFile]:
         if chosen is None or chosen in shard_of.values():
             return _open_shards(folder, shard_of)
     if not exists:
-        others = [each.name for each in folder.iterdir() if each.suffix.lower() == SUFFIX]
+        others = [each for each in names_in(folder) if each.lower().endswith(SUFFIX)]
         if len(others) != 1:
             raise ModelFileError(f"{folder} is missing {WEIGHTS}, or {INDEX} to list its shards.")
         name = others[0]

@@ -8,7 +8,7 @@ from pathlib import Path
 from skainet.errors import ArgumentError, ModelFileError, SourceError
 from skainet.formats import gguf_header, hub, safetensors_reading, vocabulary
 from skainet.formats.checkpoint import Checkpoint
-from skainet.formats.files import map_file, quoted, reading
+from skainet.formats.files import map_file, names_in, quoted, reading
 from skainet.formats.gguf_reading import first_shards, open_gguf, read_gguf_vocabulary
 from skainet.formats.llama2c_reading import open_llama2c
 from skainet.formats.safetensors_reading import open_safetensors
@@ -67,7 +67,7 @@ def _locate(source: Source, *, weights: bool) -> Path:
 
 def _model_in(folder: Path) -> Path:
     """The folder itself if it is a SafeTensors model, or else the only GGUF model in it."""
-    names = [each.name for each in folder.iterdir()]
+    names = names_in(folder)
     if safetensors_reading.INDEX in names or any(
         name.lower().endswith(safetensors_reading.SUFFIX) for name in names
     ):
@@ -76,8 +76,7 @@ def _model_in(folder: Path) -> Path:
     if len(models) == 1:
         return folder / models[0]
     if models:
-        choices = ", ".join(map(quoted, models))
-        raise SourceError(f"{folder} holds several models; name one of them: {choices}.")
+        raise SourceError(f"{folder} holds several models; name one of: {', '.join(models)}.")
     if any(name.startswith("pytorch_model") for name in names):
         raise ModelFileError(
             f"{folder} has PyTorch weights, which cannot be read; save them as SafeTensors."

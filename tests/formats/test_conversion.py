@@ -1,0 +1,176 @@
+import sys
+import tracemalloc
+
+import gguf
+import numpy as np
+import pytest
+
+import needs
+import skainet
+from formats import samples
+from skainet.formats import open_checkpoint, open_vocabulary
+
+ENCODINGS = ["F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0"]
+TINY_MODELS = (
+    "gemma2 gemma3 gemma4 lfm2 llama llama3 mistral phi3 qwen2 qwen3 qwen3-moe qwen3-yarn qwen35 "
+    "qwen35-moe smollm3"
+)
+
+
+@pytest.fixture
+def source(tmp_path):
+    return samples.write_folder(tmp_path / "source")
+
+
+def in_llama_cpp(path, **options):
+    llama = needs.module("llama_cpp").Llama
+    return llama(str(path), n_ctx=64, n_threads=1, n_threads_batch=1, verbose=False, **options)
+
+
+def logits_of_llama_cpp(path, ids):
+    model = in_llama_cpp(path, logits_all=True)
+    model.eval(ids)
+    return model.scores[: len(ids)].copy()
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("quantize", [None, *ENCODINGS])
+@pytest.mark.parametrize("kind", samples.KINDS)
+def test_matrices_are_encoded_and_vectors_are_kept(tmp_path, kind, quantize):
+    source, _ = samples.write_sample(kind, tmp_path)
+    out = skainet.convert(source, tmp_path / "out.gguf", quantize=quantize)
+    tensors = gguf.GGUFReader(out).tensors
+    assert {tensor.name for tensor in tensors} == set(samples.WEIGHTS)
+    for tensor in tensors:
+        values = samples.WEIGHTS[tensor.name]
+        encoding = gguf.GGMLQuantizationType[quantize if quantize and values.ndim > 1 else "F32"]
+        assert tensor.tensor_type == encoding
+        assert tensor.data.tobytes() == gguf.quantize(values, encoding).tobytes()
+    assert list(open_vocabulary(out).tokens) == samples.TOKENS
+
+
+@pytest.mark.parametrize("name", TINY_MODELS.split())
+def test_llama_cpp_gives_the_logits_of_transformers(tmp_path, name):
+    folder = needs.shared("data", "tiny-models", name)
+    expected = np.load(folder / "expected.npz")
+    out = skainet.convert(folder / "hf", tmp_path / "out.gguf")
+    logits = logits_of_llama_cpp(out, expected["ids"].tolist())
+    assert relative_error(logits, expected["logits"]) < 0.01
+
+
+@pytest.mark.parametrize("quantize", ENCODINGS)
+def test_llama_cpp_runs_each_encoding_as_we_do(tmp_path, quantize):
+    source, ids = samples.write_llama2c(tmp_path / "m.bin"), [1, 264, 260, 7]
+    out = skainet.convert(source, tmp_path / "out.gguf", quantize=quantize)
+    with skainet.load(out, backend="scalar") as model:  # llama.cpp also rounds the activations
+        assert relative_error(logits_of_llama_cpp(out, ids), model.logits(ids)) < 0.04
+
+
+def test_llama_cpp_chats_with_the_real_model(tmp_path):
+    model = in_llama_cpp(skainet.convert(needs.REAL_MODEL, tmp_path / "out.gguf", quantize="Q8_0"))
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    answer = model.create_chat_completion(question, max_tokens=12, temperature=0)["choices"][0]
+    assert "Paris" in answer["message"]["content"]
+
+
+def test_a_gguf_keeps_its_keys_and_their_types_but_not_its_layout(tmp_path):
+    extra = {"general.alignment": 64, "own.key": (7, gguf.GGUFValueType.INT64), "own.name": "x"}
+    source = samples.write_gguf(tmp_path / "m.gguf", samples.METADATA | extra)
+    out = skainet.convert(source, tmp_path / "out.gguf", quantize="q8_0")
+    fields = gguf.GGUFReader(out).fields
+    assert fields["own.key"].types == [gguf.GGUFValueType.INT64]
+    assert fields["own.name"].contents() == "x"
+    assert fields["general.file_type"].contents() == gguf.LlamaFileType.MOSTLY_Q8_0
+    assert "general.alignment" not in fields
+
+
+def test_shards_are_joined(tmp_path):
+    shard = samples.write_split_gguf(tmp_path / "m.gguf")[1]
+    whole = samples.write_gguf(tmp_path / "whole.gguf")
+    assert skainet.convert(shard, tmp_path / "out.gguf").read_bytes() == whole.read_bytes()
+
+
+def test_sampling_defaults_are_carried_over(source, tmp_path):
+    samples.write_json(source / "generation_config.json", {"temperature": 0.5, "top_k": 20})
+    config = open_checkpoint(skainet.convert(source, tmp_path / "out.gguf")).config
+    assert (config["general.sampling.temp"], config["general.sampling.top_k"]) == (0.5, 20)
+
+
+def test_written_tensors_are_not_held(tmp_path):
+    n_layers, hidden = 32, 4096
+    shapes = {"ffn_gate": (hidden, 32), "ffn_up": (hidden, 32), "ffn_down": (32, hidden)}
+    weights = dict(samples.WEIGHTS)
+    for layer in range(n_layers):
+        for role, (_, shape) in samples.LAYER.items():
+            weights[f"blk.{layer}.{role}.weight"] = np.ones(shapes.get(role, shape), np.float16)
+    sizes = {"llama.block_count": n_layers, "llama.feed_forward_length": hidden}
+    source = samples.write_gguf(tmp_path / "m.gguf", samples.METADATA | sizes, weights)
+    skainet.convert(source, tmp_path / "warm.gguf")
+    tracemalloc.start()
+    try:
+        out = skainet.convert(source, tmp_path / "out.gguf", quantize="F32")
+        assert tracemalloc.get_traced_memory()[1] < out.stat().st_size / 8
+    finally:
+        tracemalloc.stop()
+
+
+def test_only_a_terminal_is_shown_progress(source, tmp_path, monkeypatch, capfd):
+    skainet.convert(source, tmp_path / "out.gguf")
+    assert capfd.readouterr() == ("", "")
+    monkeypatch.setattr(sys, "stderr", samples.Terminal())
+    skainet.convert(source, tmp_path / "out.gguf")
+    assert "100%" in sys.stderr.getvalue()
+
+
+@pytest.mark.parametrize("room", [1000, 50_000])
+def test_a_full_disk_leaves_the_older_file(source, tmp_path, room):
+    resource = pytest.importorskip("resource")
+    out = tmp_path / "out.gguf"
+    out.write_bytes(b"older")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(skainet.SourceError, match="disk is full"):
+            skainet.convert(source, out)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert out.read_bytes() == b"older"
+    assert set(tmp_path.iterdir()) == {source, out}
+
+
+def test_an_interruption_leaves_nothing(source, tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(gguf, "quantize", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        skainet.convert(source, tmp_path / "out.gguf", quantize="Q8_0")
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_no_file_of_the_source_is_replaced(source, tmp_path):
+    shards = samples.write_split_gguf(tmp_path / "m.gguf")
+    (tmp_path / "link.gguf").hardlink_to(shards[1])
+    targets = [(shards[0], out) for out in (*shards, tmp_path / "link.gguf")]
+    for model, out in [*targets, *((source, out) for out in source.iterdir())]:
+        before = out.read_bytes()
+        with pytest.raises(skainet.ArgumentError, match=r"is the source|will not be replaced"):
+            skainet.convert(model, out, quantize="Q8_0")
+        assert out.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("out", "quantize", "cause"),
+    [
+        ("out.gguf", "Q4_K_M", "choose one of .*Q8_0"),
+        ("absent/out.gguf", None, "folder does not exist"),
+        ("source", None, "not a .gguf file"),
+    ],
+)
+def test_bad_arguments(source, tmp_path, out, quantize, cause):
+    with pytest.raises(skainet.SkainetError, match=cause):
+        skainet.convert(source, tmp_path / out, quantize=quantize)
+    assert list(tmp_path.iterdir()) == [source]

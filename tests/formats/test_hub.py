@@ -1,0 +1,211 @@
+import sys
+import threading
+import time
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+from huggingface_hub import constants
+
+import skainet
+from formats import samples
+from formats.mock_hub import REPO, MockHub
+from skainet.formats import open_checkpoint, open_vocabulary
+
+SMALL_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+LAST_SHARD = "model-00003-of-00003.safetensors"
+GGUFS = [
+    "m-Q4_K.gguf",
+    "m-Q4_K_M.gguf",
+    "m-UD-Q4_K_M.gguf",
+    "m.bf16.gguf",
+    "m.f16.gguf",
+    "mmproj-F16.gguf",
+    "base-Q8_0.gguf",
+    "chat-Q8_0.gguf",
+]
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    server = MockHub()
+    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # the client's pauses between retries
+    monkeypatch.chdir(tmp_path)
+    yield server
+    disconnect(server)
+
+
+def disconnect(hub):
+    hub.shutdown()
+    hub.server_close()
+
+
+@pytest.fixture
+def folder_hub(hub, tmp_path):
+    hub.publish(samples.write_folder(tmp_path / "published", shards=3))
+    hub.files |= dict.fromkeys(["README.md", "consolidated.safetensors", "onnx/config.json"], b"x")
+    return hub
+
+
+@pytest.fixture
+def gguf_hub(hub, tmp_path):
+    (tmp_path / "published" / "Q6_K").mkdir(parents=True)
+    samples.write_split_gguf(tmp_path / "published" / "Q6_K" / "m-Q6_K.gguf")
+    hub.publish(tmp_path / "published")
+    hub.files |= dict.fromkeys(GGUFS, samples.write_gguf(tmp_path / "m.gguf").read_bytes())
+    return hub
+
+
+def test_only_the_needed_files_are_downloaded_and_only_once(folder_hub, tmp_path, capfd):
+    assert len(open_checkpoint(REPO).tensors) == len(samples.WEIGHTS)
+    published = [path.name for path in (tmp_path / "published").iterdir()]
+    assert sorted(folder_hub.downloaded) == sorted(published)
+    n_requests = folder_hub.n_requests
+    assert list(open_checkpoint(REPO).tokenizer().tokens) == samples.TOKENS
+    assert folder_hub.n_requests == n_requests
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_terminal_is_shown_progress(gguf_hub, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", samples.Terminal())
+    open_checkpoint(f"{REPO}:Q4_K_M")
+    assert "100%" in sys.stderr.getvalue()
+
+
+def test_a_tokenizer_comes_without_the_weights_which_can_follow(folder_hub):
+    assert list(open_vocabulary(REPO).tokens) == samples.TOKENS
+    assert sorted(folder_hub.downloaded) == SMALL_FILES
+    assert open_checkpoint(REPO).tensors
+
+
+def test_the_tokenizer_of_a_split_gguf_needs_only_its_first_shard(gguf_hub):
+    assert list(open_vocabulary(f"{REPO}:Q6_K").tokens) == samples.TOKENS
+    assert gguf_hub.downloaded == ["Q6_K/m-Q6_K-00001-of-00003.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("variant", "name"),
+    [
+        ("Q4_K_M", "m-Q4_K_M.gguf"),
+        ("q4_k", "m-Q4_K.gguf"),
+        ("UD-Q4_K_M", "m-UD-Q4_K_M.gguf"),
+        ("F16", "m.f16.gguf"),
+        ("chat-Q8_0.gguf", "chat-Q8_0.gguf"),
+        ("base", "base-Q8_0.gguf"),
+    ],
+)
+def test_a_variant_picks_one_gguf(gguf_hub, variant, name):
+    assert open_checkpoint(f"{REPO}:{variant}").path.name == name
+
+
+def test_all_shards_of_a_gguf_are_downloaded(gguf_hub):
+    assert len(open_checkpoint(f"{REPO}:Q6_K").tensors) == len(samples.WEIGHTS)
+    assert len(gguf_hub.downloaded) == 3
+
+
+@pytest.mark.parametrize(
+    ("suffix", "message"),
+    [
+        ("", "several GGUF files; .* Q6_K, base-Q8_0.gguf, chat-Q8_0.gguf, Q4_K, Q4_K_M, UD-"),
+        (":Q2_K", "no GGUF file for 'Q2_K'; .* Q4_K_M"),
+        (":Q8_0", "several GGUF files for 'Q8_0'; .*: base-Q8_0.gguf, chat-Q8_0.gguf.$"),
+    ],
+)
+def test_an_unclear_variant_lists_the_choices(gguf_hub, suffix, message):
+    with pytest.raises(skainet.SourceError, match=message):
+        open_checkpoint(REPO + suffix)
+    assert not gguf_hub.downloaded
+
+
+def test_the_only_gguf_needs_no_variant(gguf_hub):
+    gguf_hub.files = {"m.gguf": gguf_hub.files[GGUFS[0]]}
+    assert open_checkpoint(REPO).format == "gguf"
+
+
+def test_a_repository_without_the_wanted_format(folder_hub):
+    with pytest.raises(skainet.SourceError, match="no GGUF files; name it without :Q8_0"):
+        open_checkpoint(f"{REPO}:Q8_0")
+    folder_hub.files = {"pytorch_model.bin": b"x"}
+    folder_hub.commit = "b" * 40
+    with pytest.raises(skainet.SourceError, match=r"neither model\.safetensors nor a GGUF"):
+        open_checkpoint(REPO)
+
+
+def test_an_interrupted_download_is_never_taken_for_a_model(folder_hub):
+    folder_hub.cut = {LAST_SHARD}
+    for _ in range(2):
+        with pytest.raises(skainet.SourceError, match=f"{LAST_SHARD} .* was interrupted"):
+            open_checkpoint(REPO)
+    folder_hub.cut, folder_hub.downloaded = set(), []
+    assert len(open_checkpoint(REPO).tensors) == len(samples.WEIGHTS)
+    assert folder_hub.downloaded == [LAST_SHARD]
+
+
+def test_an_unknown_repository_may_be_a_mistyped_folder(hub):
+    with pytest.raises(skainet.SourceError, match=r"not exist as a local path.*not found.*hub"):
+        open_checkpoint("models/smol")
+
+
+@pytest.mark.parametrize(
+    "source", ["models/m.gguf", "out/m.bin", "./a/b", "a/b/c", "smol", Path("owner/model")]
+)
+def test_a_mistyped_path_never_reaches_the_hub(hub, source):
+    with pytest.raises(skainet.SourceError, match="does not exist: no such file"):
+        open_checkpoint(source)
+    assert hub.n_requests == 0
+
+
+def test_a_local_folder_comes_before_the_hub(hub, tmp_path):
+    samples.write_folder(tmp_path / REPO)
+    assert open_checkpoint(REPO).path == tmp_path / REPO
+
+
+def test_a_gated_repository(folder_hub):
+    folder_hub.gated = True
+    with pytest.raises(skainet.SourceError, match=r"gated.*accept its terms.*hf auth login"):
+        open_checkpoint(REPO)
+
+
+def test_without_a_network_only_what_is_cached_opens(gguf_hub):
+    open_checkpoint(f"{REPO}:Q4_K_M")
+    disconnect(gguf_hub)
+    assert open_checkpoint(f"{REPO}:Q4_K_M").tensors
+    with pytest.raises(skainet.SourceError, match=r"not fully cached.*cannot be reached"):
+        open_checkpoint(f"{REPO}:Q6_K")
+
+
+def test_offline_mode_makes_no_request(folder_hub, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(skainet.SourceError, match="HF_HUB_OFFLINE"):
+        open_checkpoint(REPO)
+    assert folder_hub.n_requests == 0
+
+
+def test_the_downloads_of_other_clients_serve_offline(gguf_hub):
+    huggingface_hub.hf_hub_download(REPO, "m-Q4_K_M.gguf", revision=gguf_hub.commit)
+    disconnect(gguf_hub)
+    assert open_checkpoint(f"{REPO}:Q4_K_M").tensors
+
+
+def test_an_older_commit_serves_offline_and_the_cache_stays_valid(gguf_hub):
+    open_checkpoint(f"{REPO}:Q4_K_M")
+    gguf_hub.commit = "b" * 40
+    newer = open_checkpoint(f"{REPO}:Q6_K").path
+    disconnect(gguf_hub)
+    assert open_checkpoint(f"{REPO}:Q4_K_M").tensors
+    name = f"Q6_K/{newer.name}"
+    assert huggingface_hub.hf_hub_download(REPO, name, local_files_only=True) == str(newer)
+    assert not huggingface_hub.scan_cache_dir(constants.HF_HUB_CACHE).warnings
+
+
+def test_a_cache_that_cannot_be_written(folder_hub, tmp_path):
+    (tmp_path / "cache").write_text("a file where the folder should be")
+    with pytest.raises(skainet.SourceError, match="cannot be saved in the cache"):
+        open_checkpoint(REPO)
