@@ -184,6 +184,7 @@ def test_a_wrong_entry_in_a_safetensors_header(tmp_path, changes, cause):
         (LFS_POINTER, "Git LFS pointer"),
         (b'{"model_type": "llama",', "not valid JSON"),
         (b'{"\xff": 1}', "not valid JSON"),
+        (rb'{"model_type": "llama", "name": "\ud83d"}', "not valid JSON"),
         (b"[" * 100_000, "nested too deeply"),
         (b"[]", "JSON object"),
         (b"{}", "model_type"),

@@ -61,7 +61,7 @@ def test_buffers_and_scalars_do_not_fail_the_open(tmp_path):
 
 
 def test_side_files_are_parsed(tmp_path):
-    files = {"modules.json": [{"idx": 0}], "1_Pooling/config.json": {"include_prompt": True}}
+    files = {"modules.json": [{"idx": 0}], "1_Pooling/config.json": {"name": "🙂"}}
     for name, content in files.items():
         samples.write_json(tmp_path / name, content)
     assert open_checkpoint(samples.write_folder(tmp_path)).side_files == files

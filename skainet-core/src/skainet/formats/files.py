@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import re
 import reprlib
 import stat
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from skainet.errors import ModelFileError, SourceError
 MAX_JSON_BYTES = 16 << 20
 MAX_NAME_LENGTH = 1024
 
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
 _REPR = reprlib.Repr()
 _REPR.maxstring = 120
 _REPR.maxlevel = 2
@@ -93,11 +95,14 @@ def release(mapping: mmap.mmap, end: int) -> None:
 
 def parse_json(path: Path, data: bytes, what: str) -> Any:
     try:
-        return json.loads(data.decode("utf-8-sig"))
+        content = json.loads(data.decode("utf-8-sig"))
+        if _SURROGATE_ESCAPE.search(data):
+            json.dumps(content, ensure_ascii=False).encode()  # fails on half a pair: no character
     except RecursionError:
         raise damaged(path, f"{what} is nested too deeply") from None
     except ValueError as error:
         raise damaged(path, f"{what} is not valid JSON ({error})") from None
+    return content
 
 
 def read_json(path: Path, kind: type[dict[str, Any] | list[Any]] = dict) -> Any:
