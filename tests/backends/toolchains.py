@@ -55,8 +55,10 @@ def _search_path(*first):
     return os.pathsep.join(map(str, (*first, *ours, sysconfig.get_path("purelib"))))
 
 
-def check_native(python, site, *more_folders, builds, files=("test_conformance.py",), **variables):
-    """Run the native tests of these files in the Python that the command `python` starts.
+def check_native(
+    python, site, *more_folders, builds, files=("test_conformance.py",), only="native", **variables
+):
+    """Run the tests of `files` that match `only`, in the Python that the command `python` starts.
 
     It must find the package in `site`, and exactly these builds usable.
     """
@@ -72,5 +74,5 @@ def check_native(python, site, *more_folders, builds, files=("test_conformance.p
     found = run(*python, "-S", "-c", script, **options).splitlines()
     assert found == [str(site / "skainet_backend_native"), *builds]
     # A sanitizer's report ends the process, so it must not be written to a captured stream.
-    pytest = ["-m", "pytest", "-q", "--capture=no", "-p", "no:cacheprovider", "-k", "native"]
+    pytest = ["-m", "pytest", "-q", "--capture=no", "-p", "no:cacheprovider", "-k", only]
     print(run(*python, "-S", *pytest, *(Path(__file__).with_name(f) for f in files), **options))
