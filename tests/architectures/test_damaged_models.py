@@ -29,8 +29,6 @@ ODD_VALUES = [
     [[1]],
     {"a": 1},
 ]
-# A GGUF says that it has these only by holding them.
-OPTIONAL_IN_GGUF = r"output\.weight|rope_freqs\.weight"
 
 
 def changed(name, file, changes):
@@ -53,7 +51,8 @@ def alterations(table):
 def test_a_missing_tensor_is_named(tiny, file):
     checkpoint = open_checkpoint(tiny / file)
     for name in one_of_each_role(checkpoint):
-        if not re.fullmatch(OPTIONAL_IN_GGUF, name):
+        # A GGUF says that it has an untied head, or llama3's scaling, only by holding the tensor.
+        if name != "output.weight" and (tiny.name, name) != ("llama3", "rope_freqs.weight"):
             rest = {key: tensor for key, tensor in checkpoint.tensors.items() if key != name}
             with pytest.raises(ModelFileError, match=f"lacks the tensor {re.escape(name)}\\.$"):
                 describe(replace(checkpoint, tensors=rest))

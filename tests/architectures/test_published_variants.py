@@ -121,7 +121,12 @@ VARIANTS = {
         {"tie_word_embeddings": False, "block_auto_adjust_ff_dim": False, "full_attn_idxs": [0]},
     ),
 }
-NOT_CONVERTIBLE = {"qwen3 experts in some layers", "qwen3.5 with wider values", "lfm2 with biases"}
+NOT_CONVERTIBLE = {
+    "gemma2 without caps",
+    "qwen3 experts in some layers",
+    "qwen3.5 with wider values",
+    "lfm2 with biases",
+}
 
 MULTIMODAL = {
     "gemma3": {
@@ -269,9 +274,11 @@ def test_a_27b_gemma_gguf_is_known_by_its_depth(model_type, n_layers, tmp_path, 
     assert attention_scales(replace(converted, config=published)) == {16**-0.5}
 
 
-@pytest.mark.parametrize("model_type", ["bert", "roberta", "xlm-roberta"])
+@pytest.mark.parametrize("model_type", ["bert", "roberta", "xlm-roberta", "distilbert"])
 def test_encoders(model_type, tmp_path, backend, error_of, as_gguf):
     settings = SIZES | {"layer_norm_eps": 0.01, "type_vocab_size": 1 + (model_type == "bert")}
+    if model_type == "distilbert":
+        settings = {"vocab_size": 96, "dim": 64, "hidden_dim": 96, "n_heads": 4, "n_layers": 2}
     expected = save_random_model(tmp_path, "AutoModel", model_type, settings)
     saved = open_checkpoint(tmp_path)
     for checkpoint in (saved, as_gguf(saved)):
@@ -309,6 +316,18 @@ def test_an_encoder_with_other_stages_is_refused(side_files, cause, tmp_path):
     save_random_model(tmp_path, "AutoModel", "bert", SIZES)
     with pytest.raises(UnsupportedModelError, match=cause):
         describe(replace(open_checkpoint(tmp_path), side_files=side_files))
+
+
+def test_the_family_in_the_guide(tmp_path, error_of, as_gguf):
+    guide = (needs.ROOT / "docs" / "adding-a-family.md").read_text(encoding="utf-8")
+    module = {}
+    exec(guide.split("```python")[1].split("```")[0], module)
+    multipliers = {"embedding_multiplier": 3.0, "attention_multiplier": 0.4, "logits_scaling": 2.0}
+    expected = save_decoder(tmp_path, "granite", multipliers | {"residual_multiplier": 0.5})
+    saved = open_checkpoint(tmp_path)
+    for checkpoint in (saved, as_gguf(saved)):
+        assert describe(checkpoint).family == module["Granite"].name
+        assert error_of(checkpoint, IDS, expected) < 0.005
 
 
 def test_the_real_minilm(backend, error_of, as_gguf):

@@ -16,7 +16,7 @@ from skainet.tensors import F32, Bytes, Encoding, PackedTensor
 def to_gguf(
     checkpoint: Checkpoint, quantize: str | None = None
 ) -> tuple[str, dict[str, Any], dict[str, PackedTensor]]:
-    """The architecture, its metadata under full keys (no tokenizer's), and its tensors by name.
+    """The architecture, its metadata under full keys (no vocabulary), and its tensors by name.
 
     No tensor is read here. A tensor keeps its data once it has been used, so a writer that drops
     each one after writing it holds one at a time.
@@ -40,6 +40,8 @@ def to_gguf(
         for key, value in model.settings.value.items()
         if not isinstance(value, PackedTensor)
     }
+    if types := tensors.get("token_types.weight"):
+        metadata["tokenizer.ggml.token_type_count"] = types.n_rows
     return model.name, metadata, {name: replace(t, name=name) for name, t in tensors.items()}
 
 

@@ -60,6 +60,8 @@ class Decoder(Family):
     """Unless a file lists them, every layer has the window but each n-th."""
     output_norm: ClassVar[str] = "output_norm"
 
+    global_rope: ops.Rope
+
     def __init__(self, settings: Setting, weights: Weights, *, hf_order: bool) -> None:
         super().__init__(settings, weights, hf_order=hf_order)
         if not settings["attention.causal"].flag(True):
@@ -89,7 +91,7 @@ class Decoder(Family):
         return all_but_every(pattern.count(0) or default_period, self.n_layers)
 
     def graph(self, *, long: bool) -> Graph:
-        self.rope = rope.scaled_rope(
+        self.global_rope = rope.scaled_rope(
             self.settings, self.weights, self.head_dim, self.pairing, long=long
         )
         n_predicting = self.settings["nextn_predict_layers"].count(0, most=self.n_layers - 1)
@@ -134,7 +136,7 @@ class Decoder(Family):
         return KVCache(f"blk.{i}", n_kv_heads, self.head_dim_of(i), window)
 
     def rope_of(self, i: int) -> ops.Rope | None:
-        return self.rope
+        return self.global_rope
 
     def positioned(self, x: Value, i: int, part: str) -> Value:
         """Queries or keys, normed head by head if the family does so, and turned."""

@@ -11,7 +11,7 @@ from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.tensors import Encoding, PackedTensor
 
-_WRAPPERS = re.compile(r"((model|language_model|bert|roberta)\.)*")
+_WRAPPERS = re.compile(r"((model|language_model|bert|distilbert|roberta)\.)*")
 _OLD_SUFFIXES = {"gamma": "weight", "beta": "bias"}
 
 

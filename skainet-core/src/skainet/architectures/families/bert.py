@@ -1,5 +1,6 @@
-"""BERT and RoBERTa: encoders whose hidden states are pooled into one embedding."""
+"""BERT, RoBERTa and DistilBERT: encoders whose hidden states are pooled into one embedding."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from skainet.architectures.description import Pooling
@@ -60,10 +61,12 @@ class Bert(Family):
     def embed(self) -> Value:
         g, weights, width = self.g, self.weights, self.width
         tokens = weights.matrix("token_embd.weight", self.n_vocab, width)
-        n_types = weights.n_rows("token_types.weight", width)
-        first_type = weights.tensor("token_types.weight", n_types, width).rows(0, 1).reshaped(width)
         x = g.add(g.embed(tokens), g.embed_positions(self.positions()))
-        return g.affine(x, bias=first_type)
+        if not self.settings["has_token_types"].flag(True):
+            return x
+        n_types = weights.n_rows("token_types.weight", width)
+        types = weights.tensor("token_types.weight", n_types, width)
+        return g.affine(x, bias=types.rows(0, 1).reshaped(width))  # a lone text has type 0
 
     def positions(self) -> PackedTensor:
         """RoBERTa's table starts with rows that no position uses; its GGUFs leave them out."""
@@ -122,6 +125,36 @@ class Roberta(Bert):
     def translate(cls, config: Setting) -> dict[str, Any]:
         keys, offset = super().translate(config), config["pad_token_id"].count(0) + 1
         return keys | {"position_offset": offset, "context_length": keys["context_length"] - offset}
+
+
+class DistilBert(Bert):
+    """A BERT without token types, under other names."""
+
+    model_types = ("distilbert",)
+    hf_layer = "transformer.layer.{}."
+    hf_names = Bert.hf_names | {
+        "attn_q": "attention.q_lin",
+        "attn_k": "attention.k_lin",
+        "attn_v": "attention.v_lin",
+        "attn_output": "attention.out_lin",
+        "attn_output_norm": "sa_layer_norm",
+        "ffn_up": "ffn.lin1",
+        "ffn_down": "ffn.lin2",
+        "layer_output_norm": "output_layer_norm",
+    }
+    hf_harmless = Bert.hf_harmless + "|vocab_"
+
+    @classmethod
+    def translate(cls, config: Setting) -> dict[str, Any]:
+        renamed = {
+            "hidden_size": config["dim"],
+            "intermediate_size": config["hidden_dim"],
+            "num_attention_heads": config["n_heads"],
+            "num_hidden_layers": config["n_layers"],
+            "hidden_act": config["activation"],
+        }
+        keys = super().translate(replace(config, value=config.value | renamed))
+        return keys | {"has_token_types": False}
 
 
 def _modules(listed: Setting) -> list[str]:

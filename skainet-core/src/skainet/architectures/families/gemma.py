@@ -91,6 +91,10 @@ class Gemma2(Gemma):
         cap = config["attn_logit_softcapping"].number(0)
         return super().translate(config) | {"attn_logit_softcapping": cap}
 
+    def gguf_obstacle(self) -> str | None:
+        is_capped = self.softcap and self.settings["final_logit_softcapping"].number(0)
+        return None if is_capped else "a Gemma 2 without soft caps"
+
 
 class Gemma3(Gemma):
     """Adds norms on queries and keys, and gives the layers with a window a RoPE of their own."""
@@ -109,7 +113,7 @@ class Gemma3(Gemma):
         self.local_rope = rope.plain_rope(base, head_dim, self.pairing)
 
     def rope_of(self, i: int) -> ops.Rope:
-        return self.local_rope if self.is_local[i] else self.rope
+        return self.local_rope if self.is_local[i] else self.global_rope
 
     @classmethod
     def translate_rope(cls, config: Setting, head_dim: int) -> dict[str, Any]:

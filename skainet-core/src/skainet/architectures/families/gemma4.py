@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from skainet.architectures import experts
 from skainet.architectures.families.gemma import Gemma3
 from skainet.architectures.settings import MAX_HEAD_DIM, Setting
@@ -43,8 +45,11 @@ class Gemma4(Gemma3):
     }
     norms_add_one = False
 
+    layer_inputs: Value
+
     def __init__(self, settings: Setting, weights: Weights, *, hf_order: bool) -> None:
         super().__init__(settings, weights, hf_order=hf_order)
+        weights.tensor("rope_freqs.weight", self.head_dim // 2)  # optional in other families
         self.n_owners = self.n_layers - settings["attention.shared_kv_layers"].count(0)
         if set(self.is_local[: max(self.n_owners, 0)]) != set(self.is_local):
             settings["attention.shared_kv_layers"].reject("small enough to leave caches to share")
@@ -152,6 +157,11 @@ class Gemma4(Gemma3):
             **cls.translate_rope(config, head_dim),
         }
         return keys | experts.translate(config) if config["enable_moe_block"].flag(False) else keys
+
+    @classmethod
+    def translate_rope(cls, config: Setting, head_dim: int) -> dict[str, Any]:
+        unscaled = PackedTensor.from_array(np.ones(-(-head_dim // 2)), "rope_freqs")
+        return {"rope_freqs.weight": unscaled} | super().translate_rope(config, head_dim)
 
 
 def _global_heads(config: Setting, n_local_kv_heads: int) -> tuple[int, int]:

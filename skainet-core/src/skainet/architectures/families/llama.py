@@ -74,7 +74,7 @@ class SmolLM3(Llama):
         self.has_rope = self.layer_pattern("attention.rope_pattern", 4)
 
     def rope_of(self, i: int) -> ops.Rope | None:
-        return self.rope if self.has_rope[i] else None
+        return self.global_rope if self.has_rope[i] else None
 
     @classmethod
     def translate(cls, config: Setting) -> dict[str, Any]:
