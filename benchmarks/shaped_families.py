@@ -1,0 +1,197 @@
+"""Write a GGUF with a published model's shapes, Q4_K_M's encodings and random weights.
+
+    python benchmarks/shaped_families.py qwen35 qwen35-Q4_K_M.gguf
+
+Speed and memory depend on shapes and encodings, not on values, so such a file stands in for the
+model in benchmarks, here and in llama.cpp. Its text is noise. Every shape has Qwen2's tokenizer,
+padded to the model's own vocabulary size. Needs shaped_model.py in ../shared/tools.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import gguf
+import numpy as np
+from gguf import GGMLQuantizationType as Type
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "shared" / "tools"))
+from shaped_model import VOCAB_DIR, random_matrix, tensor_type, tokenizer_fields
+
+# What llama.cpp's quantiser uses for rows that are not a multiple of 256 values.
+SMALL_BLOCKS = {Type.Q4_K: Type.Q5_0, Type.Q6_K: Type.Q8_0}
+
+
+class ShapedFile:
+    """Collects the settings and the random tensors of one model."""
+
+    def __init__(self, out: Path, architecture: str, n_layers: int, width: int) -> None:
+        self.writer = gguf.GGUFWriter(out, architecture, use_temp_file=True)
+        self.rng = np.random.default_rng(0)
+        self.n_layers, self.width = n_layers, width
+        self.writer.add_name(f"{out.stem} (random weights)")
+        self.writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
+        self.writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+        self.writer.add_block_count(n_layers)
+        self.writer.add_embedding_length(width)
+        self.writer.add_layer_norm_rms_eps(1e-6)
+
+    def settings(self, values: dict[str, object]) -> None:
+        for key, value in values.items():
+            kind = gguf.GGUFValueType.get_type(value)
+            kind = gguf.GGUFValueType.UINT32 if isinstance(value, int) else kind
+            self.writer.add_key_value(f"{self.writer.arch}.{key}", value, kind)
+
+    def heads(self, n_heads: int, n_kv_heads: int, head_dim: int) -> None:
+        self.n_heads, self.n_kv_heads, self.head_dim = n_heads, n_kv_heads, head_dim
+        self.writer.add_head_count(n_heads)
+        self.writer.add_head_count_kv(n_kv_heads)
+        self.writer.add_key_length(head_dim)
+        self.writer.add_value_length(head_dim)
+
+    def vocabulary(self, size: int, *, tied: bool) -> None:
+        for key, content, kind in tokenizer_fields(VOCAB_DIR / "qwen2.gguf"):
+            if key == "tokenizer.ggml.tokens":
+                content += [f"[UNUSED{i}]" for i in range(len(content), size)]
+            elif key == "tokenizer.ggml.token_type":
+                content += [int(gguf.TokenType.UNUSED)] * (size - len(content))
+            self.writer.add_key_value(key, content, kind)
+        self.packed("token_embd", "head" if tied else "embedding", 0, size, self.width)
+        if not tied:
+            self.packed("output", "head", 0, size, self.width)
+        self.dense("output_norm.weight", self.width)
+
+    def dense(self, name: str, *shape: int, mean: float = 1.0, spread: float = 0.1) -> None:
+        self.writer.add_tensor(name, self.rng.normal(mean, spread, shape).astype(np.float32))
+
+    def packed(self, name: str, role: str, layer: int, *shape: int) -> None:
+        kind = tensor_type("Q4_K_M", role, layer, self.n_layers)
+        kind = SMALL_BLOCKS[kind] if shape[-1] % 256 else kind
+        rows = random_matrix(self.rng, kind, int(np.prod(shape[:-1])), shape[-1])
+        self.writer.add_tensor(f"{name}.weight", rows.reshape(*shape[:-1], -1), raw_dtype=kind)
+
+    def matrix(self, i: int, role: str, *shape: int) -> None:
+        like = {"attn_qkv": "attn_v", "ffn_down_exps": "ffn_down"}.get(role, role)
+        self.packed(f"blk.{i}.{role}", like, i, *shape)
+
+    def norms(self, i: int, *roles: str) -> None:
+        for role in roles:
+            self.dense(f"blk.{i}.{role}.weight", self.width)
+
+    def attention(self, i: int, *, gated: bool = False) -> None:
+        queries = self.n_heads * self.head_dim
+        self.matrix(i, "attn_q", 2 * queries if gated else queries, self.width)
+        self.matrix(i, "attn_k", self.n_kv_heads * self.head_dim, self.width)
+        self.matrix(i, "attn_v", self.n_kv_heads * self.head_dim, self.width)
+        self.matrix(i, "attn_output", self.width, queries)
+        self.dense(f"blk.{i}.attn_q_norm.weight", self.head_dim)
+        self.dense(f"blk.{i}.attn_k_norm.weight", self.head_dim)
+
+    def delta_net(self, i: int, heads: int, head_dim: int, taps: int) -> None:
+        inner = heads * head_dim
+        self.matrix(i, "attn_qkv", 3 * inner, self.width)
+        self.matrix(i, "attn_gate", inner, self.width)
+        self.matrix(i, "ssm_alpha", heads, self.width)
+        self.matrix(i, "ssm_beta", heads, self.width)
+        self.matrix(i, "ssm_out", self.width, inner)
+        self.dense(f"blk.{i}.ssm_conv1d.weight", 3 * inner, taps, mean=0, spread=taps**-0.5)
+        self.dense(f"blk.{i}.ssm_a", heads, mean=-0.3, spread=0.03)
+        self.dense(f"blk.{i}.ssm_dt.bias", heads, mean=-1)
+        self.dense(f"blk.{i}.ssm_norm.weight", head_dim)
+
+    def feed_forward(self, i: int, size: int, n_experts: int = 0) -> None:
+        suffix, stack = ("_exps", [n_experts]) if n_experts else ("", [])
+        self.matrix(i, f"ffn_gate{suffix}", *stack, size, self.width)
+        self.matrix(i, f"ffn_up{suffix}", *stack, size, self.width)
+        self.matrix(i, f"ffn_down{suffix}", *stack, self.width, size)
+        if n_experts:
+            router = f"blk.{i}.ffn_gate_inp.weight"
+            self.dense(router, n_experts, self.width, mean=0, spread=self.width**-0.5)
+
+    def write(self) -> None:
+        self.writer.write_header_to_file()
+        self.writer.write_kv_data_to_file()
+        self.writer.write_tensors_to_file()
+        self.writer.close()
+
+
+def qwen35(out: Path) -> ShapedFile:
+    """Qwen3.5-0.8B."""
+    file = ShapedFile(out, "qwen35", n_layers=24, width=1024)
+    file.heads(8, 2, 256)
+    file.vocabulary(248320, tied=True)
+    file.settings(
+        {
+            "context_length": 262144,
+            "feed_forward_length": 3584,
+            "full_attention_interval": 4,
+            "rope.freq_base": 1e7,
+            "rope.dimension_count": 64,
+            "rope.dimension_sections": [11, 11, 10, 0],
+            "ssm.conv_kernel": 4,
+            "ssm.group_count": 16,
+            "ssm.time_step_rank": 16,
+            "ssm.state_size": 128,
+            "ssm.inner_size": 16 * 128,
+        }
+    )
+    for i in range(file.n_layers):
+        file.norms(i, "attn_norm", "post_attention_norm")
+        if (i + 1) % 4:
+            file.delta_net(i, heads=16, head_dim=128, taps=4)
+        else:
+            file.attention(i, gated=True)
+        file.feed_forward(i, 3584)
+    return file
+
+
+def gemma(out: Path) -> ShapedFile:
+    """Gemma 3 1B. Its width is no multiple of 256, so most of its matrices are Q5_0."""
+    file = ShapedFile(out, "gemma3", n_layers=26, width=1152)
+    file.heads(4, 1, 256)
+    file.vocabulary(262144, tied=True)
+    file.settings(
+        {
+            "context_length": 32768,
+            "feed_forward_length": 6912,
+            "rope.freq_base": 1e6,
+            "attention.sliding_window": 512,
+        }
+    )
+    for i in range(file.n_layers):
+        file.norms(i, "attn_norm", "post_attention_norm", "ffn_norm", "post_ffw_norm")
+        file.attention(i)
+        file.feed_forward(i, 6912)
+    return file
+
+
+def moe(out: Path) -> ShapedFile:
+    """Qwen3-30B-A3B with 6 of its 48 layers."""
+    file = ShapedFile(out, "qwen3moe", n_layers=6, width=2048)
+    file.heads(32, 4, 128)
+    file.vocabulary(151936, tied=False)
+    file.settings(
+        {
+            "context_length": 40960,
+            "feed_forward_length": 6144,
+            "rope.freq_base": 1e6,
+            "expert_count": 128,
+            "expert_used_count": 8,
+            "expert_feed_forward_length": 768,
+        }
+    )
+    for i in range(file.n_layers):
+        file.norms(i, "attn_norm", "ffn_norm")
+        file.attention(i)
+        file.feed_forward(i, 768, n_experts=128)
+    return file
+
+
+SHAPES = {shape.__name__: shape for shape in (qwen35, gemma, moe)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("out", type=Path)
+    args = parser.parse_args()
+    SHAPES[args.shape](args.out).write()
