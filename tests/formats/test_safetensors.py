@@ -58,6 +58,8 @@ def test_buffers_and_scalars_do_not_fail_the_open(tmp_path):
     assert tensors.keys() == weights.keys()
     assert tensors["position_ids"].data.view(np.int64).tolist() == [[0, 1, 2, 3, 4]]
     assert tensors["scalar"].decode().tolist() == [2.5]
+    with pytest.raises(skainet.UnsupportedModelError, match="tensor type I64"):
+        tensors["position_ids"].decode()
 
 
 def test_side_files_are_parsed(tmp_path):

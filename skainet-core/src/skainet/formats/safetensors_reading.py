@@ -5,7 +5,7 @@ A file is a 64-bit length, a JSON header of that length, and the tensors' bytes.
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from skainet.errors import ModelFileError, UnsupportedModelError
 from skainet.formats import vocabulary
@@ -23,7 +23,7 @@ from skainet.formats.files import (
     release,
     truncated,
 )
-from skainet.tensors import Encoding, encoding_named
+from skainet.tensors import Bytes, Encoding, encoding_named
 
 SUFFIX = ".safetensors"
 CONFIG = "config.json"
@@ -39,8 +39,17 @@ MAX_AXES = 8
 
 _SHARD_NAME = re.compile(r"-\d+-of-(?!0*1\.)\d+\.")  # but 00001-of-00001 is a whole model
 _FLOAT_TYPES = ("F32", "F16", "BF16")
-# Buffers such as position ids and masks. They are listed, but no op can read them.
 _INTEGER_BYTES = {"BOOL": 1} | {f"{sign}{8 * n}": n for sign in "IU" for n in (1, 2, 4, 8)}
+
+
+class _Integers(Encoding):
+    """Of buffers such as position ids and masks, which a file may hold but no model may use."""
+
+    def decode(self, rows: Bytes) -> NoReturn:
+        raise UnsupportedModelError(
+            f"The model needs a tensor that is stored in the unsupported tensor type {self.name}; "
+            "weights must be F32, F16 or BF16."
+        )
 
 
 def open_safetensors(path: Path) -> Checkpoint:
@@ -169,7 +178,7 @@ def _encoding(path: Path, name: str, dtype: str) -> Encoding:
     if dtype in _FLOAT_TYPES:
         return encoding_named(dtype)
     if dtype in _INTEGER_BYTES and not name.endswith(".weight"):
-        return Encoding(dtype, 1, _INTEGER_BYTES[dtype])
+        return _Integers(dtype, 1, _INTEGER_BYTES[dtype])
     raise UnsupportedModelError(
         f"{path} stores {name} in the unknown or unsupported tensor type {quoted(dtype)}; "
         "weights must be F32, F16 or BF16."
