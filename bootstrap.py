@@ -41,7 +41,7 @@ def install(step: str, arguments: list[str], sources: Iterable[Path]) -> None:
     stamp.write_text(digest)
 
 
-def main(command: list[str]) -> int:
+def main(command: list[str]) -> None:
     if not command or command[0].startswith("-"):
         sys.exit(__doc__)
     if sys.version_info < (3, 11):  # noqa: UP036
@@ -57,9 +57,9 @@ def main(command: list[str]) -> int:
     path = os.pathsep.join([str(PROGRAMS), os.environ.get("PATH", "")])
     words = [str(PROGRAMS / command[0]), *command[1:]]
     if os.name == "nt":
-        return subprocess.run(words, env=os.environ | {"PATH": path}).returncode
+        sys.exit(subprocess.run(words, env=os.environ | {"PATH": path}).returncode)
     os.execve(words[0], words, os.environ | {"PATH": path})  # so that signals reach it directly
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    main(sys.argv[1:])

@@ -48,7 +48,7 @@ bool spin_until(const Condition& condition) {
   }
 }
 
-struct Range {
+struct alignas(8) Range {  // aligned, so that its atomic needs no library
   uint32_t begin, end;
   bool empty() const { return begin >= end; }
 };
