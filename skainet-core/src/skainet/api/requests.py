@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from skainet.api.inputs import Ids, check_fits, checked_ids
-from skainet.engine.constraints import Grammars, regex_expression, schema_expression
+from skainet.engine.constraints import Grammars
 from skainet.engine.generation import Decoding, Generation
 from skainet.engine.options import Options, Settings
+from skainet.engine.schemas import regex_expression, schema_expression
 from skainet.engine.vocabulary_scores import VocabularyScores
 from skainet.errors import ArgumentError
 from skainet.text import ChatFormat, ChatPrompt, Tokenizer

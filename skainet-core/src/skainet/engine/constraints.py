@@ -1,50 +1,14 @@
 """JSON schemas, regular expressions and forced tool calls, enforced by llguidance."""
 
-import json
 import threading
-from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from skainet.errors import ConstraintError
 from skainet.text import Tokenizer, grammar_tokenizer
-from skainet.text.tokenizer import check_text
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
-
-DEEPEST_SCHEMA = 100
-"""Levels of JSON, two of which make a level of objects. llguidance's parser stops at 128."""
-_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-
-
-def schema_expression(schema: Any) -> str:
-    """The Lark expression for a JSON schema, or for a pydantic class."""
-    if hasattr(schema, "model_json_schema"):
-        schema = schema.model_json_schema()
-    if not isinstance(schema, Mapping):
-        raise ConstraintError("json_schema must be a dict or a pydantic class.")
-    if _is_deeper(schema, DEEPEST_SCHEMA):
-        raise ConstraintError(f"The schema is nested more than {DEEPEST_SCHEMA} levels deep.")
-    try:
-        return f"%json {json.dumps({**schema, 'x-guidance': _SPACING}, allow_nan=False)}"
-    except (TypeError, ValueError) as error:
-        raise ConstraintError(f"The schema is not JSON: {error}.") from None
-
-
-def _is_deeper(value: object, depth: int) -> bool:
-    items = value.values() if isinstance(value, Mapping) else value
-    if not isinstance(value, Mapping | list | tuple):
-        return False
-    return not depth or any(_is_deeper(item, depth - 1) for item in items)  # type: ignore[attr-defined]
-
-
-def regex_expression(regex: str) -> str:
-    """The Lark expression for a pattern that the whole answer must match."""
-    import llguidance
-
-    check_text(regex, "regex")
-    return f"/{llguidance.regex_to_lark(regex)}/" if regex else '""'
 
 
 def _refusal(matcher: "LLMatcher") -> ConstraintError:

@@ -47,7 +47,13 @@ class _Room:
     outputs: int
 
 
+def _shareable(giver: Job, taker: Job) -> int:
+    return min(common_length(giver.tokens, taker.tokens), taker.wanted_from)
+
+
 class DecoderScheduler:
+    """The `Scheduler` of a model that generates."""
+
     def __init__(self, limits: Limits, caches: CacheManager, speculator: Speculator) -> None:
         self._limits = limits
         self._n_seats = min(limits.sequences, limits.outputs, limits.rows)
@@ -145,9 +151,7 @@ class DecoderScheduler:
         if self._wait_for_prefix(seat, start + WORTH_SHARING):
             return
         if not self._caches.keeps_everything:
-            seat.snapshots = {job.snapshot_at} if job.snapshot_at > start else set()
-            if common >= start + WORTH_SHARING:  # seen twice, so likely to come a third time
-                seat.snapshots.add(common)
+            seat.snapshots = self._snapshots_for(job, start, common)
         sequence = self._caches.open(source, start)
         n_rows = self._chunk_end(seat, start, room) - start
         if self._caches.reserve(sequence, n_rows, len(job.tokens), source if running else None):
@@ -157,17 +161,28 @@ class DecoderScheduler:
             sequence.truncate(0)
             self._is_full = True
 
+    def _snapshots_for(self, job: Job, start: int, seen_before: int) -> set[int]:
+        """Where the history ends, where an earlier prompt parted, and where the next one does."""
+        others = [s.job for s in self._seats.values() if s.sequence is None and s.job is not job]
+        shortest = start + WORTH_SHARING
+        shared = [length for other in others if (length := _shareable(job, other)) >= shortest]
+        lengths = {length for length in (seen_before, min(shared, default=0)) if length >= shortest}
+        return lengths | {job.snapshot_at} if job.snapshot_at > start else lengths
+
     def _wait_for_prefix(self, seat: _Seat, shortest: int) -> bool:
         """Whether a running job is about to evaluate `shortest` or more of this job's tokens."""
-        seat.awaited = None
+        leader, length = None, shortest - 1
         for other in self._seats.values():
             if other.sequence is not None and not other.is_decoding:
-                common = min(common_length(seat.job.tokens, other.job.tokens), seat.job.wanted_from)
-                if common >= shortest and other.is_short_of(common):
-                    seat.awaited, shortest = (other, common), common + 1
-        if seat.awaited and not self._caches.keeps_everything:
-            seat.awaited[0].snapshots.add(seat.awaited[1])
-        return seat.awaited is not None
+                common = _shareable(other.job, seat.job)
+                if common > length and other.is_short_of(common):
+                    leader, length = other, common
+        if leader and not self._caches.keeps_everything:
+            near = leader.snapshots.intersection(range(length - WORTH_SHARING, length + 1))
+            length = max(near, default=length)
+            leader.snapshots.add(length)
+        seat.awaited = leader and (leader, length)
+        return leader is not None
 
     def _make_room(self, seat: _Seat, sequence: CachedSequence, n_rows: int) -> bool:
         """Reserve rows, preempting younger jobs. False if the job itself had to give way."""
@@ -181,6 +196,8 @@ class DecoderScheduler:
 
     def _retire(self, seat: _Seat) -> None:
         if seat.sequence is not None:
+            if seat.job.error:  # what it left may not be finite
+                seat.sequence.truncate(0)
             self._caches.retain(seat.sequence)
             seat.sequence = None
 

@@ -1,0 +1,23 @@
+import pytest
+
+import needs
+import skainet
+
+
+@pytest.fixture(scope="session")
+def native():
+    """The name of the batch-invariant backend, for tests that need the same bits on every route."""
+    if "native" not in skainet.registry().available_names():
+        needs.missing("the backend native")
+    return "native"
+
+
+@pytest.fixture(scope="session")
+def real_model(native):
+    """SmolLM2-135M-Instruct, shared by all tests; do not close it."""
+    try:
+        model = skainet.load(needs.REAL_MODEL, backend=native)
+    except skainet.SourceError as error:
+        needs.missing(f"{needs.REAL_MODEL} ({error})")
+    with model:
+        yield model

@@ -1,0 +1,136 @@
+"""Whatever else the engine is doing, a request gets the tokens of a cold, solitary run."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import needs
+from skainet.engine.scheduler import DecoderScheduler
+from skainet.runtime.cache_manager import CacheManager
+
+CONTEXT = 160
+SAMPLINGS = [
+    {"temperature": 0},
+    {"temperature": 0, "logit_bias": dict.fromkeys(range(20, 24), 20)},  # loops, so drafts succeed
+    {"temperature": 1.0},
+    {"temperature": 0.4, "top_p": 0.9},
+    {"temperature": 0.9, "top_k": 5, "repetition_penalty": 1.2, "frequency_penalty": 0.1},
+    {"temperature": 1.0, "regex": "[a-c]{4} and then [0-9]{3} to the end( [a-z]{2}){5}"},
+]
+
+
+def random_requests(rng, count):
+    stems = [[rng.randrange(10, 340) for _ in range(90)] for _ in range(3)]
+    for _ in range(count):
+        motif = [rng.randrange(10, 340) for _ in range(rng.randint(1, 6))]
+        prompt = rng.choice(stems)[: rng.choice([0, 5, 32, 47, 90])] + motif * rng.randint(1, 5)
+        options = {"max_tokens": rng.randint(1, 60), "seed": rng.randrange(99), "ignore_eos": True}
+        yield prompt, options | rng.choice(SAMPLINGS)
+
+
+def cold(model, prompt, options):
+    model.clear_cache()
+    completion = model.generate(prompt, speculate=False, **options)
+    assert completion.usage.cached_tokens == 0
+    return completion.tokens
+
+
+def ask(model, prompt, options, way, expected):
+    if way < 0.25:
+        with model.stream(prompt, **options) as stream:
+            read = [
+                t
+                for _, chunk in zip(range(int(way * 40)), stream, strict=False)
+                for t in chunk.tokens
+            ]
+        assert read == expected[: len(read)]
+    elif way < 0.5:
+        assert [t for chunk in model.stream(prompt, **options) for t in chunk.tokens] == expected
+    elif way < 0.75:
+        batch = model.generate_batch([prompt] * int(way * 20 - 8), **options)
+        assert all(completion.tokens == expected for completion in batch)
+    else:
+        assert model.generate(prompt, speculate=way < 0.95, **options).tokens == expected
+
+
+@pytest.fixture
+def preemptions(monkeypatch):
+    preempted, retire = [], DecoderScheduler._retire
+
+    def watched(scheduler, seat):
+        if not seat.job.is_done:
+            preempted.append(seat.job)
+        retire(scheduler, seat)
+
+    monkeypatch.setattr(DecoderScheduler, "_retire", watched)
+    return preempted
+
+
+@pytest.fixture
+def managers(monkeypatch):
+    made, init = [], CacheManager.__init__
+    monkeypatch.setattr(CacheManager, "__init__", lambda m, *args: made.append(m) or init(m, *args))
+    return made
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("name", ["llama", "gemma3", "gemma4", "qwen35", "lfm2"])
+def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions, managers):
+    rng = random.Random(f"{name}{seed}")
+    requests = list(random_requests(rng, 24))
+    reference = load(name, threads=1, context=CONTEXT)
+    expected = [cold(reference, *request) for request in requests]
+    reference.close()
+    managers.clear()
+    model = load(
+        name,
+        threads=rng.choice([1, 2, 5]),
+        context=CONTEXT,
+        cache_tokens=[CONTEXT, CONTEXT, 300, 4096][seed],
+        draft=needs.shared("data", "tiny-models", name, "hf") if seed % 2 else None,
+    )
+    order = rng.choices(range(len(requests)), k=60)
+    with ThreadPoolExecutor(rng.choice([4, 8, 12])) as pool:
+        asked = [pool.submit(ask, model, *requests[i], rng.random(), expected[i]) for i in order]
+    for future in asked:
+        future.result()
+    assert preemptions or seed > 1
+
+    model.clear_cache()
+    model.generate([10], max_tokens=0)
+    model.close()
+    for manager in managers:  # nothing has leaked
+        manager.clear()
+        assert not any(pool.n_used for pool in [*manager._pages.values(), manager._states] if pool)
+
+
+def test_logits_do_not_depend_on_what_is_cached(load, cache_kind, ids):
+    model, tokens = load(cache_kind), ids(150)
+    whole = model.logits(tokens)
+    totals = np.log(np.exp(whole.astype(np.float64)).sum(axis=1))
+    seen = []
+    for cut in (40, 41, 100, 149):
+        first = model.generate(tokens[:cut], max_tokens=1, temperature=0, logprobs=0)
+        assert first.usage.cached_tokens >= max(seen, default=1) - 1
+        seen.append(cut)
+        assert first.tokens == [whole[cut - 1].argmax()]
+        assert first.logprobs[0].logprob == pytest.approx(
+            whole[cut - 1].max() - totals[cut - 1], abs=1e-5
+        )
+        model.clear_cache()
+        assert (
+            model.generate(tokens[:cut], max_tokens=1, temperature=0, logprobs=0).logprobs
+            == first.logprobs
+        )
+
+
+def test_a_provider_that_is_not_invariant_still_batches_and_reuses(load, cache_kind, ids):
+    model = load(cache_kind, backend="scalar", context=96)
+    prompts = [ids(40) + ids(5, seed) for seed in range(4)]
+    batch = model.generate_batch(prompts, max_tokens=12, temperature=0, ignore_eos=True, logprobs=0)
+    for prompt, completion in zip(prompts, batch, strict=True):
+        (score,) = model.score(prompt, [completion.tokens])
+        logprobs = [entry.logprob for entry in completion.logprobs]
+        assert logprobs == pytest.approx(score.token_logprobs, abs=0.02)

@@ -1,0 +1,125 @@
+"""What is evaluated once, and what the caches keep."""
+
+import numpy as np
+import pytest
+
+from skainet.graph import PAGE_TOKENS, KVCache
+from skainet.runtime.cache_manager import MOST_RETAINED, CacheManager
+
+FEW = {"max_tokens": 4, "temperature": 0, "ignore_eos": True, "speculate": False}
+
+
+def test_a_repeated_prompt_costs_one_row(load, cache_kind, ids):
+    model = load(cache_kind)
+    first, second = (model.generate(ids(100), **FEW | {"max_tokens": 80}) for _ in range(2))
+    assert (first.usage.cached_tokens, second.usage.cached_tokens) == (0, 99)
+    assert first.tokens == second.tokens
+
+
+def test_a_continuation_reuses_the_answer_too(load, cache_kind, ids):
+    model = load(cache_kind)
+    answer = model.generate(ids(100), **FEW | {"max_tokens": 50}).tokens
+    assert model.generate(ids(100) + answer + ids(9), **FEW).usage.cached_tokens == 149
+
+
+@pytest.mark.parametrize(
+    ("name", "template"), [("qwen3", "Qwen-Qwen3-0.6B"), ("qwen35", "Qwen3.5-4B")]
+)
+def test_a_second_turn_does_not_reread_the_conversation(chat_model, name, template):
+    model = chat_model(name, template)
+    messages = [{"role": "user", "content": "Tell me all about it. " * 10}]
+    first = model.chat(messages, reasoning=False, **FEW | {"max_tokens": 50})
+    messages += [first.message, {"role": "user", "content": "Go on."}]
+    second = model.chat(messages, reasoning=False, **FEW)
+    assert second.usage.cached_tokens >= first.usage.prompt_tokens - 20
+
+
+def test_a_batch_evaluates_its_shared_instruction_once(load, cache_kind, ids, steps):
+    prompts = [ids(300) + ids(5, seed) for seed in range(40)]
+    load(cache_kind).generate_batch(prompts, **FEW)
+    assert steps.n_rows == 300 + 40 * (5 + 3)
+
+
+def test_sharing_survives_a_cache_that_holds_few_sequences(
+    load, cache_kind, ids, steps, monkeypatch
+):
+    monkeypatch.setattr("skainet.runtime.cache_layout.STATE_BYTES_PER_CONTEXT", 0)
+    prompts = [ids(300) + ids(5, seed) for seed in range(40)]
+    load(cache_kind, context=400).generate_batch(prompts, **FEW)
+    assert steps.n_rows < 3 * 300 + 40 * (5 + 3)
+
+
+def test_choose_evaluates_an_instruction_once(chat_model, steps):
+    model = chat_model()
+    instruction = {"role": "system", "content": "Is the review below good or bad? " * 16}
+    n_shared = len(model.tokenizer.encode(instruction["content"]))
+    assert n_shared >= 300
+    n_own = 0
+    for number in range(40):
+        messages = [instruction, {"role": "user", "content": f"Review {number}"}]
+        shares = model.choose(messages, ["good", "bad"])
+        assert sum(shares.values()) == pytest.approx(1)
+        n_own += len(model.apply_chat_template(messages, reasoning=False)) - n_shared + 8
+    assert steps.n_rows <= n_shared + n_own
+
+
+def test_a_batch_decodes_in_full_steps(model, ids, steps):
+    model.generate_batch([ids(20, seed) for seed in range(8)], **FEW)
+    assert steps.rows == [[20] * 8] + [[1] * 8] * 3
+
+
+def test_a_short_request_costs_a_long_conversation_only_its_end(load, ids):
+    model = load(context=512)
+    model.generate(ids(480), **FEW)
+    model.generate(ids(100, seed=1), **FEW)
+    assert model.generate(ids(480), **FEW).usage.cached_tokens >= 480 - 100 - PAGE_TOKENS
+
+
+def manager(n_pages, budget_pages, window=None):
+    spec = KVCache("kv", 1, 1, window)
+    pages = np.zeros((n_pages, *spec.unit_shape), spec.dtype)
+    return CacheManager({spec: pages}, budget_pages * pages[0].nbytes)
+
+
+def evaluated(caches, tokens):
+    sequence = caches.open(None, 0)
+    for token in tokens:
+        assert caches.reserve(sequence, 1)
+        sequence.tokens.append(token)
+        sequence.slide()
+    return sequence
+
+
+def is_kept(caches, sequence_tokens):
+    return caches.find(sequence_tokens, len(sequence_tokens)).reusable == len(sequence_tokens)
+
+
+@pytest.mark.parametrize(("budget", "n_kept"), [(0, 1), (5, 5), (1000, MOST_RETAINED)])
+def test_retained_prefixes_are_bounded_and_so_are_the_pages_in_use(budget, n_kept):
+    caches, runs, pages = manager(1000, budget), [], set()
+    for token in range(100):
+        sequence = evaluated(caches, [token] * PAGE_TOKENS)
+        runs.append(sequence.tokens[:])
+        pages.update(sequence.holdings[0].held)
+        caches.retain(sequence)
+    assert [is_kept(caches, run) for run in runs] == [False] * (100 - n_kept) + [True] * n_kept
+    assert pages == set(range(n_kept + 1))
+
+
+def test_the_least_recently_used_prefix_goes_first():
+    caches = manager(2, 2)
+    old, new = (evaluated(caches, [token] * 5) for token in (1, 2))
+    old_tokens, new_tokens = old.tokens[:], new.tokens[:]
+    caches.retain(old)
+    caches.retain(new)
+    caches.open(old, 5).truncate(0)
+    evaluated(caches, [3])
+    assert is_kept(caches, old_tokens)
+    assert not is_kept(caches, new_tokens)
+
+
+def test_a_window_holds_only_its_own_pages():
+    sequence = evaluated(manager(3, 3, window=40), range(1000))
+    assert sequence.reusable(1000) == 1000
+    assert sequence.reusable(999) == 999
+    assert sequence.reusable(900) == 0

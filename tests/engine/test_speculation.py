@@ -1,0 +1,91 @@
+"""Drafts save steps where they can, cost next to no rows where they cannot, and change nothing."""
+
+import json
+from array import array
+
+import pytest
+
+import needs
+from skainet.engine import speculation
+from skainet.engine.draft_model import DraftModel
+from skainet.engine.lookup import PromptLookup
+from skainet.engine.step_costs import StepCosts
+
+LONG = {"max_tokens": 200, "ignore_eos": True, "seed": 1}
+
+
+@pytest.fixture
+def fixed_costs(monkeypatch):
+    """No clock: steps cost what the prior says, and a draft model's a twentieth of one."""
+
+    def observe(costs, rows, seconds):
+        costs.unit_seconds = 1.0
+
+    monkeypatch.setattr(StepCosts, "observe", observe)
+    price = property(lambda _: 0.05, lambda *_: None)
+    monkeypatch.setattr(DraftModel, "step_seconds", price, raising=False)
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_the_real_model_copies_in_few_steps(real_model, steps, fixed_costs, number):
+    case = json.loads(needs.shared("data", "speculation.json").read_text())[number]
+    options = {"max_tokens": min(case["max_tokens"], 100), "temperature": 0}
+    tokens = real_model.chat(case["prompt"], **options).tokens
+    decoding = [rows for (rows,) in steps.rows[1:]]
+    assert tokens == real_model.chat(case["prompt"], speculate=False, **options).tokens
+    if case["kind"] == "copy":
+        assert len(tokens) / len(decoding) > 2.5
+    else:
+        assert sum(map(StepCosts(), decoding)) < 1.03 * len(tokens)
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize("name", ["llama", "gemma3"])
+def test_a_good_draft_model_saves_most_steps(load, name, temperature, fixed_costs, monkeypatch):
+    expected = load(name).generate("Hi", temperature=temperature, speculate=False, **LONG).tokens
+    model = load(name, draft=needs.shared("data", "tiny-models", name, "model.gguf"))
+    observed = []
+    monkeypatch.setattr(
+        StepCosts,
+        "observe",
+        lambda c, rows, _: observed.append(rows) or setattr(c, "unit_seconds", 1),
+    )
+    assert model.generate("Hi", temperature=temperature, **LONG).tokens == expected
+    assert len(observed) < 60
+
+
+def test_a_bad_draft_model_is_left_alone(load, edited, fixed_costs, monkeypatch):
+    def spoil(tensors):
+        tensors["lm_head.weight"] = -tensors["lm_head.weight"]
+
+    model, asked, guess = load(draft=edited("llama", spoil)), [], DraftModel.guess
+    monkeypatch.setattr(DraftModel, "guess", lambda *args: asked.append(args[2]) or guess(*args))
+    assert (
+        model.generate("Hi", temperature=1, **LONG).tokens
+        == load().generate("Hi", temperature=1, **LONG).tokens
+    )
+    assert 0 < len(asked) < 60
+
+
+def test_a_recurrent_model_does_not_speculate(load, steps):
+    load("qwen35").generate([20, 21] * 9, temperature=0, logit_bias={20: 50}, **LONG)
+    assert steps.rows[1:] == [[1]] * 200
+
+
+@pytest.mark.parametrize(("per_row", "least", "most"), [(0.01, 12, 16), (1.0, 1, 2)])
+def test_drafts_follow_the_measured_cost(per_row, least, most):
+    speculator = speculation.Speculator(may_guess=True)
+    chances, widths = [0.9**n for n in range(1, 16)], []
+    for step in range(400):
+        rows = 1 + speculator._best_count(chances[: step % 3 * 8], 1)
+        speculator._costs.observe(rows, (1 + per_row * (rows - 1)) * (1 + step / 100))
+        widths.append(rows)
+    recent = widths[-100:][::-3]
+    assert least <= max(widths[-30:]) and sum(recent) / len(recent) <= most
+
+
+def test_lookup_prefers_the_longest_match_and_continues_a_loop():
+    tokens = array("i", [1, 2, 3, 4, 50, 51, 9, 4, 60, 1, 2, 3, 4])
+    assert PromptLookup(tokens).guesses(2, 0)[0] == [50, 51]
+    assert PromptLookup(array("i", [7, 8] * 4)).guesses(5, 0)[0] == [7, 8, 7, 8, 7]
+    assert PromptLookup(array("i", [1, 2, 3])).guesses(5, 0) == ([], [])
