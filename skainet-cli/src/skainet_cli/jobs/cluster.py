@@ -1,0 +1,100 @@
+"""Runs lines on a Ray cluster, with one model in each worker. It needs the extra `ray`."""
+
+import json
+import logging
+import os
+from collections.abc import Generator, Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import click
+import ray
+import ray.data
+
+import skainet
+from skainet_cli.jobs.job import Job
+from skainet_cli.jobs.local import records_from
+from skainet_cli.jobs.prompts import Line
+from skainet_cli.terminal import one_line
+
+_LINES_PER_TASK = 64
+_TASKS_PER_WORKER = 1024
+"""In one dataset, which lies in the cluster's memory whole. A longer input makes several."""
+
+
+class _Worker:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    @cached_property
+    def _model(self) -> skainet.Model:
+        return self._job.load()
+
+    def __call__(self, row: dict[str, Any]) -> dict[str, str]:
+        """A failure is handed back as a sentence, since Ray would wrap it in tracebacks."""
+        lines = [Line(*fields) for fields in json.loads(row["lines"])]
+        try:
+            return {
+                "records": "\n".join(records_from(self._model, self._job, lines)),
+                "failure": "",
+            }
+        except skainet.SkainetError as error:
+            return {"records": "", "failure": str(error)}
+
+
+def records(job: Job, lines: Iterable[Line], address: str) -> Generator[str, None, None]:
+    """In the order of the lines."""
+    try:
+        _connect(address)
+        n_workers, n_cpus = _workers(job.spec.options.get("threads"))
+        rest = iter(lines)
+        while part := list(islice(rest, n_workers * _TASKS_PER_WORKER * _LINES_PER_TASK)):
+            yield from _run(job, part, n_workers, n_cpus)
+    except ray.exceptions.RayError as error:
+        cause = one_line(str(error).strip().rpartition("\n")[2])
+        raise click.ClickException(f"Ray failed ({cause}); run the job again to resume.") from None
+    finally:
+        ray.shutdown()
+
+
+def _connect(address: str) -> None:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise click.ClickException(one_line(f"Cannot join Ray at {address}: {error}")) from None
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    context = ray.data.DataContext.get_current()
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = False
+
+
+def _workers(threads: int | None) -> tuple[int, int]:
+    """How many, and the CPUs of each. Without `threads`, each machine has one."""
+    machines = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    usable = [n_cpus for n_cpus in machines if n_cpus >= (threads or 1)]
+    if not usable:
+        raise click.ClickException(
+            f"No machine of the cluster has {threads or 1} CPUs; add one, or lower --threads."
+        )
+    if threads and threads > 0:
+        return sum(n_cpus // threads for n_cpus in usable), threads
+    return len(usable), min(usable)
+
+
+def _run(job: Job, lines: list[Line], n_workers: int, n_cpus: int) -> Iterator[str]:
+    size = min(_LINES_PER_TASK, -(-len(lines) // n_workers))
+    rows = [{"lines": json.dumps(lines[i : i + size])} for i in range(0, len(lines), size)]
+    answered = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
+        _Worker,
+        fn_constructor_args=(job,),
+        # A pool of fixed size would wait for ever for CPUs that another job holds.
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(n_workers, len(rows))),
+        num_cpus=n_cpus,
+        scheduling_strategy="SPREAD",
+    )
+    for batch in answered.iter_batches(batch_size=1, prefetch_batches=0):
+        if failure := batch["failure"][0]:
+            raise click.ClickException(one_line(f"On a worker: {failure}"))
+        yield from batch["records"][0].split("\n")

@@ -1,0 +1,85 @@
+"""The input of a job: JSON Lines, or a prompt on each line of text."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+import skainet
+
+LONGEST_LINE = 8 << 20
+_LOOKS_LIKE_JSON = re.compile(r"""\s*[\[{]\s*(["'{]|$)""")
+
+
+class Line(NamedTuple):
+    """A line that is not blank."""
+
+    position: int
+    """Among such lines, from 0."""
+    number: int
+    """In the file, from 1."""
+    text: str
+    is_json: bool
+
+    def fields(self) -> dict[str, Any]:
+        """What the line asks for. Raises `ArgumentError` if it cannot be read."""
+        if len(self.text) > LONGEST_LINE:
+            raise skainet.ArgumentError(f"The line has more than {LONGEST_LINE} characters.")
+        try:
+            self.text.encode()
+        except UnicodeEncodeError:
+            raise skainet.ArgumentError("The line is not UTF-8; save the file as UTF-8.") from None
+        return _parsed(self.text) if self.is_json else {"prompt": self.text}
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"it has {name}")
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        fields = json.loads(text.lstrip("\ufeff"), parse_constant=_refuse_constant)
+    except json.JSONDecodeError as error:
+        raise skainet.ArgumentError(
+            f"The line is not valid JSON ({error.msg}: column {error.colno}); in a file with "
+            "JSON, each line must be one object."
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise skainet.ArgumentError(f"The line is not valid JSON: {error}.") from None
+    if not isinstance(fields, dict):
+        raise skainet.ArgumentError('The line must be an object, such as {"prompt": "Hello"}.')
+    return fields
+
+
+class Prompts:
+    """The lines of a file, which is read afresh for each iteration and never held whole."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise click.ClickException(f"{path} must be a regular file, so that a job can resume.")
+        self._path = path
+        self._count, self._is_json = 0, False
+        for _, text in self._numbered():
+            if not self._count and "\0" in text:
+                raise click.ClickException(f"{path} is not UTF-8 text; save it as UTF-8.")
+            self._count += 1
+            self._is_json = self._is_json or bool(_LOOKS_LIKE_JSON.match(text))
+        if not self._count:
+            raise click.ClickException(f"{path} has no prompts.")
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Line]:
+        for position, (number, text) in enumerate(self._numbered()):
+            yield Line(position, number, text, self._is_json)
+
+    def _numbered(self) -> Iterator[tuple[int, str]]:
+        # Bytes that are not UTF-8 are kept as surrogates, to spoil their own line alone.
+        with self._path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+            for number, text in enumerate(file, 1):
+                if not text.isspace():
+                    yield number, text.removesuffix("\n")

@@ -1,0 +1,91 @@
+"""Who may call the server: the checks of Host, Origin and API key."""
+
+import hmac
+import ipaddress
+import re
+import socket
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from skainet_cli.server.wire import ApiError
+
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?")
+_OPEN_PATHS = re.compile(r"/|/health|/static/[\w.]+")
+"""A probe has no key, and the page must load before it can ask for one."""
+
+
+def _host_name(host: str) -> str:
+    """The name or address in a Host header, or nothing if it is malformed."""
+    match = _HOST.fullmatch(host.lower())
+    return match[1] or match[2] if match else ""
+
+
+@dataclass(frozen=True)
+class Access:
+    api_key: str | None = field(repr=False)
+    is_loopback: bool
+    host_names: frozenset[str]
+    origins: frozenset[str]
+
+    @classmethod
+    def at(
+        cls, address: str, api_key: str | None, host_names: Iterable[str], origins: Iterable[str]
+    ) -> "Access":
+        """For a server that is bound to this IP address."""
+        is_loopback = ipaddress.ip_address(address).is_loopback
+        machine = socket.gethostname()
+        names = ["localhost", *host_names, *([] if is_loopback else [machine, f"{machine}.local"])]
+        return cls(
+            api_key,
+            is_loopback,
+            frozenset(map(_host_name, names)) - {""},
+            frozenset(origin.lower().rstrip("/") for origin in origins),
+        )
+
+    def knows_host(self, host: str) -> bool:
+        """A stranger's DNS name can be pointed at this machine, which no IP address can."""
+        name = _host_name(host)
+        try:
+            return name in self.host_names or (
+                ipaddress.ip_address(name).is_loopback or not self.is_loopback
+            )
+        except ValueError:
+            return False
+
+    def knows_origin(self, origin: str, host: str) -> bool:
+        return origin in self.origins or origin in (f"http://{host}", f"https://{host}")
+
+    def knows_key(self, authorization: str) -> bool:
+        if self.api_key is None:
+            return True
+        scheme, _, key = authorization.partition(" ")
+        is_equal = hmac.compare_digest(key.strip().encode(), self.api_key.encode())
+        return is_equal and scheme.lower() == "bearer"
+
+
+@dataclass(frozen=True)
+class Guard:
+    """ASGI middleware that turns strangers away before anything of their request is read."""
+
+    app: ASGIApp
+    access: Access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = self._refusal(scope["path"], Headers(scope=scope))
+        await (refusal.response() if refusal else self.app)(scope, receive, send)
+
+    def _refusal(self, path: str, headers: Headers) -> ApiError | None:
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        if not self.access.knows_host(host):
+            message = "The Host header does not name this server; start it with --allow-host."
+            return ApiError(403, message, code="foreign_host")
+        if origin is not None and not self.access.knows_origin(origin.lower(), host):
+            message = "Another site's page may not call this server; start it with --allow-origin."
+            return ApiError(403, message, code="foreign_origin")
+        if _OPEN_PATHS.fullmatch(path) or self.access.knows_key(headers.get("authorization", "")):
+            return None
+        message = "The API key is missing or wrong; send it as `Authorization: Bearer KEY`."
+        return ApiError(401, message, code="invalid_api_key")
