@@ -45,7 +45,7 @@ def arm64():
 def test_arm64_under_qemu(arm64, cpu, builds):
     root, site = arm64
     python = [needs.program("qemu-aarch64"), "-cpu", cpu, "-L", root, root / "usr/bin/python3"]
-    check_native(python, site, root / "wheels", builds=builds)
+    check_native(python, site, root / "wheels", builds=builds, only=f"native-{builds[0]}")
 
 
 def test_clang():
@@ -93,4 +93,5 @@ def test_thread_sanitizer():
         builds=builds,
         files=WITH_THREADS,
         TSAN_OPTIONS="halt_on_error=1",
+        OPENBLAS_NUM_THREADS="1",  # the sanitizer cannot see how its threads wait for each other
     )

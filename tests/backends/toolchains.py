@@ -74,5 +74,15 @@ def check_native(
     found = run(*python, "-S", "-c", script, **options).splitlines()
     assert found == [str(site / "skainet_backend_native"), *builds]
     # A sanitizer's report ends the process, so it must not be written to a captured stream.
-    pytest = ["-m", "pytest", "-q", "--capture=no", "-p", "no:cacheprovider", "-k", only]
+    pytest = [
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "--capture=no",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        only,
+    ]
     print(run(*python, "-S", *pytest, *(Path(__file__).with_name(f) for f in files), **options))

@@ -85,7 +85,8 @@ class Replay:
         with closing(Program(lower(graph, providers, self._limits, threads), caches)) as program:
             program.slab[:] = _NAN_BYTE
             rows, results = zip(*(self._step(program, pieces) for pieces in steps), strict=True)
-        order = np.argsort(np.concatenate(rows))
+        # Under qemu 7.2's AVX2, NumPy's default sort gives wrong orders.
+        order = np.argsort(np.concatenate(rows), kind="stable")
         joined = {name: np.vstack([part[name] for part in results]) for name in graph.results}
         return Outcome({name: values[order] for name, values in joined.items()}, caches)
 
