@@ -15,29 +15,25 @@ BLUE, ORANGE, GREEN, GREY = "#3b6fb6", "#e08a2e", "#3f9c6b", "#8a8f98"
 PHASE_COLOURS = {"prefill": ORANGE, "decode": BLUE, "generate": "#d9dce1"}
 
 
-def draw_bars(axes, row, events, colour_of, origin, unit, edge_width):
+def draw_bars(axes, row, events, colour_of, origin, unit, edge):
     spans = [((event["ts"] - origin) / unit, event["dur"] / unit) for event in events]
     colours = [colour_of(event) for event in events]
-    axes.broken_barh(
-        spans, (row - 0.35, 0.7), facecolors=colours, edgecolors="white", linewidth=edge_width
-    )
+    axes.broken_barh(spans, (row - 0.25, 0.5), facecolors=colours, edgecolors=edge, linewidth=0.4)
 
 
 def draw_scopes(axes, events):
     tracks = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     phases = [event for event in events if event.get("cat") == "phase"]
-    end = max(phase["ts"] + phase["dur"] for phase in phases)
     for track in tracks:
         own = [phase for phase in phases if phase["tid"] == track]
-        draw_bars(axes, track, own, lambda e: PHASE_COLOURS.get(e["name"], GREEN), 0, 1e6, 0.3)
+        draw_bars(axes, track, own, lambda e: PHASE_COLOURS.get(e["name"], GREEN), 0, 1e6, "white")
         by_name = defaultdict(list)
         for phase in own:
-            by_name[phase["name"]].append(phase)
+            by_name[phase["name"] if phase["name"] in PHASE_COLOURS else "load"].append(phase)
         for name, group in by_name.items():
-            start, stop = group[0]["ts"], group[-1]["ts"] + group[-1]["dur"]
-            if stop - start > end / 25:
-                label = name if len(group) == 1 else f"{len(group)} {name} steps"
-                axes.text((start + stop) / 2e6, track - 0.4, label, ha="center", va="bottom")
+            middle = (group[0]["ts"] + max(phase["ts"] + phase["dur"] for phase in group)) / 2e6
+            label = f"{len(group)} decode steps" if name == "decode" else name
+            axes.text(middle, track - 0.27, label, ha="center", va="bottom")
     axes.set_yticks(list(tracks), list(tracks.values()))
     axes.set_ylim(len(tracks) + 0.5, 0.2)
     axes.set_title("The whole run", loc="left", weight="bold")
@@ -61,7 +57,7 @@ def draw_last_step(axes, events):
         is_matmul = "matmul" in kernel["name"]
         rows[kernel["name"] + f" {kernel['args'].get('encoding')}" * is_matmul].append(kernel)
     for row, group in enumerate(rows.values()):
-        draw_bars(axes, row, group, lambda _: BLUE, last[0]["ts"], 1e3, 0)
+        draw_bars(axes, row, group, lambda _: BLUE, last[0]["ts"], 1e3, BLUE)
     axes.set_yticks(range(len(rows)), list(rows))
     axes.invert_yaxis()
     axes.set_xlabel("milliseconds")

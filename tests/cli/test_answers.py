@@ -17,6 +17,7 @@ GREEDY = needs.REAL_MODEL, "--temperature=0", "-n24"
 QUESTION = "What is the capital of France?"
 ENDLESS = "--ignore-eos", "-n8000"
 
+pytestmark = pytest.mark.usefixtures("real_model")  # which downloads it, or skips
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and pseudo-terminals")
 
 
@@ -25,15 +26,14 @@ def test_the_answer_goes_to_stdout_and_timings_to_stderr():
         [*SKAINET, "run", *GREEDY, QUESTION], capture_output=True, text=True, check=True
     )
     assert result.stdout == "The capital of France is Paris.\n"
-    assert skainet.registry().available_names()[0] in result.stderr
+    assert "native" in result.stderr
     assert "\x1b" not in result.stderr
 
 
-def test_the_prompt_and_options_reach_the_model(skainet_command):
+def test_the_prompt_and_options_reach_the_model(skainet_command, real_model):
     messages = [{"role": "system", "content": "Be a pirate."}, {"role": "user", "content": "A\nB"}]
-    with skainet.load(needs.REAL_MODEL) as model:
-        chatted = model.chat(messages, seed=3, top_k=20, max_tokens=12)
-        continued = model.generate("1, 2, 3,", temperature=0, stop=["7", "6"])
+    chatted = real_model.chat(messages, seed=3, top_k=20, max_tokens=12)
+    continued = real_model.generate("1, 2, 3,", temperature=0, stop=["7", "6"])
     arguments = "run", needs.REAL_MODEL, "--system=Be a pirate.", "--seed=3", "--top-k=20", "-n12"
     report = json.loads(skainet_command(*arguments, "--json", stdin="\ufeffA\r\nB\r\n").stdout)
     assert report["tokens"] == chatted.tokens

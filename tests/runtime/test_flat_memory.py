@@ -11,15 +11,14 @@ from pathlib import Path
 import pytest
 
 import needs
-import skainet
 from runtime.harness import WARM_UP
 
 HERE = Path(__file__).parent
 
+pytestmark = pytest.mark.usefixtures("native")
+
 
 def run_harness(*arguments, env=None):
-    if reason := skainet.registry().why_not("native"):
-        needs.missing(f"the native backend ({reason})")
     command = [sys.executable, HERE / "harness.py", *arguments]
     return json.loads(subprocess.check_output(command, env=env))
 

@@ -152,9 +152,9 @@ def test_every_kind_of_cache_and_view_is_planned_as_it_is_allocated(family, sour
 
 
 GROWTH = """
-import sys, psutil
+import json, sys, psutil
 from skainet.api.preparation import prepare
-prepared = prepare(sys.argv[1], **eval(sys.argv[2]))
+prepared = prepare(sys.argv[1], **json.loads(sys.argv[2]))
 before = psutil.Process().memory_info().rss
 started = prepared.start()
 print(psutil.Process().memory_info().rss - before)
@@ -170,6 +170,21 @@ print(psutil.Process().memory_info().rss - before)
     ],
 )
 def test_what_a_load_makes_resident(synthetic_model, options, resident):
-    command = [sys.executable, "-Wignore", "-c", GROWTH, synthetic_model, repr(options)]
+    command = [sys.executable, "-Wignore", "-c", GROWTH, synthetic_model, json.dumps(options)]
     planned = getattr(skainet.plan(synthetic_model, **options), resident)
     assert int(subprocess.check_output(command)) == pytest.approx(planned, abs=6e6)
+
+
+RESIDENT = """
+import sys, psutil, skainet
+model = skainet.load(sys.argv[1], context=4096)
+model.generate("hello", max_tokens=40, ignore_eos=True)
+print(psutil.Process().memory_info().rss)
+"""
+
+
+@pytest.mark.parametrize("family", ["gemma3", "qwen35"])
+def test_the_total_is_within_a_tenth_for_window_and_recurrent_caches(family):
+    path = needs.shared("data", "tiny-models", family, "model.gguf")
+    resident = int(subprocess.check_output([sys.executable, "-c", RESIDENT, path]))
+    assert skainet.plan(path, context=4096).total_bytes == pytest.approx(resident, rel=0.1)

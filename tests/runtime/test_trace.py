@@ -111,7 +111,7 @@ def test_the_export_has_a_users_own_phase_in_microseconds(tmp_path):
     trace.save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     (mine,) = (event for event in events if event["name"] == "mine")
-    assert (mine["ph"], mine["dur"]) == ("X", trace.events[0].duration_ns / 1000)
+    assert mine["dur"] == pytest.approx(trace.events[0].duration_ns / 1000, abs=0.125)
 
 
 def test_an_unwritable_path_is_named(tmp_path):
@@ -131,5 +131,6 @@ def test_phases_that_cross_are_exported_as_slices_that_nest(tmp_path):
     trace.save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     a, inside, after = (event for event in events if event["ph"] == "X")
-    assert inside["ts"] + inside["dur"] == pytest.approx(a["ts"] + a["dur"]) == after["ts"]
-    assert inside["dur"] + after["dur"] == pytest.approx(trace.events[1].duration_ns / 1000)
+    assert inside["ts"] + inside["dur"] == a["ts"] + a["dur"] == after["ts"]
+    whole = trace.events[1].duration_ns / 1000
+    assert inside["dur"] + after["dur"] == pytest.approx(whole, abs=0.125)

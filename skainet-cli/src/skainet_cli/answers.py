@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import skainet
 from skainet_cli.terminal import note, say
 
 
-def opening(system: str | None) -> list[dict[str, object]]:
+def opening(system: str | None) -> list[dict[str, Any]]:
     """The messages that come before the user's first."""
     return [] if system is None else [{"role": "system", "content": system}]
 

@@ -54,7 +54,8 @@ def _slowest(kernels: Sequence[skainet.TraceEvent], n_steps: int) -> list[Figure
 
 
 def _kernel_name(kernel: skainet.TraceEvent) -> str:
-    return " ".join(filter(None, (kernel.provider, kernel.name, kernel.encoding)))
+    encoding = f" {kernel.encoding}" if "matmul" in kernel.name else ""
+    return f"{kernel.provider} {kernel.name}{encoding}"
 
 
 def _work(events: Sequence[skainet.TraceEvent], steps: Sequence[skainet.TraceEvent]) -> Figures:

@@ -111,7 +111,7 @@ def _grouped(command: Command, name: str, options: Mapping[str, Decorator]) -> C
         return command(**values, **{name: given})
 
     grouped: Command = with_group
-    for option in reversed(options.values()):
+    for option in reversed(list(options.values())):
         grouped = option(grouped)
     return grouped
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from skainet_cli.decoding import Figures, measure
+from skainet_cli.decoding import PROMPT, Figures, measure
 from skainet_cli.options import POSITIVE, ModelSpec, as_flags, json_option, model_options_named
 from skainet_cli.tables import print_table
-from skainet_cli.terminal import print_json, say
+from skainet_cli.terminal import note, print_json, say
 
 _DEFAULT_CONTEXT = 2048
 
@@ -55,6 +55,7 @@ def _print_report(columns: Sequence[Figures]) -> None:
 
 def _measure_apart(spec: ModelSpec, tokens: int) -> Figures:
     """In a new process, whose memory owes nothing to the other run."""
+    note(f"Running on {spec.options['backend']} first; a slow backend can take seconds a token.")
     arguments = [*as_flags(spec.options), f"--tokens={tokens}", "--json", "--", spec.source]
     command = [sys.executable, "-m", "skainet_cli", "decode", *arguments]
     child = subprocess.run(command, stdout=subprocess.PIPE, check=False)
@@ -90,16 +91,15 @@ def decode(
     """Show the memory and speed of decoding, from a trace.
 
     It prefills a fixed prompt and decodes greedily, with no speculation. Memory is committed at
-    load, by default for a context of 2048 or as many times that as the tokens need.
+    load, by default for a context of 2048, or a multiple of it if the tokens need more.
 
     \b
     Example:
       skainet decode model.gguf --tokens 1000 --context 2048 --trace trace.json
     """
     if not {"context", "cache_tokens"} & spec.options.keys():
-        spec = spec.with_options(
-            cache_tokens=_DEFAULT_CONTEXT * ((tokens + 100) // _DEFAULT_CONTEXT + 1)
-        )
+        most = len(PROMPT) + tokens  # a token has at least one character
+        spec = spec.with_options(cache_tokens=(most // _DEFAULT_CONTEXT + 1) * _DEFAULT_CONTEXT)
     before = [_measure_apart(spec.with_options(backend=compare), tokens)] if compare else []
     figures = measure(spec, tokens, trace_path)
     if as_json:

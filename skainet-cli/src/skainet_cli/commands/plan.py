@@ -9,6 +9,8 @@ from skainet_cli.options import ModelSpec, as_flags, json_option, model_options
 from skainet_cli.tables import print_table
 from skainet_cli.terminal import print_json, say, size
 
+_WORTH_A_ROW = 10_000
+
 
 def _print_parts(found: skainet.MemoryPlan) -> None:
     parts = {
@@ -19,7 +21,7 @@ def _print_parts(found: skainet.MemoryPlan) -> None:
         "draft model": found.draft_bytes,
         "process overhead": found.overhead_bytes,
     }
-    rows = [(name, size(nbytes)) for name, nbytes in parts.items() if nbytes]
+    rows = [(name, size(nbytes)) for name, nbytes in parts.items() if nbytes >= _WORTH_A_ROW]
     rows += [("total", size(found.total_bytes)), ("budget", size(found.budget_bytes))]
     print_table((f"context {found.context}", "memory"), rows, right=[1])
 

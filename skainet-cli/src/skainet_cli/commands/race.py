@@ -122,7 +122,7 @@ def _chart(laps: Sequence[Lap]) -> Iterator[tuple[str, ...]]:
     help=f"May be repeated. Default: {', '.join(_USUAL_ENCODINGS)}.",
 )
 @click.option(
-    "-n", "--tokens", type=POSITIVE, default=8, show_default=True, help="To decode with MODEL."
+    "-n", "--tokens", type=POSITIVE, default=4, show_default=True, help="To decode with MODEL."
 )
 @json_option
 def race(

@@ -88,7 +88,7 @@ def run(
         if raw:
             stream = model.stream(text, **sampling, **constraints)
         else:
-            messages = [*answers.opening(system), {"role": "user", "content": text}]
+            messages: list[Any] = [*answers.opening(system), {"role": "user", "content": text}]
             stream = model.stream_chat(messages, reasoning=reasoning, **sampling, **constraints)
         (_print_completion if as_json else answers.show)(stream)
         answers.note_timings(model, stream.completion)

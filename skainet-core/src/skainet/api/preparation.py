@@ -117,8 +117,7 @@ class Prepared:
         graph = self.lowered.graph
         bind(graph, self.backend)  # only a model that will run is worth a warning of slowness
         with phase(self.trace, "weights"):
-            stored = self.checkpoint.tensors
-            weights.bring_in(graph, stored, everything=self.committed, trace=self.trace)
+            weights.bring_in(graph, self.checkpoint, everything=self.committed, trace=self.trace)
         with phase(self.trace, "caches"):
             caches = self.cache_layout.allocate()
         with phase(self.trace, "compile"):

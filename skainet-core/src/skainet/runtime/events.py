@@ -48,12 +48,9 @@ class TraceEvent:
     """The process's resident size at the end of a phase; 0 for other events."""
 
 
-_NO_STEP = -1
-_RECORD = np.dtype(
-    [(name, np.int32) for name in ("label", "rows")]
-    + [(name, np.int64) for name in ("step", "start", "duration", "nbytes")]
-    + [(name, np.int64) for name in ("live_bytes", "resident_bytes")]
-)
+NO_STEP = -1
+_FIGURES = ("step", "rows", "start_ns", "duration_ns", "nbytes", "live_bytes", "resident_bytes")
+_RECORD = np.dtype([(name, np.int64) for name in ("label", *_FIGURES)])
 
 
 class EventRing:
@@ -68,18 +65,15 @@ class EventRing:
     def dropped(self) -> int:
         return max(0, self._count - len(self._records))
 
-    def append(self, label: int, step: int | None, rows: int, *rest: int) -> None:
-        """`rest` is the columns from start on."""
-        slot, self._count = self._count % len(self._records), self._count + 1
-        self._records[slot] = (label, rows, _NO_STEP if step is None else step, *rest)
-
-    def extend(self, labels: NDArray[Any], **columns: ArrayLike) -> None:
-        """One event for each label. A column is an array or one value for all."""
+    def extend(self, labels: Sequence[int] | NDArray[Any], **figures: ArrayLike) -> None:
+        """One event for each index of a label. A figure is an array, one value for all, or 0."""
         first, self._count = self._count, self._count + len(labels)
         slots = np.arange(first, self._count) % len(self._records)
-        for name, column in {"label": labels, **columns}.items():
-            self._records[name][slots] = column
+        self._records["label"][slots] = labels
+        for name in _FIGURES:
+            self._records[name][slots] = figures.get(name, 0)
 
     def events(self, labels: Sequence[Label]) -> Iterator[TraceEvent]:
-        for label, rows, step, *rest in self._records[: self._count].tolist():
-            yield TraceEvent(*labels[label], None if step == _NO_STEP else step, rows, *rest)
+        for label, step, *rest in self._records[: self._count].tolist():
+            fields: tuple[Any, ...] = (*labels[label], None if step == NO_STEP else step, *rest)
+            yield TraceEvent(*fields)

@@ -69,14 +69,3 @@ def fault_in(data: Bytes) -> None:
     """Make mapped bytes resident now, in one call rather than a fault for every few pages."""
     if not _advise(data, _POPULATE_READ):
         data.reshape(-1)[:: mmap.PAGESIZE].sum()
-
-
-def let_go(data: Bytes) -> None:
-    """Stop holding bytes of a mapped file resident. Bytes that no file backs are left alone."""
-    owner: object = data
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if sys.platform != "linux" or not isinstance(owner, memoryview):
-        return
-    if owner.readonly and isinstance(owner.obj, mmap.mmap):
-        _advise(data, mmap.MADV_DONTNEED)

@@ -12,6 +12,11 @@ _PROCESS = 1
 _TRACKS = {"model": 1, "forward": 2}
 
 
+def _microseconds(ns: int) -> float:
+    """In eighths, which floats hold exactly, so that no rounding makes adjacent slices overlap."""
+    return ns // 125 / 8
+
+
 def _slice(event: TraceEvent) -> dict[str, Any]:
     details = {
         "tensor": event.tensor,
@@ -21,19 +26,20 @@ def _slice(event: TraceEvent) -> dict[str, Any]:
         "rows": event.rows or None,
         "bytes": event.nbytes or None,
     }
-    extent = {"ph": "X", "dur": event.duration_ns / 1e3} if event.duration_ns else {"ph": "i"}
+    start, end = map(_microseconds, (event.start_ns, event.start_ns + event.duration_ns))
+    extent = {"ph": "X", "dur": end - start} if event.duration_ns else {"ph": "i"}
     return extent | {
         "name": event.name,
         "cat": event.kind,
         "pid": _PROCESS,
         "tid": _TRACKS[event.scope],
-        "ts": event.start_ns / 1e3,
+        "ts": start,
         "args": {key: value for key, value in details.items() if value is not None},
     }
 
 
 def _counter(name: str, event: TraceEvent, nbytes: int) -> dict[str, Any]:
-    end = (event.start_ns + event.duration_ns) / 1e3
+    end = _microseconds(event.start_ns + event.duration_ns)
     return {"ph": "C", "name": name, "pid": _PROCESS, "ts": end, "args": {"bytes": nbytes}}
 
 

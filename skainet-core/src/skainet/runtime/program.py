@@ -81,9 +81,7 @@ class Program:
         return True
 
     def _run_traced(self, trace: Trace, segments: Sequence[Segment]) -> None:
-        is_decode = all(
-            segment.start and segment.n_outputs == len(segment.tokens) for segment in segments
-        )
+        is_decode = all(each.start and each.n_outputs == len(each.tokens) for each in segments)
         with trace.step("decode" if is_decode else "prefill", self.step.tokens.count) as number:
             for recorder in self._recorders:
                 recorder(number)

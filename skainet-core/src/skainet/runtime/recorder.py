@@ -65,9 +65,9 @@ def _entries(part: LoweredRun) -> Iterator[_Entry]:
     reader = {node: kernel for kernel in part.kernels for node in kernel.nodes}
     for index, kernel in enumerate(part.kernels):
         nodes = [node for node in kernel.nodes if reader[node] is kernel]
-        weight = _main_weight(nodes)
-        names = (weight.name, weight.encoding.name) if weight else (None, None)
-        label = Label("kernel", kernel.name, "forward", *names, part.provider.name)
+        label = Label("kernel", kernel.name, "forward", provider=part.provider.name)
+        if weight := _main_weight(nodes):
+            label = label._replace(tensor=weight.name, encoding=weight.encoding.name)
         yield _Entry(label, index, [_read_by(node) for node in nodes])
         if isinstance(part.provider, PerOpProvider):
             yield from _python_costs(label, index, kernel)
@@ -98,8 +98,8 @@ class RunRecorder:
             self._labels[ran],
             step=step_number,
             rows=self._rows[ran],
-            start=start + self._clock[self._kernels[ran]],
-            duration=(np.diff(self._clock)[self._kernels] * self._is_kernel)[ran],
+            start_ns=start + self._clock[self._kernels[ran]],
+            duration_ns=(np.diff(self._clock)[self._kernels] * self._is_kernel)[ran],
             nbytes=self._nbytes[ran],
         )
 

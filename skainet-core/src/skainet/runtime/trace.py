@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from skainet.errors import ArgumentError
 from skainet.runtime.counts import checked_count
-from skainet.runtime.events import EventRing, Label, Scope, TraceEvent
+from skainet.runtime.events import NO_STEP, EventRing, Label, Scope
+from skainet.runtime.events import TraceEvent as TraceEvent
 from skainet.runtime.perfetto import perfetto_events
 
 _MAX_CAPACITY = 100_000_000
@@ -29,7 +30,7 @@ _process = lru_cache(maxsize=1)(psutil.Process)
 class _Watch(NamedTuple):
     trace: "Trace"
     scope: Scope
-    step: int | None
+    step: int
 
 
 _watching: ContextVar[_Watch | None] = ContextVar("watch", default=None)
@@ -40,7 +41,7 @@ class Trace:
 
     It keeps the latest `capacity` events inside steps and, apart from those, the latest `steps`
     steps and the events outside steps, so that a long run does not push its load out. Its memory
-    is taken at once: 56 bytes an event, which is 2.3 MB by default.
+    is taken at once: 64 bytes an event, which is 2.6 MB by default.
     """
 
     def __init__(self, capacity: int = 32_768, steps: int = 4096) -> None:
@@ -85,7 +86,7 @@ class Trace:
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
         """Record the `with` block as a phase of the model scope."""
-        with self.span(Label("phase", name, "model")), self.watch("model", None):
+        with self.span(Label("phase", name, "model")), self.watch("model"):
             yield
 
     # The rest is for the runtime.
@@ -97,67 +98,60 @@ class Trace:
         with self._lock:
             return self._labels.setdefault(label, len(self._labels))
 
-    @contextlib.contextmanager
-    def span(self, label: Label, nbytes: int = 0) -> Iterator[None]:
-        start = self.now()
-        try:
-            yield
-        finally:
-            self._record(self._outside_steps, label, None, start, self.now() - start, nbytes)
+    def span(self, label: Label, nbytes: int = 0) -> contextlib.AbstractContextManager[None]:
+        """Record the `with` block as an event outside steps."""
+        return self._timed(self._outside_steps, label, step=NO_STEP, nbytes=nbytes)
 
     @contextlib.contextmanager
     def step(self, name: str, rows: int) -> Iterator[int]:
         """Record the `with` block as a step, and give its number."""
         with self._lock:
             number, self.n_steps = self.n_steps, self.n_steps + 1
-        label, start = Label("phase", name, "forward"), self.now()
-        try:
-            with self.watch("forward", number):
-                yield number
-        finally:
-            self._record(self._steps, label, number, start, self.now() - start, 0, rows)
+        label = Label("phase", name, "forward")
+        with self._timed(self._steps, label, step=number, rows=rows), self.watch("forward", number):
+            yield number
 
-    def extend(self, labels: ArrayLike, **columns: ArrayLike) -> None:
-        """Record events inside a step, given as the columns of an `EventRing`."""
+    def extend(self, labels: NDArray[np.int64], **figures: ArrayLike) -> None:
+        """Record events inside a step, given as `EventRing.extend` takes them."""
         with self._lock:
-            self._in_steps.extend(np.asarray(labels), live_bytes=self.live_bytes, **columns)
+            self._in_steps.extend(labels, live_bytes=self.live_bytes, **figures)
 
     def allocated(self, label: Label, nbytes: int, owner: object) -> None:
         """Count bytes as live until `owner` is dropped."""
         self._change(label, nbytes)
         weakref.finalize(owner, self._change, label._replace(kind="release"), -nbytes)
 
-    def _change(self, label: Label, nbytes: int) -> None:
-        watch = _watching.get()
-        step = watch.step if watch and watch.trace is self else None
-        ring = self._outside_steps if step is None else self._in_steps
-        with self._lock:
-            self.live_bytes += nbytes
-            self._record(ring, label, step, self.now(), 0, abs(nbytes))
-
-    def _record(
-        self,
-        ring: EventRing,
-        label: Label,
-        step: int | None,
-        start: int,
-        duration: int,
-        nbytes: int,
-        rows: int = 0,
-    ) -> None:
-        resident = _process(os.getpid()).memory_info().rss if label.kind == "phase" else 0
-        with self._lock:
-            sizes = nbytes, self.live_bytes, resident
-            ring.append(self.index_of(label), step, rows, start, duration, *sizes)
-
     @contextlib.contextmanager
-    def watch(self, scope: Scope, step: int | None) -> Iterator[None]:
+    def watch(self, scope: Scope, step: int = NO_STEP) -> Iterator[None]:
         """Record what this thread reserves in the `with` block."""
         token = _watching.set(_Watch(self, scope, step))
         try:
             yield
         finally:
             _watching.reset(token)
+
+    @contextlib.contextmanager
+    def _timed(self, ring: EventRing, label: Label, **figures: int) -> Iterator[None]:
+        start = self.now()
+        try:
+            yield
+        finally:
+            figures |= {"start_ns": start, "duration_ns": self.now() - start}
+            if label.kind == "phase":
+                figures["resident_bytes"] = _process(os.getpid()).memory_info().rss
+            self._record(ring, label, **figures)
+
+    def _change(self, label: Label, nbytes: int) -> None:
+        watch = _watching.get()
+        step = watch.step if watch and watch.trace is self else NO_STEP
+        ring = self._outside_steps if step == NO_STEP else self._in_steps
+        with self._lock:
+            self.live_bytes += nbytes
+            self._record(ring, label, step=step, start_ns=self.now(), nbytes=abs(nbytes))
+
+    def _record(self, ring: EventRing, label: Label, **figures: int) -> None:
+        with self._lock:
+            ring.extend([self.index_of(label)], live_bytes=self.live_bytes, **figures)
 
 
 def phase(trace: Trace | None, name: str) -> contextlib.AbstractContextManager[None]:
@@ -167,7 +161,7 @@ def phase(trace: Trace | None, name: str) -> contextlib.AbstractContextManager[N
 
 def forward_scope(trace: Trace | None) -> contextlib.AbstractContextManager[None]:
     """Count what the `with` block reserves in the forward scope, though no step is running."""
-    return trace.watch("forward", None) if trace else contextlib.nullcontext()
+    return trace.watch("forward") if trace else contextlib.nullcontext()
 
 
 def report_allocation(name: str, nbytes: int, owner: object) -> None:

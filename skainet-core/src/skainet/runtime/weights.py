@@ -4,17 +4,15 @@ import contextlib
 from collections import Counter
 from collections.abc import Mapping
 
+from skainet.formats import Checkpoint
 from skainet.graph import Graph, ops
 from skainet.runtime.events import Label
-from skainet.runtime.memory import fault_in, let_go
+from skainet.runtime.memory import fault_in
 from skainet.runtime.trace import Trace
 from skainet.tensors import PackedTensor
 
-Stored = Mapping[str, PackedTensor]
-"""A checkpoint's tensors, by name."""
 
-
-def mapped_bytes(graph: Graph, stored: Stored) -> int:
+def mapped_bytes(graph: Graph, stored: Mapping[str, PackedTensor]) -> int:
     """The bytes of the files that the graph reads in place. Views of one tensor count once."""
     viewed: Counter[str] = Counter()
     for tensor in graph.tensors:
@@ -37,27 +35,28 @@ def _read_whole(graph: Graph) -> set[PackedTensor]:
     return {tensor for op in users for tensor in op.tensors}
 
 
-def _adapt(tensor: PackedTensor, stored: Stored, trace: Trace | None) -> None:
+def _adapt(tensor: PackedTensor, checkpoint: Checkpoint, trace: Trace | None) -> None:
     label = Label("adapter", str(tensor.adapter), "model", tensor.name, tensor.encoding.name)
     with trace.span(label, tensor.nbytes) if trace else contextlib.nullcontext():
         _ = tensor.data
-    source = stored.get(tensor.name)
-    if source and not source.adapter:
-        let_go(source.data)
+    if tensor.n_rows > 1:  # a matrix's source would otherwise stay resident beside its copy
+        checkpoint.release_pages()
 
 
-def bring_in(graph: Graph, stored: Stored, *, everything: bool, trace: Trace | None) -> None:
+def bring_in(
+    graph: Graph, checkpoint: Checkpoint, *, everything: bool, trace: Trace | None
+) -> None:
     """Run the adapters, and make resident what a step reads whole, or else `everything`."""
     for tensor in graph.tensors:
         if tensor.adapter:
-            _adapt(tensor, stored, trace)
+            _adapt(tensor, checkpoint, trace)
     wanted = _read_whole(graph)
     for tensor in graph.tensors:
         if not tensor.adapter and (everything or tensor in wanted):
             fault_in(tensor.data)
     if trace:
         sizes = {
-            "mapped weights": mapped_bytes(graph, stored),
+            "mapped weights": mapped_bytes(graph, checkpoint.tensors),
             "copied weights": copied_bytes(graph),
         }
         for name, nbytes in sizes.items():
