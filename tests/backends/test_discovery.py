@@ -50,6 +50,7 @@ def test_a_sound_plugin_takes_its_place_by_priority(with_plugin):
         ("Mine = object", "is not a Provider"),
         ("Mine.priority = 'high'", "is not a Provider"),
         ("Mine.probe = lambda self: 1 / 0", "its probe failed (ZeroDivisionError"),
+        ("Mine.probe = lambda self: __import__('sys').exit(4)", "its probe failed (SystemExit: 4"),
         ("Mine.name, Mine.priority = 'scalar', -1", "repeats the name"),
     ],
 )

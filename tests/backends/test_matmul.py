@@ -125,6 +125,7 @@ def test_a_slow_provider_warns_unless_it_was_asked_for(only, monkeypatch, recwar
     x, weight = normal(32), random_weight("Q8_0", (2, 32))
     skainet.matmul(x, weight, backend="numpy")
     assert not recwarn
+    monkeypatch.setenv("SKAINET_STRICT", "False")
     with pytest.warns(SlowBackendWarning, match="install skainet-backend-native"):
         skainet.matmul(x, weight)
     monkeypatch.setenv("SKAINET_STRICT", "1")

@@ -10,6 +10,8 @@ from skainet.backends.registry import registry
 from skainet.errors import BackendError, SlowBackendWarning
 from skainet.graph import Graph, ops
 
+_OFF = ("", "0", "false", "no", "off")
+
 
 @dataclass(frozen=True)
 class Binding:
@@ -44,7 +46,7 @@ def _report_slow(graph: Graph, providers: Sequence[Provider], asked_for: str | N
         for node, provider in zip(graph.nodes, providers, strict=True)
         if provider.slow and isinstance(node.op, ops.Matmul | ops.ExpertMatmul)
     ]
-    is_strict = os.environ.get("SKAINET_STRICT", "0") not in ("", "0")
+    is_strict = os.environ.get("SKAINET_STRICT", "").strip().lower() not in _OFF
     if not is_strict:
         slow = [(encoding, name) for encoding, name in slow if name != asked_for]
     if not slow:
@@ -68,7 +70,7 @@ def bind(graph: Graph, backend: str | None = None, *, report: bool = True) -> li
     With `report`, matmuls that fall to a slow provider give one warning, or under
     SKAINET_STRICT an error.
     """
-    backend = backend or os.environ.get("SKAINET_BACKEND") or None
+    backend = backend or os.environ.get("SKAINET_BACKEND", "").strip() or None
     chain = registry().chain(backend)
     providers = [_first_taker(node.op, chain) for node in graph.nodes]
     if report:

@@ -53,7 +53,7 @@ class Registry:
     def _probe(self, provider: Provider) -> None:
         try:
             reason = provider.probe()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             reason = f"its probe failed ({describe(error)})"
         if reason is not None:
             self._reasons[provider.name] = reason
