@@ -63,6 +63,17 @@ def test_tasks_are_batched_and_get_their_own_results(model, ids, steps):
     assert results == [model.generate(prompt, **USUAL).tokens for prompt in prompts]
 
 
+def test_a_large_batch_does_not_lock_out_a_later_call(model, ids, steps):
+    steps.hold()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(model.generate_batch, [[11]] * 640, **USUAL)
+        steps.wait()
+        later = model.stream(ids(77), **USUAL)
+        steps.release()
+    assert len(tokens_of(later)) == 20
+    assert next(n for n, rows in enumerate(steps.rows) if 77 in rows) == 20
+
+
 def cancel_stream(model, prompt, steps):
     stream = model.stream(prompt, **USUAL)
     thread = when_held(steps, stream.cancel)
@@ -178,7 +189,8 @@ def test_closing_releases_everything_without_the_collector(load, edited):
 
 
 def test_a_dropped_model_is_collected_but_not_under_its_stream(native):
-    model = skainet.load(needs.shared("data", "tiny-models", "llama", "model.gguf"))
+    path = needs.shared("data", "tiny-models", "llama", "model.gguf")
+    model = skainet.load(path, backend=native)
     alive, stream = weakref.ref(model), model.stream("Hi", **USUAL)
     del model
     assert len(tokens_of(stream)) == 20

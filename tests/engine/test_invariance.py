@@ -96,7 +96,13 @@ def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions,
         asked = [pool.submit(ask, model, *requests[i], rng.random(), expected[i]) for i in order]
     for future in asked:
         future.result()
-    assert preemptions or seed > 1
+
+    prompts, options = [prompt for prompt, _ in requests], requests[0][1] | {"max_tokens": 40}
+    options.pop("regex", None)
+    preemptions.clear()
+    batch = model.generate_batch(prompts, **options)
+    assert preemptions or seed > 1  # the small caches cannot hold what these grow to
+    assert [c.tokens for c in batch] == [cold(model, prompt, options) for prompt in prompts]
 
     model.clear_cache()
     model.generate([10], max_tokens=0)

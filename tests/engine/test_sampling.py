@@ -11,7 +11,7 @@ from skainet.engine.options import Settings
 from skainet.engine.sampling import Sampler
 from skainet.engine.vocabulary_scores import VocabularyScores
 
-N_VOCAB, N_DRAWS, N_BINS = 700, 2000, 10
+N_VOCAB, N_DRAWS = 700, 2000
 PROMPT = [3, 5, 8]
 
 

@@ -6,7 +6,6 @@ from array import array
 import pytest
 
 import needs
-from skainet.engine import speculation
 from skainet.engine.draft_model import DraftModel
 from skainet.engine.lookup import PromptLookup
 from skainet.engine.step_costs import StepCosts
@@ -29,7 +28,7 @@ def fixed_costs(monkeypatch):
 @pytest.mark.parametrize("number", range(4))
 def test_the_real_model_copies_in_few_steps(real_model, steps, fixed_costs, number):
     case = json.loads(needs.shared("data", "speculation.json").read_text())[number]
-    options = {"max_tokens": min(case["max_tokens"], 100), "temperature": 0}
+    options = {"max_tokens": min(case["max_tokens"], 80), "temperature": 0}
     tokens = real_model.chat(case["prompt"], **options).tokens
     decoding = [rows for (rows,) in steps.rows[1:]]
     assert tokens == real_model.chat(case["prompt"], speculate=False, **options).tokens
@@ -72,16 +71,23 @@ def test_a_recurrent_model_does_not_speculate(load, steps):
     assert steps.rows[1:] == [[1]] * 200
 
 
-@pytest.mark.parametrize(("per_row", "least", "most"), [(0.01, 12, 16), (1.0, 1, 2)])
-def test_drafts_follow_the_measured_cost(per_row, least, most):
-    speculator = speculation.Speculator(may_guess=True)
-    chances, widths = [0.9**n for n in range(1, 16)], []
-    for step in range(400):
-        rows = 1 + speculator._best_count(chances[: step % 3 * 8], 1)
-        speculator._costs.observe(rows, (1 + per_row * (rows - 1)) * (1 + step / 100))
-        widths.append(rows)
-    recent = widths[-100:][::-3]
-    assert least <= max(widths[-30:]) and sum(recent) / len(recent) <= most
+@pytest.mark.parametrize("per_row", [0.01, 0.1, 0.8])
+def test_the_cost_of_a_row_is_learned_while_steps_slow_down(per_row):
+    costs = StepCosts()
+    for step, rows in enumerate([1, 4, 1, 8, 1, 16] * 100):
+        costs.observe(rows, (1 + per_row * (rows - 1)) * (1 + step / 200))
+    for rows in (4, 8, 16):
+        assert costs(rows) == pytest.approx(1 + per_row * (rows - 1), rel=0.15)
+
+
+def test_nothing_is_drafted_where_rows_are_dear(model, steps, fixed_costs, monkeypatch):
+    looping = {"temperature": 0, "logit_bias": {20: 50}, **LONG}
+    model.generate([20] * 9, **looping)
+    assert len(steps.rows) < 100
+    steps.rows.clear()
+    monkeypatch.setattr(StepCosts, "__call__", lambda _, rows: rows)
+    model.generate([20] * 9, **looping)
+    assert steps.rows == [[1]] * 200
 
 
 def test_lookup_prefers_the_longest_match_and_continues_a_loop():

@@ -10,6 +10,11 @@ from skainet.text import Tokenizer, grammar_tokenizer
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
+_REWORDED = {
+    "oneOf": "the choices of a oneOf may overlap; use anyOf",  # llguidance's cure is to ignore that
+    "NoExtension": "no text satisfies it",
+}
+
 
 def _refusal(matcher: "LLMatcher") -> ConstraintError:
     lines = [line.strip() for line in matcher.get_error().splitlines()]
@@ -17,6 +22,8 @@ def _refusal(matcher: "LLMatcher") -> ConstraintError:
     cause = (causes or lines)[0].removeprefix("error: ").rstrip(".")
     if cause.startswith("at "):  # a place in our grammar, which the caller has never seen
         cause = cause.partition(": ")[2]
+    cause = cause.removeprefix("failed to compile JSON schema: ")
+    cause = next((ours for start, ours in _REWORDED.items() if cause.startswith(start)), cause)
     return ConstraintError(f"The schema or pattern cannot be enforced: {cause[:300]}.")
 
 

@@ -44,8 +44,8 @@ class EncoderScheduler:
         self._limits = limits
         self._waiting: deque[Job] = deque()
 
-    def add(self, job: Job) -> None:
-        self._waiting.append(job)
+    def add(self, jobs: Sequence[Job]) -> None:
+        self._waiting.extend(jobs)
 
     def schedule(self) -> list[Work]:
         step, n_pages = [], 0

@@ -78,7 +78,8 @@ class Work:
 class Scheduler(Protocol):
     """The policy that the stepper follows. It is called from the stepper's thread alone."""
 
-    def add(self, job: Job) -> None: ...
+    def add(self, jobs: Sequence[Job]) -> None:
+        """Queue the jobs of one call."""
 
     def sweep(self) -> list[Job]:
         """Let go of the jobs that are done, and of those that are backlogged. Give the latter."""

@@ -5,7 +5,7 @@ from itertools import count
 from skainet.runtime.sequences import Tokens
 
 _KEY_LENGTHS = (4, 2, 1)
-_PRIOR = (0.15, 0.3, 0.45, 0.55, 0.62, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.93)
+_PRIOR = (0.2, 0.35, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.95)
 """The chance that a guess is right, after a match of 1, 2, ... or more tokens."""
 _PRIOR_WEIGHT = 4
 _MEMORY = 32

@@ -96,6 +96,8 @@ def _unknown_option(name: str) -> ArgumentError:
 
 
 def _checked(name: str, value: Any, n_vocab: int) -> Any:
+    if name.endswith("logprobs") and isinstance(value, bool):  # as OpenAI's chat API has it
+        return 0 if value else None
     if name in _WHOLE_NUMBERS:
         return int(_in_range(name, value, Integral, *_WHOLE_NUMBERS[name]))
     if name in _NUMBERS:
@@ -110,7 +112,7 @@ def _checked(name: str, value: Any, n_vocab: int) -> Any:
 
 
 def _in_range(name: str, value: Any, kind: type, least: float, most: float) -> Any:
-    if not (isinstance(value, kind) and least <= value <= most):  # type: ignore[operator]
+    if isinstance(value, bool) or not (isinstance(value, kind) and least <= value <= most):  # type: ignore[operator]
         noun = "a whole number" if kind is Integral else "a number"
         span = f"of {least} or more" if most == math.inf else f"from {least} to {most}"
         raise ArgumentError(f"{name} must be {noun} {span}, not {value!r}.")

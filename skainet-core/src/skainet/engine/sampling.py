@@ -49,8 +49,8 @@ class Sampler:
         return self._from_candidates(results, row, draws)
 
     def _weights(self, falling_logits: NDArray[np.float32]) -> NDArray[np.float64]:
-        logits = falling_logits.astype(np.float64)
-        return np.exp((logits - logits[0]) / self.temperature, out=logits)
+        gaps = falling_logits.astype(np.float64) - float(falling_logits[0])
+        return np.exp(gaps / self.temperature)
 
     def _from_candidates(self, results: Results, row: int, draws: Iterator[float]) -> int:
         ids, logits = results["top_ids"][row], results["top_logits"][row]

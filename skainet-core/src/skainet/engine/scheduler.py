@@ -5,7 +5,7 @@ that are left. When the caches are full, the youngest job gives up its sequence 
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from skainet.engine.job import Job, Work
@@ -59,12 +59,12 @@ class DecoderScheduler:
         self._n_seats = min(limits.sequences, limits.outputs, limits.rows)
         self._caches = caches
         self._speculator = speculator
-        self._waiting: deque[Job] = deque()
+        self._waiting: deque[Iterator[Job]] = deque()  # for each call, the jobs without a seat
         self._seats: dict[Job, _Seat] = {}
         self._is_full = False  # no job may start until one leaves
 
-    def add(self, job: Job) -> None:
-        self._waiting.append(job)
+    def add(self, jobs: Sequence[Job]) -> None:
+        self._waiting.append(iter(jobs))
 
     def sweep(self) -> list[Job]:
         leaving = [job for job in self._seats if job.is_done or job.is_backlogged]
@@ -75,9 +75,7 @@ class DecoderScheduler:
         return [job for job in leaving if not job.is_done]
 
     def schedule(self) -> list[Work]:
-        while self._waiting and len(self._seats) < self._n_seats:
-            if not (job := self._waiting.popleft()).is_done:
-                self._seats[job] = _Seat(job)
+        self._fill_seats()
         decoding = {job for job, seat in self._seats.items() if seat.is_decoding}
         room = _Room(self._limits.rows - len(decoding), self._limits.outputs - len(decoding))
         if any(job.is_watched for job in decoding):
@@ -110,6 +108,14 @@ class DecoderScheduler:
     def forget(self) -> None:
         self._caches.clear()
         self._speculator.forget()
+
+    def _fill_seats(self) -> None:
+        """Calls take turns, so that a large batch does not keep a later request waiting."""
+        while self._waiting and len(self._seats) < self._n_seats:
+            call = self._waiting.popleft()
+            if job := next((job for job in call if not job.is_done), None):
+                self._seats[job] = _Seat(job)
+                self._waiting.append(call)
 
     def _decode(self, seat: _Seat) -> Work | None:
         if seat.sequence is None or not self._make_room(seat, seat.sequence, 1):
@@ -181,7 +187,7 @@ class DecoderScheduler:
             near = leader.snapshots.intersection(range(length - WORTH_SHARING, length + 1))
             length = max(near, default=length)
             leader.snapshots.add(length)
-        seat.awaited = leader and (leader, length)
+        seat.awaited = (leader, length) if leader else None
         return leader is not None
 
     def _make_room(self, seat: _Seat, sequence: CachedSequence, n_rows: int) -> bool:

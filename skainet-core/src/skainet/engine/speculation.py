@@ -12,7 +12,7 @@ from skainet.engine.job import Job, Work
 from skainet.engine.lookup import PromptLookup
 from skainet.engine.step_costs import StepCosts
 
-LONGEST_DRAFT = 15
+LONGEST_DRAFT = 31
 _LEAST_CHANCE = 0.12
 _MARGIN = 1.04  # a draft must promise this much more speed than none
 _TRUSTED_LOOKUP = 0.7  # the draft model is not asked where lookup is this sure
@@ -82,6 +82,8 @@ class Speculator:
                     guesses[job] = draft, [self._acceptance ** (n + 1) for n in range(len(draft))]
                 self._from_model.update(unsure)
         ranked = [(chance, job) for job, (_, chances) in guesses.items() for chance in chances]
+        if not ranked:
+            return {}
         ranked.sort(key=lambda pair: -pair[0])
         drafts: dict[Generation, list[int]] = {}
         for _, job in ranked[: self._best_count([c for c, _ in ranked[:spare_rows]], n_rows)]:

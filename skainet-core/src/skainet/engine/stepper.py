@@ -33,8 +33,9 @@ class Stepper:
         self._scheduler = self._new_scheduler()
         self._lock = threading.RLock()  # a finalizer may cancel a job wherever garbage is collected
         self._thread: threading.Thread | None = None
+        self._is_working = False
         self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()
-        self._arrivals: list[Job] = []
+        self._arrivals: list[Sequence[Job]] = []
         self._set_aside: weakref.WeakSet[Job] = weakref.WeakSet()
         self._running: Sequence[Work] = ()
         self._should_forget = False
@@ -46,10 +47,11 @@ class Stepper:
             if self._is_closed:
                 raise closed_error()
             self._jobs.update(jobs)
-            self._arrivals.extend(jobs)
-            if not (self._thread and self._thread.is_alive()):  # Ctrl-C can hit before a start
+            self._arrivals.append(jobs)
+            if not self._is_working:
                 self._thread = threading.Thread(target=self._work, name="skainet", daemon=True)
                 self._thread.start()
+                self._is_working = True
 
     def run(
         self, jobs: Sequence[Job], progress: Callable[[int, int], object] | None = None
@@ -111,37 +113,35 @@ class Stepper:
 
     def _work(self) -> None:
         with self._lock:
-            if self._thread is not threading.current_thread():  # its start was interrupted
-                return
-        while self._take_arrivals():
+            if not self._is_working or self._thread is not threading.current_thread():
+                return  # Ctrl-C hit the caller that started it
+        is_busy = False
+        while self._take_arrivals(is_busy):
             try:
-                while self._step() and self._take_arrivals(is_busy=True):
-                    pass
-            except Exception as error:  # a provider's fault or ours: nobody may wait for ever
+                is_busy = self._step()
+            except BaseException as error:  # a provider's fault or ours: nobody may wait for ever
                 with self._lock:
                     self._running = ()
                     self.cancel(list(self._jobs), error)
                 self._scheduler = self._new_scheduler()
 
-    def _take_arrivals(self, *, is_busy: bool = False) -> bool:
+    def _take_arrivals(self, is_busy: bool) -> bool:
         """False if the thread has nothing more to do."""
         backlogged = self._scheduler.sweep()
         with self._lock:
             arrivals, self._arrivals = self._arrivals, []
-            should_forget, self._should_forget = self._should_forget, False
             for job in backlogged:
                 if job.is_backlogged:
                     self._set_aside.add(job)
-                else:
-                    arrivals.append(job)
-            if should_forget:
+                else:  # its reader has caught up meanwhile
+                    arrivals.append([job])
+            if self._should_forget:
+                self._should_forget = False
                 self._scheduler.forget()
-            if not (arrivals or is_busy):
-                self._thread = None
-                return False
-        for job in arrivals:
-            self._scheduler.add(job)
-        return True
+            self._is_working = is_working = is_busy or bool(arrivals)
+        for jobs in arrivals:
+            self._scheduler.add(jobs)
+        return is_working
 
     def _step(self) -> bool:
         step = self._scheduler.schedule()
