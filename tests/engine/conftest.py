@@ -123,7 +123,7 @@ def chat_model(edited, load):
         for name in {"model.embed_tokens.weight", "lm_head.weight"} & tensors.keys():
             tensors[name] = np.concatenate([tensors[name], tensors[name][:n_added] / 2])
 
-    def make(name="qwen3", template="Qwen-Qwen3-0.6B"):
+    def make(name="qwen3", template="Qwen-Qwen3-0.6B", **options):
         folder = edited(name, widen)
         config = json.loads((folder / "config.json").read_text())
         config["vocab_size"] += n_added
@@ -134,6 +134,6 @@ def chat_model(edited, load):
         tokenizer.save(str(folder / "tokenizer.json"))
         source = needs.shared("data", "templates", f"{template}.jinja")
         shutil.copyfile(source, folder / "chat_template.jinja")
-        return load(folder)
+        return load(folder, **options)
 
     return make

@@ -66,6 +66,13 @@ def test_a_bad_draft_model_is_left_alone(load, edited, fixed_costs, monkeypatch)
     assert 0 < len(asked) < 60
 
 
+def test_a_draft_model_may_lack_the_last_tokens(chat_model, steps, fixed_costs):
+    model = chat_model(draft=needs.shared("data", "tiny-models", "qwen3", "hf"))
+    drafted = model.chat("Hi", temperature=0, **LONG)
+    assert steps.n_rows < 2000  # the draft model does not keep rereading from a token that it lacks
+    assert drafted.tokens == model.chat("Hi", temperature=0, speculate=False, **LONG).tokens
+
+
 def test_a_recurrent_model_does_not_speculate(load, steps):
     load("qwen35").generate([20, 21] * 9, temperature=0, logit_bias={20: 50}, **LONG)
     assert steps.rows[1:] == [[1]] * 200

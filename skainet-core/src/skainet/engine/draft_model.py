@@ -63,7 +63,7 @@ class DraftModel:
         sequence.truncate(shadow.n_true)
         sequence.slide()
         unseen = job.tokens[shadow.n_true : shadow.n_true + self._limits.rows]
-        return [min(token, self._n_own - 1) for token in unseen]
+        return [min(token, self._n_own - 1) for token in unseen]  # it may lack the last few ids
 
     def _step(
         self, pending: dict[Generation, Sequence[int]], drafts: dict[Generation, list[int]]
@@ -76,7 +76,9 @@ class DraftModel:
             seconds = time.perf_counter() - started
             self.step_seconds += (seconds - self.step_seconds) * (0.2 if self.step_seconds else 1)
         for job, segment in segments.items():
-            self._shadows[job].sequence.tokens.extend(segment.tokens)
+            shadow = self._shadows[job]
+            shadow.sequence.tokens.extend(segment.tokens)
+            shadow.n_true = min(len(shadow.sequence), len(job.tokens))
         asking = [job for job, segment in segments.items() if segment.n_outputs]
         guesses = {job: self._choose(job, row, len(drafts[job])) for row, job in enumerate(asking)}
         return {job: token for job, token in guesses.items() if token < self._n_vocab}
