@@ -3,12 +3,14 @@
 import json
 import logging
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import click
+import psutil
 import ray
 import ray.data
 
@@ -24,8 +26,10 @@ _TASKS_PER_WORKER = 1024
 
 
 class _Worker:
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, n_cpus: int) -> None:
+        cores = min(n_cpus, psutil.cpu_count(logical=False) or n_cpus)  # Ray counts logical ones
+        threads = job.spec.options.get("threads", cores)
+        self._job = replace(job, spec=job.spec.with_options(threads=threads))
 
     @cached_property
     def _model(self) -> skainet.Model:
@@ -62,7 +66,7 @@ def _connect(address: str) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise click.ClickException(one_line(f"Cannot join Ray at {address}: {error}")) from None
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     context = ray.data.DataContext.get_current()
@@ -71,16 +75,15 @@ def _connect(address: str) -> None:
 
 
 def _workers(threads: int | None) -> tuple[int, int]:
-    """How many, and the CPUs of each. Without `threads`, each machine has one."""
-    machines = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-    usable = [n_cpus for n_cpus in machines if n_cpus >= (threads or 1)]
-    if not usable:
+    """How many, and the CPUs of each: by default, all that the smallest machine has."""
+    nodes: Callable[[], list[dict[str, Any]]] = ray.nodes
+    machines = [int(node["Resources"].get("CPU", 0)) for node in nodes() if node["Alive"]]
+    n_cpus = max(1, threads or min(filter(None, machines), default=1))
+    if not (n_workers := sum(size // n_cpus for size in machines)):
         raise click.ClickException(
-            f"No machine of the cluster has {threads or 1} CPUs; add one, or lower --threads."
+            f"No machine of the cluster has {n_cpus} CPUs; add one, or lower --threads."
         )
-    if threads and threads > 0:
-        return sum(n_cpus // threads for n_cpus in usable), threads
-    return len(usable), min(usable)
+    return n_workers, n_cpus
 
 
 def _run(job: Job, lines: list[Line], n_workers: int, n_cpus: int) -> Iterator[str]:
@@ -88,11 +91,10 @@ def _run(job: Job, lines: list[Line], n_workers: int, n_cpus: int) -> Iterator[s
     rows = [{"lines": json.dumps(lines[i : i + size])} for i in range(0, len(lines), size)]
     answered = ray.data.from_items(rows, override_num_blocks=len(rows)).map(
         _Worker,
-        fn_constructor_args=(job,),
+        fn_constructor_args=(job, n_cpus),
         # A pool of fixed size would wait for ever for CPUs that another job holds.
         compute=ray.data.ActorPoolStrategy(min_size=1, max_size=min(n_workers, len(rows))),
         num_cpus=n_cpus,
-        scheduling_strategy="SPREAD",
     )
     for batch in answered.iter_batches(batch_size=1, prefetch_batches=0):
         if failure := batch["failure"][0]:

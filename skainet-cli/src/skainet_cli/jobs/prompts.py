@@ -1,6 +1,7 @@
 """The input of a job: JSON Lines, or a prompt on each line of text."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,7 @@ import click
 import skainet
 
 LONGEST_LINE = 8 << 20
+_DEEPEST = 200
 _LOOKS_LIKE_JSON = re.compile(r"""\s*[\[{]\s*(["'{]|$)""")
 
 
@@ -35,19 +37,29 @@ class Line(NamedTuple):
         return _parsed(self.text) if self.is_json else {"prompt": self.text}
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"it has {name}")
+def _check_writable(value: object, depth: int = 0) -> None:
+    """Fields are copied into the record, which must be JSON for any reader."""
+    if depth > _DEEPEST:
+        raise RecursionError
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError("a number is not finite")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_writable(item, depth + 1)
 
 
 def _parsed(text: str) -> dict[str, Any]:
     try:
-        fields = json.loads(text.lstrip("\ufeff"), parse_constant=_refuse_constant)
+        fields = json.loads(text.lstrip("\ufeff"))  # files joined by `cat` keep their BOMs
+        _check_writable(fields)
     except json.JSONDecodeError as error:
         raise skainet.ArgumentError(
             f"The line is not valid JSON ({error.msg}: column {error.colno}); in a file with "
             "JSON, each line must be one object."
         ) from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise skainet.ArgumentError(f"The line is nested over {_DEEPEST} levels deep.") from None
+    except ValueError as error:
         raise skainet.ArgumentError(f"The line is not valid JSON: {error}.") from None
     if not isinstance(fields, dict):
         raise skainet.ArgumentError('The line must be an object, such as {"prompt": "Hello"}.')

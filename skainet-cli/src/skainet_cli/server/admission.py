@@ -26,12 +26,22 @@ class Admission:
         if self._n_admitted >= self._max_requests:
             message = f"The server is busy with {self._n_admitted} requests; try again shortly."
             return await ApiError(429, message, code="queue_full").response()(scope, receive, send)
+        has_begun = False
+
+        async def watched_send(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
         self._n_admitted += 1
         try:
             if (body := await _read_body(scope, receive)) is not None:
-                await self._run_while_connected(body, scope, receive, send)
+                await self._run_while_connected(body, scope, receive, watched_send)
         except ApiError as error:
             await error.response()(scope, receive, send)
+        except asyncio.CancelledError:  # by uvicorn, when the time for draining is up
+            if not has_begun:
+                await ApiError(503, "The server is shutting down.").response()(scope, receive, send)
         finally:
             self._n_admitted -= 1
 

@@ -63,7 +63,7 @@ class _Choice:
         return self._model.stream_chat(self._messages, **self._options)
 
     def whole(self, completion: skainet.Completion) -> Json:
-        message = completion.message | {"refusal": None}
+        message: Json = {**completion.message, "refusal": None}
         if completion.tool_calls:
             message["tool_calls"] = message["tool_calls"][: self._most_calls]
         return {

@@ -1,0 +1,125 @@
+import contextlib
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import warnings
+
+import httpx
+import openai
+import pytest
+
+import needs
+import skainet
+
+TEMPLATE = (
+    "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% if enable_thinking %}<think>{% endif %}{% endif %}"
+)
+
+
+class Server:
+    """A `skainet serve` process on a free port of the loopback address."""
+
+    def __init__(self, stack, log, model, options):
+        self._log = log
+        command = [sys.executable, "-m", "skainet_cli", "serve", model, "--port", 0, *options]
+        with log.open("wb") as file:
+            self.process = subprocess.Popen(list(map(str, command)), stderr=file)
+        stack.callback(self.process.wait)
+        stack.callback(self.process.kill)
+        self.wait_until(lambda: "http://" in self.log or self.process.poll() is not None)
+        match = re.search(r"http://(127\.0\.0\.1):(\d+)", self.log)
+        assert match, self.log
+        self.url, self.address = match[0], (match[1], int(match[2]))
+        self.http = stack.enter_context(
+            httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        )
+        self.client = stack.enter_context(self.client_with("unused"))
+
+    @property
+    def log(self):
+        return self._log.read_text(encoding="utf-8")
+
+    def client_with(self, key):
+        """The official client, made to check every response against its own types."""
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1", api_key=key, max_retries=0, _strict_response_validation=True
+        )
+
+    def complete(self, prompt, **options):
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return self.client.completions.create(model="any", prompt=prompt, **options)
+
+    def metric(self, name):
+        return float(
+            re.search(rf"^{re.escape(name)} (\S+)", self.http.get("/metrics").text, re.M)[1]
+        )
+
+    def wait_for_active(self, count):
+        self.wait_until(lambda: self.metric("skainet_requests_active") == count)
+
+    def wait_until(self, is_done):
+        deadline = time.monotonic() + 60
+        while not is_done():
+            assert time.monotonic() < deadline, self.log
+            time.sleep(0.02)
+
+    def open_request(self, path, body, *, withheld=0):
+        """The socket of a request whose answer nobody reads, less the last bytes of its body."""
+        content = httpx.Request("POST", self.url, json=body).content
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content)}\r\n\r\n"
+        connection = socket.socket()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.settimeout(60)
+        connection.connect(self.address)
+        connection.sendall(head.encode() + content[: len(content) - withheld])
+        return connection
+
+
+@pytest.fixture(scope="session")
+def serving(native, tmp_path_factory):
+    @contextlib.contextmanager
+    def start(model, *options):
+        with contextlib.ExitStack() as stack:
+            server = Server(stack, tmp_path_factory.mktemp("server") / "log", model, options)
+            yield server
+            assert "Traceback" not in server.log
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def smol_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "SmolLM2-135M-Instruct-Q8_0.gguf"
+    try:
+        skainet.convert(needs.REAL_MODEL, path, quantize="Q8_0")
+    except skainet.SourceError as error:
+        needs.missing(f"{needs.REAL_MODEL} ({error})")
+    return path
+
+
+@pytest.fixture(scope="session")
+def smol(serving, smol_file):
+    """The real model, greedy unless a request says otherwise."""
+    with serving(smol_file, "--temperature", 0) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    """A tiny model with a chat template that can open a stretch of reasoning."""
+    folder = tmp_path_factory.mktemp("models") / "tiny"
+    source = needs.shared("data", "tiny-models", "llama", "hf")
+    shutil.copytree(source, folder, copy_function=shutil.copyfile)
+    folder.chmod(0o755)
+    (folder / "chat_template.jinja").write_text(TEMPLATE + "{# </think> #}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny(serving, tiny_folder):
+    with serving(tiny_folder, "--threads", 1) as server:
+        yield server

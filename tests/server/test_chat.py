@@ -1,0 +1,158 @@
+"""/v1/chat/completions through the official client."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
+
+import openai
+import pydantic
+import pytest
+
+import skainet
+
+FRANCE = "What is the capital of France?"
+
+
+class Weather(pydantic.BaseModel):
+    city: Literal["Paris", "Rome"]
+
+
+def user(content):
+    return [{"role": "user", "content": content}]
+
+
+def ask(server, content=FRANCE, **options):
+    options = {"max_tokens": 12} | options
+    return server.client.chat.completions.create(model="any", messages=user(content), **options)
+
+
+def assembled(server, content=FRANCE, **options):
+    """A stream, as the client's own helper puts it together."""
+    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    for chunk in ask(server, content, stream=True, **options):
+        state.handle_chunk(chunk)
+    return state.current_completion_snapshot
+
+
+def test_the_answer_is_that_of_the_python_api(smol, smol_file):
+    with skainet.load(smol_file) as model:
+        expected = model.chat(FRANCE, temperature=0)
+    answer = ask(smol, max_tokens=None)
+    assert "Paris" in expected.text
+    assert answer.choices[0].message.content == expected.text
+    assert answer.choices[0].finish_reason == "stop"
+    assert answer.usage.prompt_tokens == expected.usage.prompt_tokens
+    assert answer.usage.completion_tokens == len(expected.tokens)
+    assert answer.model == smol_file.name == smol.client.models.list().data[0].id
+
+
+def test_sixteen_streams_at_once_equal_sixteen_single_calls(smol):
+    def options(i):
+        return {"content": f"Tell a story of {i} cats.", "temperature": 0.8, "seed": i}
+
+    with ThreadPoolExecutor(16) as pool:
+        together = list(pool.map(lambda i: assembled(smol, **options(i)).choices[0], range(16)))
+    alone = [ask(smol, **options(i)).choices[0] for i in range(16)]
+    assert [(c.message.content, c.finish_reason) for c in together] == [
+        (c.message.content, c.finish_reason) for c in alone
+    ]
+    assert len({choice.message.content for choice in alone}) > 8
+
+
+def test_usage_comes_last_and_only_on_request(smol):
+    assert not any(chunk.usage for chunk in ask(smol, stream=True))
+    *chunks, last = ask(smol, stream=True, stream_options={"include_usage": True})
+    assert chunks[0].choices[0].delta.role == "assistant"
+    assert [bool(chunk.choices[0].finish_reason) for chunk in chunks[-2:]] == [False, True]
+    assert last.choices == []
+    assert last.usage.total_tokens == ask(smol).usage.total_tokens
+    assert last.usage.prompt_tokens_details.cached_tokens >= last.usage.prompt_tokens - 1
+
+
+def test_n_answers_differ_and_a_seed_repeats_them(smol):
+    options = {"content": "Invent a name.", "n": 3, "seed": 5, "temperature": 1.2}
+    whole = ask(smol, **options)
+    texts = [choice.message.content for choice in whole.choices]
+    assert len(set(texts)) == 3
+    assert [choice.message.content for choice in assembled(smol, **options).choices] == texts
+    assert whole.usage.prompt_tokens == ask(smol, "Invent a name.").usage.prompt_tokens
+
+
+def test_stop_and_max_completion_tokens(smol):
+    assert ask(smol, stop=[" France"]).choices[0].message.content == "The capital of"
+    cut = ask(smol, max_completion_tokens=2)
+    assert (cut.choices[0].finish_reason, cut.usage.completion_tokens) == ("length", 2)
+
+
+def test_content_may_come_in_parts(smol):
+    parts = [{"type": "text", "text": FRANCE[:10]}, {"type": "text", "text": FRANCE[10:]}]
+    assert ask(smol, parts).choices == ask(smol).choices
+
+
+def test_logprobs_spell_the_answer_whole_or_streamed(smol):
+    options = {"logprobs": True, "top_logprobs": 3, "extra_body": {"regex": "Oui 🦜"}}
+    choice = ask(smol, **options).choices[0]
+    entries = choice.logprobs.content
+    assert b"".join(bytes(entry.bytes) for entry in entries).decode() == "Oui 🦜"
+    assert all(len(e.top_logprobs) == 3 and e.logprob <= e.top_logprobs[0].logprob for e in entries)
+    chunks = [chunk.choices[0].logprobs for chunk in ask(smol, stream=True, **options)]
+    assert [entry for part in chunks if part for entry in part.content] == entries
+
+
+def test_response_formats(smol):
+    parsed = smol.client.chat.completions.parse(
+        model="any", messages=user(FRANCE), response_format=Weather
+    )
+    assert parsed.choices[0].message.parsed == Weather(city="Paris")
+    free = ask(smol, response_format={"type": "json_object"})
+    assert free.choices[0].message.content.startswith("{")
+
+
+@pytest.mark.parametrize(
+    "choice", ["required", {"type": "function", "function": {"name": "Weather"}}]
+)
+def test_a_tool_is_called_and_its_result_taken(smol, choice):
+    question, tools = "How is the weather in Rome?", [openai.pydantic_function_tool(Weather)]
+    options = {"tools": tools, "tool_choice": choice, "max_tokens": 60}
+    answer = ask(smol, question, **options).choices[0]
+    (call,) = answer.message.tool_calls
+    assert answer.finish_reason == "tool_calls"
+    Weather(**json.loads(call.function.arguments))
+    (streamed,) = assembled(smol, question, **options).choices[0].message.tool_calls
+    assert (streamed.id, streamed.function.arguments) == (call.id, call.function.arguments)
+    result = {"role": "tool", "tool_call_id": call.id, "content": "Sunny"}
+    follow_up = smol.client.chat.completions.create(
+        model="any", messages=[*user(question), answer.message, result], max_tokens=4
+    )
+    assert follow_up.choices[0].message.content
+
+
+@pytest.mark.parametrize("how", [ask, assembled])
+@pytest.mark.parametrize(("parallel", "expected"), [(True, ["a", "b"]), (False, ["a"])])
+def test_parallel_tool_calls(smol, smol_file, how, parallel, expected):
+    tools = [{"type": "function", "function": {"name": name}} for name in "ab"]
+    script = "".join(
+        f'<tool_call>\\{{"name": "{n}", "arguments": \\{{\\}}\\}}</tool_call>' for n in "ab"
+    )
+    (first,) = skainet.load_tokenizer(smol_file).encode("I")  # leads into the script
+    options = {
+        "tools": tools,
+        "parallel_tool_calls": parallel,
+        "max_tokens": 99,
+        "logit_bias": {first: 100},
+    }
+    message = (
+        how(smol, **options, extra_body={"regex": "I will call both. " + script}).choices[0].message
+    )
+    assert [call.function.name for call in message.tool_calls] == expected
+
+
+@pytest.mark.parametrize("how", [ask, assembled])
+def test_reasoning_has_its_own_field(tiny, how):
+    options = {"seed": 1, "extra_body": {"ignore_eos": True}}
+    thinking = how(tiny, reasoning_effort="medium", **options).choices[0].message
+    assert thinking.reasoning_content
+    assert not thinking.content
+    direct = how(tiny, reasoning_effort="none", **options).choices[0].message
+    assert direct.content
+    assert not hasattr(direct, "reasoning_content")

@@ -1,0 +1,124 @@
+"""/v1/completions and /v1/embeddings through the official client."""
+
+import base64
+
+import numpy as np
+import openai
+import pytest
+
+import needs
+import skainet
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def echoed(server, prompt, **options):
+    """As plain JSON: the client's types lack the null that OpenAI gives for a first token."""
+    body = {"prompt": prompt, "echo": True, "logprobs": 1, "temperature": 0} | options
+    return server.http.post("/v1/completions", json=body).json()["choices"][0]
+
+
+def test_a_text_is_continued_for_sixteen_tokens(smol):
+    answer = smol.complete("The capital of France is", logprobs=2)
+    assert answer.choices[0].text.startswith(" Paris")
+    assert answer.usage.completion_tokens == 16
+    assert "".join(answer.choices[0].logprobs.tokens) == answer.choices[0].text
+
+
+def test_prompts_and_their_answers_keep_their_order(tiny):
+    prompts = [[5, 6, 7], [8, 9]]
+    answer = tiny.complete(prompts, n=2, temperature=0)
+    singles = [tiny.complete(prompt, temperature=0).choices[0].text for prompt in prompts]
+    assert [choice.index for choice in answer.choices] == [0, 1, 2, 3]
+    assert [choice.text for choice in answer.choices] == [singles[0]] * 2 + [singles[1]] * 2
+    assert answer.usage.prompt_tokens == 5
+
+
+@pytest.mark.parametrize("max_tokens", [0, 1])
+def test_echo_scores_a_prompt_as_harnesses_expect(smol, smol_file, max_tokens):
+    with skainet.load(smol_file) as model:
+        context, ending = map(model.tokenizer.encode, ["The capital of France is", " Paris."])
+        (expected,) = model.score(context, [ending])
+    logprobs = echoed(smol, context + ending, max_tokens=max_tokens)["logprobs"]
+    values = logprobs["token_logprobs"]
+    assert len(values) == len(context + ending) + max_tokens
+    assert values[0] is logprobs["top_logprobs"][0] is None
+    assert values[len(context) :][: len(ending)] == pytest.approx(expected.token_logprobs)
+    assert max(logprobs["top_logprobs"][len(context)].values()) == values[len(context)]
+
+
+def test_offsets_count_characters(smol):
+    choice = echoed(smol, "Héllo 🦜 wörld", max_tokens=3)
+    pairs = zip(choice["logprobs"]["tokens"], choice["logprobs"]["text_offset"], strict=True)
+    assert choice["text"].startswith("Héllo 🦜 wörld")
+    for token, offset in pairs:
+        assert token.startswith("bytes:") or choice["text"][offset:].startswith(token)
+
+
+def test_offsets_pass_over_the_bos_and_space_that_a_tokenizer_adds(tiny):
+    choice = echoed(tiny, "the cat", max_tokens=0)
+    last, offset = choice["logprobs"]["tokens"][-1], choice["logprobs"]["text_offset"][-1]
+    assert (choice["text"], choice["text"][offset:]) == ("the cat", last)
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_a_stream_has_the_same_text(smol):
+    options = {"echo": True, "max_tokens": 5}
+    lenient = openai.OpenAI(
+        base_url=smol.client.base_url, api_key="unused"
+    )  # of finish_reason null
+    chunks = list(
+        lenient.completions.create(model="any", prompt="One, two,", stream=True, **options)
+    )
+    whole = smol.complete("One, two,", **options).choices[0]
+    assert "".join(chunk.choices[0].text for chunk in chunks) == whole.text
+    assert [chunk.choices[0].finish_reason for chunk in chunks] == [None] * 4 + ["length"]
+
+
+@pytest.fixture(scope="module")
+def encoder():
+    try:
+        with skainet.load(ENCODER) as model:
+            yield model
+    except skainet.SourceError as error:
+        needs.missing(f"{ENCODER} ({error})")
+
+
+@pytest.fixture(scope="module")
+def embedding_server(serving, encoder):
+    with serving(ENCODER) as server:
+        yield server
+
+
+def test_embeddings_are_those_of_the_python_api(embedding_server, encoder):
+    texts = [f"Sentence {i}. " * 30 for i in range(50)]  # more than one group
+    answer = embedding_server.client.embeddings.create(
+        model="any", input=texts, encoding_format="float"
+    )
+    assert [entry.index for entry in answer.data] == list(range(50))
+    np.testing.assert_array_equal([entry.embedding for entry in answer.data], encoder.embed(texts))
+    assert answer.usage.prompt_tokens == sum(len(encoder.tokenizer.encode(text)) for text in texts)
+
+
+def test_embeddings_as_base64(embedding_server, encoder):
+    body = {"input": encoder.tokenizer.encode("A cat."), "encoding_format": "base64"}
+    (entry,) = embedding_server.http.post("/v1/embeddings", json=body).json()["data"]
+    vector = np.frombuffer(base64.b64decode(entry["embedding"]), "<f4")
+    np.testing.assert_array_equal(vector, encoder.embed("A cat.")[0])
+    usual = openai.OpenAI(base_url=embedding_server.client.base_url, api_key="unused")
+    assert usual.embeddings.create(model="any", input="A cat.").data[0].embedding == list(vector)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "words"),
+    [
+        ("embeddings", {"input": ["fine", "word " * 999]}, "input[1] has 1001 tokens"),
+        ("embeddings", {"input": "A cat.", "dimensions": 7}, "384 dimensions"),
+        ("embeddings", {"input": []}, "none empty"),
+        ("completions", {"prompt": "A cat"}, "embedding model"),
+    ],
+)
+def test_what_an_encoder_refuses(embedding_server, path, body, words):
+    response = embedding_server.http.post(f"/v1/{path}", json=body)
+    assert response.status_code == 400
+    assert words in response.json()["error"]["message"]
