@@ -33,9 +33,9 @@ from .errors import SlowBackendWarning as SlowBackendWarning
 from .errors import SourceError as SourceError
 from .errors import TemplateError as TemplateError
 from .errors import UnsupportedModelError as UnsupportedModelError
+from .runtime.events import TraceEvent as TraceEvent
 from .runtime.plan import MemoryPlan as MemoryPlan
 from .runtime.trace import Trace as Trace
-from .runtime.trace import TraceEvent as TraceEvent
 from .tensors.packed import PackedTensor as PackedTensor
 from .text.reply import ToolCall as ToolCall
 from .text.tokenizer import Tokenizer as Tokenizer

@@ -9,7 +9,7 @@ from typing import Any
 
 import gguf
 
-from skainet.api.defaults import _GGUF_KEYS, default_settings
+from skainet.api.defaults import GGUF_SAMPLING_KEYS, default_settings
 from skainet.architectures import to_gguf
 from skainet.architectures.weights import target_encoding
 from skainet.engine.options import Settings
@@ -66,7 +66,7 @@ def _sampling_keys(checkpoint: Checkpoint) -> dict[str, Any]:
     settings, usual = asdict(default_settings(checkpoint, n_vocab=0)), asdict(Settings())
     return {
         key: settings[name]
-        for name, key in _GGUF_KEYS.items()
+        for name, key in GGUF_SAMPLING_KEYS.items()
         if name in published or settings[name] != usual[name]
     }
 

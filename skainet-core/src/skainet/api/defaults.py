@@ -7,7 +7,7 @@ from skainet.errors import ArgumentError
 from skainet.formats.checkpoint import Checkpoint
 
 _log = logging.getLogger(__name__)
-_GGUF_KEYS = {
+GGUF_SAMPLING_KEYS = {
     "temperature": "general.sampling.temp",
     "top_k": "general.sampling.top_k",
     "top_p": "general.sampling.top_p",
@@ -19,7 +19,8 @@ _GGUF_KEYS = {
 def default_settings(checkpoint: Checkpoint, n_vocab: int) -> Settings:
     published = checkpoint.side_files.get("generation_config.json", {})
     given = {
-        name: published.get(name, checkpoint.config.get(key)) for name, key in _GGUF_KEYS.items()
+        name: published.get(name, checkpoint.config.get(key))
+        for name, key in GGUF_SAMPLING_KEYS.items()
     }
     if published.get("do_sample") is False:
         given["temperature"] = 0
