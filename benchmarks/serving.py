@@ -128,7 +128,8 @@ def report(rates: dict[Any, list[float]], peer: str, n_clients: int, target: flo
     mine, other = rates["skainet serve", n_clients][1:], rates[peer, n_clients][1:]
     ratios = [a / b for a, b in zip(mine, other, strict=True)]
     print(
-        f"{n_clients} at once: skainet serve {median(mine):.1f} tokens/s, {peer} {median(other):.1f}; "
+        f"{n_clients} at once: skainet serve {median(mine):.1f} tokens/s, "
+        f"{peer} {median(other):.1f}; "
         f"ratio {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}), target {target}"
     )
 

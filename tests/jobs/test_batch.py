@@ -80,6 +80,10 @@ def test_a_file_as_people_save_it_gives_the_same_records(run, clean):
     assert run(clean.rstrip()) == expected
 
 
+def test_no_prompts_give_no_records(run):
+    assert run("\n") == []
+
+
 def test_a_line_of_text_is_a_prompt(run):
     assert run("one\n")[0]["text"] == run('{"prompt": "one"}')[0]["text"]
 
@@ -181,7 +185,6 @@ def test_two_runs_cannot_share_an_output(finished):
 @pytest.mark.parametrize(
     ("content", "options", "words"),
     [
-        (b"\n", [], "no prompts"),
         (CLEAN.encode("utf-16"), [], "save it as UTF-8"),
         (b"a", ["--top-p", 2], "top_p"),
         (b"a", ["--chat"], "no chat template"),

@@ -12,9 +12,10 @@ NAMESPACES = ["--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--
 SCRIPT = """
 set -e
 ip link set lo up
+batch() { "$PYTHON" -m skainet_cli batch "$@"; }
+batch "$MODEL" many.jsonl early.jsonl --ray 127.0.0.1:6379 2> early.txt && exit 1
 "$PYTHON" -m ray.scripts.scripts start --head --num-cpus 2 --object-store-memory 100000000 \
     --include-dashboard false --disable-usage-stats > /dev/null
-batch() { "$PYTHON" -m skainet_cli batch "$@"; }
 batch "$MODEL" many.jsonl local.jsonl
 head -c 1000 local.jsonl > ray.jsonl
 batch "$MODEL" many.jsonl ray.jsonl --ray auto --threads 1
@@ -46,6 +47,7 @@ def test_a_cluster_resumes_a_job_and_writes_the_same_bytes(tiny, many_prompts, t
     local = (tmp_path / "local.jsonl").read_bytes()
     assert local.count(b"\n") == 400
     assert (tmp_path / "ray.jsonl").read_bytes() == local
+    assert "Cannot join Ray" in (tmp_path / "early.txt").read_text()
     failure = (tmp_path / "failure.txt").read_text()
     assert "On a worker" in failure
     assert "absent.gguf" in failure

@@ -8,6 +8,7 @@ import openai
 import pydantic
 import pytest
 
+import needs
 import skainet
 
 FRANCE = "What is the capital of France?"
@@ -44,6 +45,13 @@ def test_the_answer_is_that_of_the_python_api(smol, smol_file):
     assert answer.usage.prompt_tokens == expected.usage.prompt_tokens
     assert answer.usage.completion_tokens == len(expected.tokens)
     assert answer.model == smol_file.name == smol.client.models.list().data[0].id
+
+
+def test_the_manuals_example(smol, capsys):
+    page = (needs.ROOT / "docs" / "server.md").read_text(encoding="utf-8")
+    example = page.partition("```python")[2].partition("```")[0]
+    exec(example.replace("http://127.0.0.1:8000", smol.url), {})
+    assert "Paris" in capsys.readouterr().out
 
 
 def test_sixteen_streams_at_once_equal_sixteen_single_calls(smol):

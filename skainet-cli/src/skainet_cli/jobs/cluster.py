@@ -3,6 +3,8 @@
 import json
 import logging
 import os
+import re
+import socket
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +22,8 @@ from skainet_cli.jobs.local import records_from
 from skainet_cli.jobs.prompts import Line
 from skainet_cli.terminal import one_line
 
+_HOST_AND_PORT = re.compile(r"([\w.-]+):(\d{1,5})")
+_CONNECT_SECONDS = 10
 _LINES_PER_TASK = 64
 _TASKS_PER_WORKER = 1024
 """In one dataset, which lies in the cluster's memory whole. A longer input makes several."""
@@ -65,8 +69,10 @@ def records(job: Job, lines: Iterable[Line], address: str) -> Generator[str, Non
 def _connect(address: str) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
+        if match := _HOST_AND_PORT.fullmatch(address):  # Ray would go on trying for many minutes
+            socket.create_connection((match[1], int(match[2])), _CONNECT_SECONDS).close()
         ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise click.ClickException(one_line(f"Cannot join Ray at {address}: {error}")) from None
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     context = ray.data.DataContext.get_current()

@@ -81,8 +81,10 @@ class Job:
 
 def pinned(spec: ModelSpec) -> ModelSpec:
     """With a path that means the same file from any working directory."""
-    path = Path(spec.source).expanduser()
-    return ModelSpec(str(path.absolute()), spec.options) if path.exists() else spec
+    path = Path(spec.source).expanduser().absolute()
+    return (
+        ModelSpec(str(path.parent.resolve() / path.name), spec.options) if path.exists() else spec
+    )
 
 
 def _option_names() -> frozenset[str]:

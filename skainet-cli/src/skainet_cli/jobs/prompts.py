@@ -79,8 +79,6 @@ class Prompts:
                 raise click.ClickException(f"{path} is not UTF-8 text; save it as UTF-8.")
             self._count += 1
             self._is_json = self._is_json or bool(_LOOKS_LIKE_JSON.match(text))
-        if not self._count:
-            raise click.ClickException(f"{path} has no prompts.")
 
     def __len__(self) -> int:
         return self._count

@@ -3,6 +3,7 @@
 Ranges, messages and tools are checked by the model's own calls.
 """
 
+from itertools import islice
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -40,7 +41,8 @@ class Body(BaseModel):
     def _drop_what_says_nothing(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        return {k: v for k, v in data.items() if v is not None and k not in _WITHOUT_EFFECT}
+        said = ((k, v) for k, v in data.items() if v is not None and k not in _WITHOUT_EFFECT)
+        return dict(islice(said, 1000))  # so many hold an unknown one, and each costs an error
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
