@@ -18,7 +18,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -33,6 +33,9 @@ import skainet
 HOST = "127.0.0.1"
 CLIENTS = 8
 PLAIN = {"temperature": 0, "ignore_eos": True, "speculate": False}
+
+Generate = Callable[[list[int], int], int]
+"""Takes a prompt and max_tokens, and gives the number of tokens generated."""
 
 
 @dataclass(frozen=True)
@@ -94,44 +97,44 @@ def theirs(args: argparse.Namespace) -> contextlib.AbstractContextManager[Server
     return started(args.llama_server, "-m", args.model, *sizes, "--offline", "--no-ui", "-lv", 1)
 
 
-def rate(generate: Callable[[list[int]], int], prompts: list[list[int]]) -> float:
-    with ThreadPoolExecutor(len(prompts)) as clients:
+def rate(generate: Generate, n_clients: int, n_prompt: int, n_tokens: int) -> float:
+    """The prompts are new each time, so that no cache has them."""
+    prompts = [random.choices(range(100, 300), k=n_prompt) for _ in range(n_clients)]
+    with ThreadPoolExecutor(n_clients) as clients:
         start = time.perf_counter()
-        return sum(clients.map(generate, prompts)) / (time.perf_counter() - start)
+        total = sum(clients.map(generate, prompts, [n_tokens] * n_clients))
+        return total / (time.perf_counter() - start)
+
+
+def duel(
+    args: argparse.Namespace, n_clients: int, target: float, sides: dict[str, Generate]
+) -> None:
+    """The two sides take turns to go first."""
+    rates: dict[str, list[float]] = {name: [] for name in sides}
+    for generate in sides.values():
+        rate(generate, n_clients, args.prompt, 4)
+    for turn in range(args.rounds):
+        for name in reversed(sides) if turn % 2 else sides:
+            rates[name].append(rate(sides[name], n_clients, args.prompt, args.tokens))
+    ratios = [mine / other for mine, other in zip(*rates.values(), strict=True)]
+    print(
+        f"{n_clients} at once, tokens/s:",
+        ", ".join(f"{name} {median(values):.1f}" for name, values in rates.items()),
+        f"- ratio {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}), target {target}",
+    )
 
 
 def compare(args: argparse.Namespace) -> None:
-    with contextlib.ExitStack() as stack:
-        model = stack.enter_context(skainet.load(args.model, threads=args.threads))
-        server = stack.enter_context(ours(args))
+    def in_process(prompt: list[int], max_tokens: int) -> int:
+        return sum(len(c.tokens) for c in model.stream(prompt, max_tokens=max_tokens, **PLAIN))
 
-        def in_process(prompt: list[int], max_tokens: int) -> int:
-            return sum(len(c.tokens) for c in model.stream(prompt, max_tokens=max_tokens, **PLAIN))
-
-        runs = {("skainet serve", 1): server.generate, ("Python API", 1): in_process}
+    with ours(args) as server:
+        served: dict[str, Generate] = {"skainet serve": server.generate}
+        with skainet.load(args.model, threads=args.threads) as model:
+            duel(args, 1, 0.95, served | {"Python API": in_process})
         if args.llama_server:
-            runs["skainet serve", CLIENTS] = server.generate
-            runs["llama-server", CLIENTS] = stack.enter_context(theirs(args)).generate
-        rng, rates = random.Random(0), defaultdict(list)
-        for max_tokens in [4] + [args.tokens] * args.rounds:  # the first round warms up
-            for (name, n_clients), generate in runs.items():
-                prompts = [rng.choices(range(100, 300), k=args.prompt) for _ in range(n_clients)]
-                rates[name, n_clients].append(
-                    rate(partial(generate, max_tokens=max_tokens), prompts)
-                )
-    report(rates, "Python API", 1, target=0.95)
-    if args.llama_server:
-        report(rates, "llama-server", CLIENTS, target=2)
-
-
-def report(rates: dict[Any, list[float]], peer: str, n_clients: int, target: float) -> None:
-    mine, other = rates["skainet serve", n_clients][1:], rates[peer, n_clients][1:]
-    ratios = [a / b for a, b in zip(mine, other, strict=True)]
-    print(
-        f"{n_clients} at once: skainet serve {median(mine):.1f} tokens/s, "
-        f"{peer} {median(other):.1f}; "
-        f"ratio {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}), target {target}"
-    )
+            with theirs(args) as peer:
+                duel(args, CLIENTS, 2, served | {"llama-server": peer.generate})
 
 
 def mixed_request(rng: random.Random, can_chat: bool) -> tuple[str, dict[str, Any]]:
@@ -196,7 +199,7 @@ def main() -> None:
     add("--llama-server", metavar="PATH")
     add("--soak", type=int, metavar="N", help="send N mixed requests, some of which disconnect")
     add("--threads", type=int, default=os.cpu_count())
-    add("--rounds", type=int, default=3)
+    add("--rounds", type=int, default=4)
     add("--prompt", type=int, default=32, help="tokens in each prompt")
     add("--tokens", type=int, default=128, help="tokens in each answer")
     args = parser.parse_args()
