@@ -50,6 +50,9 @@ INLINE void store_bytes(int8_t* p, Ints x) {
   _mm_storel_epi64((__m128i*)p, _mm_packs_epi16(shorts, shorts));
 }
 
+constexpr int kWidestColumns = 16;
+
+template <int kBytes>
 INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
   __m256i rows[4];
   UNROLL

@@ -30,22 +30,39 @@ INLINE void store_bytes(int8_t* p, Ints x) {
   _mm_storeu_si128((__m128i*)p, _mm512_cvtepi32_epi8((__m512i)x));
 }
 
-INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
-  __m512i rows[4];
-  UNROLL
-  for (int i = 0; i < 4; i++) {
-    auto row = [&](int quarter) {
-      return _mm_loadu_si128((const __m128i*)(p + (4 * quarter + i) * stride));
-    };
-    rows[i] = _mm512_inserti32x4(_mm512_castsi128_si512(row(0)), row(1), 1);
-    rows[i] = _mm512_inserti32x4(_mm512_inserti32x4(rows[i], row(2), 2), row(3), 3);
-  }
+// Transposes 4 x 4 words within each quarter of four vectors.
+INLINE void transpose_quarters(const __m512i* rows, Words* out) {
   __m512i a = _mm512_unpacklo_epi32(rows[0], rows[1]), b = _mm512_unpacklo_epi32(rows[2], rows[3]);
   __m512i c = _mm512_unpackhi_epi32(rows[0], rows[1]), d = _mm512_unpackhi_epi32(rows[2], rows[3]);
   out[0] = (Words)_mm512_unpacklo_epi64(a, b);
   out[1] = (Words)_mm512_unpackhi_epi64(a, b);
   out[2] = (Words)_mm512_unpacklo_epi64(c, d);
   out[3] = (Words)_mm512_unpackhi_epi64(c, d);
+}
+
+constexpr int kWidestColumns = 32;  // whole lines are no faster: rows are seldom aligned to them
+
+template <int kBytes>
+INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
+  __m512i rows[kBytes / 16][4];
+  UNROLL
+  for (int i = 0; i < 4; i++, p += stride) {
+    asm("" : "+r"(p));  // or GCC keeps sixteen offsets, on the stack
+    const uint8_t *a = p, *b = p + 4 * stride, *c = p + 8 * stride, *d = p + 12 * stride;
+    if constexpr (kBytes == 16) {
+      auto at = [](const uint8_t* row) { return _mm_loadu_si128((const __m128i*)row); };
+      __m512i half = _mm512_inserti32x4(_mm512_castsi128_si512(at(a)), at(b), 1);
+      rows[0][i] = _mm512_inserti32x4(_mm512_inserti32x4(half, at(c), 2), at(d), 3);
+    } else {
+      auto at = [](const uint8_t* row) { return _mm256_loadu_si256((const __m256i*)row); };
+      __m512i ab = _mm512_inserti64x4(_mm512_castsi256_si512(at(a)), at(b), 1);
+      __m512i cd = _mm512_inserti64x4(_mm512_castsi256_si512(at(c)), at(d), 1);
+      rows[0][i] = _mm512_shuffle_i32x4(ab, cd, 0x88);
+      rows[1][i] = _mm512_shuffle_i32x4(ab, cd, 0xdd);
+    }
+  }
+  UNROLL
+  for (int i = 0; i < kBytes / 16; i++) transpose_quarters(rows[i], out + 4 * i);
 }
 
 INLINE Words lookup(const int8_t* table, Words indices) {

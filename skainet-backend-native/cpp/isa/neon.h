@@ -31,6 +31,9 @@ INLINE void store_bytes(int8_t* p, Ints x) {
   __builtin_memcpy(p, &bytes, 4);
 }
 
+constexpr int kWidestColumns = 16;
+
+template <int kBytes>
 INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
   uint32x4_t rows[4];
   UNROLL

@@ -46,6 +46,9 @@ INLINE void store_bytes(int8_t* p, Ints x) {
   for (int i = 0; i < kLanes; i++) p[i] = static_cast<int8_t>(x[i]);
 }
 
+constexpr int kWidestColumns = 16;
+
+template <int kBytes>
 INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
   Words rows[4];
   UNROLL

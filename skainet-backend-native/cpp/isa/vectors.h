@@ -7,7 +7,8 @@
 //   load_halves, store_halves    F16 in memory to and from floats
 //   low_halves                   the F16 in the low half of each lane, as a float
 //   store_bytes                  each lane, which fits, as an int8
-//   load_columns                 16 bytes of kLanes rows; out[i] holds each row's i-th 32 bits
+//   load_columns<kBytes>         16 or kWidestColumns bytes of kLanes rows; out[i] holds each
+//                                row's i-th 32 bits
 //   lookup                       each byte, which is under 16, replaced by a table's entry
 //   dot_pairs                    sum + the dot product of the two int16 in each lane
 //   Dot<kMaxCode>                dot products of the four bytes in each lane, see below
@@ -24,6 +25,7 @@
 #include <cstdint>
 
 #define INLINE [[gnu::always_inline]] inline
+#define ALWAYS_INLINE __attribute__((always_inline))  // for lambdas
 #define UNROLL _Pragma("GCC unroll 16")
 
 namespace skainet::SKAINET_BUILD {

@@ -76,8 +76,16 @@ INLINE void with_constant(int count, const Body& body) {
   body.template operator()<kMost>();
 }
 
+// Every (row t, vector v) of a register tile of kRows by kVectors.
+#define FOR_TILE(t, v)                   \
+  UNROLL                                 \
+  for (int t = 0; t < kRows; t++) UNROLL \
+  for (int v = 0; v < kVectors; v++)
+
+// Into L1, although much is evicted to L2 before its use: on Zen 5 that reads about a tenth faster
+// than the hint for L2.
 INLINE void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // into L2
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
 }
 
 // body(task, worker) for each task, on the pool.

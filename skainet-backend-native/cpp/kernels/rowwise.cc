@@ -38,7 +38,7 @@ void norm(const Norm& args, const Context& context) {
 void elementwise(const Elementwise& args, const Context& context) {
   int width = args.x.width;
   parallel_rows(context, context.rows.count, width, [&](int row) {
-    for_vectors(width, [&](int i, int count) __attribute__((always_inline)) {
+    for_vectors(width, [&](int i, int count) ALWAYS_INLINE {
       Floats y = load(args.x[row] + i, count) * args.factor;
       if (args.weight) y *= load(args.weight + i, count);
       if (args.bias) y += load(args.bias + i, count);

@@ -49,7 +49,7 @@ INLINE void sum_by_16(const int8_t* codes, int32_t* sums) {
   UNROLL
   for (int first = 0; first < 16; first += kLanes) {
     Words columns[4];
-    load_columns(reinterpret_cast<const uint8_t*>(codes) + 16 * first, 16, columns);
+    load_columns<16>(reinterpret_cast<const uint8_t*>(codes) + 16 * first, 16, columns);
     Ints partial{};
     UNROLL
     for (Words four : columns) partial = Dot<1>::add(partial, Words{} + 0x01010101, four);

@@ -1,7 +1,7 @@
 // Prefetches the next tile of weights at an even pace while the present one is worked on.
 //
 // A tile is contiguous, but it is read in strides that the hardware does not follow. The loops over
-// it call `tick` at regular intervals; without that, decoding runs at a quarter of the speed.
+// it call `advance` at regular intervals; without that, decoding runs at a quarter of the speed.
 #pragma once
 
 #include "kernels/common.h"
@@ -13,29 +13,28 @@ struct Extent {
   size_t bytes;
 };
 
+// Rough costs in cycles, by which the pace is set.
+constexpr int kCostOfColumn = 6;                             // to transpose 16 bytes of kLanes rows
+constexpr int cost_of_32(int n_sums) { return 5 * n_sums; }  // to add 32 codes to vectors of sums
+
 class Lookahead {
  public:
-  // One tick covers as many lines as one `load_columns` consumes.
-  static constexpr int kLinesPerTick = ceil_div(16 * kLanes, kCacheLine);
+  // Spreads the extent over work that costs `total`. No line is asked for twice: a repeated
+  // prefetch of a line that is on its way costs as much as a new one.
+  Lookahead(Extent next, int total)
+      : address_(reinterpret_cast<uintptr_t>(next.data) / kCacheLine * kCacheLine),
+        start_(reinterpret_cast<uintptr_t>(next.data)),
+        rate_((next.bytes << kFraction) / total) {}
 
-  Lookahead(Extent next, int ticks)
-      : address_(reinterpret_cast<uintptr_t>(next.data)),
-        end_(address_ + next.bytes),
-        step_(min<size_t>(kCacheLine, next.bytes / (size_t{kLinesPerTick} * ticks) + 1)) {}
-
-  INLINE void tick() {
-    UNROLL
-    for (int i = 0; i < kLinesPerTick; i++, address_ += step_) prefetch(address_);
-  }
-
-  // Whatever the ticks did not reach, at once.
-  INLINE void finish() {
-    for (; address_ < end_; address_ += kCacheLine) prefetch(address_);
+  INLINE void advance(int cost) {
+    due_ += rate_ * cost;
+    for (; address_ < start_ + (due_ >> kFraction); address_ += kCacheLine) prefetch(address_);
   }
 
  private:
-  uintptr_t address_, end_;
-  size_t step_;
+  static constexpr int kFraction = 16;
+  uintptr_t address_, start_;
+  size_t rate_, due_ = 0;
 };
 
 }  // namespace skainet::SKAINET_BUILD

@@ -1,82 +1,13 @@
 // One matmul for every encoding and every number of rows, straight from the mapped file.
 //
 // A task takes a tile of kTileWidth weight rows and a batch of up to kBlockRows activation rows.
-// Span by span, it packs the tile into panels and sweeps the batch over them; then it applies the
-// bias, activation and residual and writes the result. Meanwhile it prefetches its next tile.
+// It multiplies them (tile.h), prefetching its next tile meanwhile, and then applies the bias,
+// activation and residual and writes the result.
 
-#include "kernels/matmul/packing.h"
+#include "kernels/matmul/tile.h"
 
 namespace skainet::SKAINET_BUILD {
 namespace {
-
-constexpr int kTileWidth = kTileVectors * kLanes;
-
-// A task's share of one matrix.
-struct Tile {
-  const Weight* weight;
-  Extent extent;
-  int n_rows;
-  bool is_last;  // nothing past the extent may be read
-};
-
-struct Operand {
-  int first, count;  // the batch's rows...
-  int total;         // ...among all prepared ones
-  int columns;
-};
-
-// Sweeps rows over the panels in register tiles of nearly equal height, as low ones are slow.
-template <class Panel>
-[[gnu::noinline]] void sweep(const Panel* panels, const typename Panel::Span* x, int n_rows,
-                             int size, TileRow* sums, Lookahead& shared) {
-  Lookahead lookahead = shared;  // in registers
-  for (int tiles = ceil_div(n_rows, Panel::kMostRows); tiles > 0; tiles--) {
-    int height = n_rows >= tiles * Panel::kMostRows ? Panel::kMostRows
-                 : tiles == 1                       ? n_rows
-                 : tiles == 2                       ? (n_rows + 1) / 2
-                                                    : Panel::kMostRows;
-    with_constant<Panel::kMostRows>(height, [&]<int kRows>() __attribute__((always_inline)) {
-      Panel::template multiply<kRows>(panels, x, size, sums, lookahead);
-    });
-    x += height, sums += height, n_rows -= height;
-  }
-  shared = lookahead;
-}
-
-template <class E>
-[[gnu::noinline]] void multiply_tile(const Tile& tile, Operand operand, Extent next,
-                                     TileRow* sums) {
-  using Pack = Packing<E>;
-  using Panel = typename E::Panel;
-  size_t stride = tile.weight->row_bytes;
-  int ticks = kTileVectors * ceil_div(Pack::bytes_of(operand.columns), 16) +
-              ceil_div(operand.count, Panel::kMostRows) * operand.columns / Panel::kColumnsPerTick;
-  Lookahead lookahead(next, ticks);
-  const auto* x =
-      static_cast<const typename Panel::Span*>(tile.weight->activations) + operand.first;
-  const uint8_t* span = tile.extent.data;
-  __builtin_memset(sums, 0, operand.count * sizeof(TileRow));
-
-  for (int start = 0; start < operand.columns; start += Pack::kSpan) {
-    int size = min(Pack::kSpan, operand.columns - start);
-    bool is_edge = tile.n_rows < kTileWidth || size % E::kSize;
-    bool is_near_end = tile.is_last && start + size + 32 > operand.columns;
-    Panel panels[kTileVectors];
-    for (int v = 0; v < kTileVectors; v++) {
-      const uint8_t* rows = span + min(v * kLanes, tile.n_rows - 1) * stride;
-      if (is_edge || is_near_end) {
-        Pack::pack_edge(rows, stride, tile.n_rows - v * kLanes, size, panels[v]);
-      } else {
-        Pack::pack(rows, stride, size, panels[v], lookahead);
-      }
-    }
-    Lookahead copy = lookahead;
-    sweep(panels, x, operand.count, size, sums, copy);
-    lookahead = copy;
-    span += Pack::kSpanBytes, x += operand.total;
-  }
-  lookahead.finish();
-}
 
 // Numbers the tasks of a matmul: batch by batch, projection by projection, tile by tile.
 class Schedule {
@@ -94,12 +25,13 @@ class Schedule {
     Tile tile(const Weight& weight) const {
       int left = projection->out.width - first_output, n_rows = min(left, kTileWidth);
       const uint8_t* data = weight.experts[batch.expert] + first_output * weight.row_bytes;
-      bool is_last = (left - n_rows) * weight.row_bytes < 16;
+      bool is_last = (left - n_rows) * weight.row_bytes < kOverread;
       return {&weight, {data, n_rows * weight.row_bytes}, n_rows, is_last};
     }
     Tile first_tile() const {
       return tile(projection->gate.experts ? projection->gate : projection->weight);
     }
+    Extent first_extent() const { return first_read(first_tile(), batch.count); }
   };
 
   int n_tasks() const { return n_batches_ * n_tiles_; }
@@ -128,11 +60,11 @@ class Schedule {
 
 // The weights that a worker is likely to read after its present task, in this matmul or the next.
 Extent upcoming(const Matmul& args, const Schedule& schedule, int n_rows, const Worker& worker) {
-  if (worker.next_task >= 0) return schedule[worker.next_task].first_tile().extent;
+  if (worker.next_task >= 0) return schedule[worker.next_task].first_extent();
   if (!args.next) return {};
   Schedule following(*args.next, n_rows);
   int task = first_task(worker.index, worker.count, following.n_tasks());
-  return task < following.n_tasks() ? following[task].first_tile().extent : Extent{};
+  return task < following.n_tasks() ? following[task].first_extent() : Extent{};
 }
 
 void write_out(const Schedule::Work& work, const int32_t* pairs, const TileRow* sums,
@@ -140,7 +72,7 @@ void write_out(const Schedule::Work& work, const int32_t* pairs, const TileRow* 
   const Projection& projection = *work.projection;
   const Function function = projection.function;
   int width = min(kTileWidth, projection.out.width - work.first_output);
-  for_vectors(width, [&](int i, int count) __attribute__((always_inline)) {
+  for_vectors(width, [&](int i, int count) ALWAYS_INLINE {
     int column = work.first_output + i, v = i / kLanes;
     auto bias_of = [&](const Weight& w) {
       return w.bias ? load(w.bias + column, count) : Floats{};
@@ -167,8 +99,8 @@ void matmul(const Matmul& args, const Context& context) {
     Operand operand{work.batch.first, work.batch.count, n_rows * args.grouping.n_chosen,
                     args.columns};
     auto multiply = [&](const Tile& tile, Extent next, TileRow* sums) {
-      if (worker.prefetched != tile.extent.data) Lookahead(tile.extent, 1).finish();
-      if (!next.data) next.data = tile.extent.data;  // prefetching from null would walk page tables
+      if (worker.prefetched != tile.extent.data)
+        Lookahead(first_read(tile, operand.count), 1).advance(1);
       with_encoding(tile.weight->encoding,
                     [&]<class E>() { multiply_tile<E>(tile, operand, next, sums); });
       worker.prefetched = next.data;
@@ -177,7 +109,7 @@ void matmul(const Matmul& args, const Context& context) {
     TileRow sums[kBlockRows], gates[kBlockRows];
     Tile tile = work.tile(work.projection->weight);
     bool is_gated = work.projection->gate.experts;
-    if (is_gated) multiply(work.first_tile(), tile.extent, gates);
+    if (is_gated) multiply(work.first_tile(), first_read(tile, operand.count), gates);
     multiply(tile, upcoming(args, schedule, n_rows, worker), sums);
     write_out(work, args.grouping.pairs, sums, is_gated ? gates : nullptr);
   });
@@ -209,7 +141,9 @@ void embed(const Embed& args, const Context& context) {
       for (int start = 0; start < width; start += Pack::kSpan, span += Pack::kSpanBytes) {
         int size = min(Pack::kSpan, width - start);
         typename E::Panel panel;
-        Pack::pack_edge(span, 0, 1, size, panel);
+        Padded<E> padded;
+        Lookahead nothing({}, 1);
+        Pack::pack(padded.fill({span, 0}, 1, size), size, panel, nothing);
         for (int i = 0; i < size; i++) args.out[row][start + i] = panel.value(i);
       }
     });

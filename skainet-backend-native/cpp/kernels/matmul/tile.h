@@ -1,0 +1,126 @@
+// The product of one tile of weight rows with a batch of activation rows, span by span.
+//
+// Many rows are swept over panels in L1; a few are multiplied as the weights are decoded. Both ways
+// do the same arithmetic in the same order.
+#pragma once
+
+#include "kernels/matmul/packing.h"
+
+namespace skainet::SKAINET_BUILD {
+
+constexpr int kTileWidth = kTileVectors * kLanes;
+constexpr int kMostDirectRows = 4;  // at 8 the two ways are level
+
+// A task's share of one matrix.
+struct Tile {
+  const Weight* weight;
+  Extent extent;
+  int n_rows;
+  bool is_last;  // nothing past the extent may be read
+};
+
+struct Operand {
+  int first, count;  // the batch's rows...
+  int total;         // ...among all prepared ones
+  int columns;
+};
+
+// In register tiles that are as tall as can be, except that the last two share what is left.
+template <class Panel>
+[[gnu::noinline]] void sweep(const Panel* panels, const typename Panel::Span* x, int n_rows,
+                             int size, TileRow* sums, Lookahead& shared) {
+  Lookahead lookahead = shared;  // in registers
+  constexpr int kMost = Panel::kMostRows;
+  while (n_rows > 0) {
+    int height = n_rows >= 2 * kMost ? kMost : n_rows > kMost ? (n_rows + 1) / 2 : n_rows;
+    with_constant<kMost>(height, [&]<int kRows>() ALWAYS_INLINE {
+      Panel::template multiply<kRows>(panels, x, size, sums, lookahead);
+    });
+    x += height, sums += height, n_rows -= height;
+  }
+  shared = lookahead;
+}
+
+// Finds the spans of a tile's vectors of rows, through a padded copy at its edges.
+template <class E>
+class Spans {
+ public:
+  using Pack = Packing<E>;
+  Spans(const Tile& tile, Operand operand) : tile_(tile), operand_(operand) {}
+
+  int count() const { return ceil_div(operand_.columns, Pack::kSpan); }
+  int size(int span) const { return min(Pack::kSpan, operand_.columns - span * Pack::kSpan); }
+
+  const auto* activations(int span) const {
+    const auto* all = static_cast<const typename E::Panel::Span*>(tile_.weight->activations);
+    return all + ptrdiff_t{span} * operand_.total + operand_.first;
+  }
+
+  INLINE RowSpans weights(int span, int v) {
+    size_t stride = tile_.weight->row_bytes, start = span * Pack::kSpanBytes;
+    RowSpans rows{tile_.extent.data + min(v * kLanes, tile_.n_rows - 1) * stride + start, stride};
+    bool is_near_end = tile_.is_last && start + Pack::kSpanBytes + kOverread > stride;
+    if (tile_.n_rows == kTileWidth && size(span) % E::kSize == 0 && !is_near_end) return rows;
+    return padded_.fill(rows, tile_.n_rows - v * kLanes, size(span));
+  }
+
+ private:
+  Tile tile_;
+  Operand operand_;
+  Padded<E> padded_;
+};
+
+// What is read of a tile before it prefetches anything of its own.
+INLINE Extent first_read(const Tile& tile, int n_activation_rows) {
+  int n_rows = n_activation_rows > kMostDirectRows ? tile.n_rows : min(tile.n_rows, kLanes);
+  return {tile.extent.data, n_rows * tile.weight->row_bytes};
+}
+
+// One vector of rows at a time, so that it and the next one fit into L1 together more often.
+template <class E, int kRows>
+[[gnu::noinline]] void multiply_directly(const Tile& tile, Operand operand, Extent next,
+                                         TileRow* sums) {
+  Spans<E> spans(tile, operand);
+  int cost = Packing<E>::cost(operand.columns) + E::Panel::cost(operand.columns, kRows);
+  for (int v = 0; v * kLanes < tile.n_rows; v++) {
+    size_t stride = tile.weight->row_bytes;
+    int left = tile.n_rows - (v + 1) * kLanes;
+    Lookahead lookahead(
+        left > 0 ? Extent{tile.extent.data + (v + 1) * kLanes * stride, min(left, kLanes) * stride}
+                 : next,
+        cost);
+    Floats column[kRows][1] = {};
+    for (int span = 0; span < spans.count(); span++) {
+      Packing<E>::multiply(spans.weights(span, v), spans.size(span), spans.activations(span),
+                           column, lookahead);
+    }
+    UNROLL
+    for (int t = 0; t < kRows; t++) sums[t][v] = column[t][0];
+  }
+}
+
+template <class E>
+[[gnu::noinline]] void multiply_through_panels(const Tile& tile, Operand operand, Extent next,
+                                               TileRow* sums) {
+  Spans<E> spans(tile, operand);
+  Lookahead lookahead(next, kTileVectors * Packing<E>::cost(operand.columns) +
+                                E::Panel::cost(operand.columns, operand.count * kTileVectors));
+  __builtin_memset(sums, 0, operand.count * sizeof(TileRow));
+  for (int span = 0; span < spans.count(); span++) {
+    typename E::Panel panels[kTileVectors];
+    for (int v = 0; v < kTileVectors; v++) {
+      Packing<E>::pack(spans.weights(span, v), spans.size(span), panels[v], lookahead);
+    }
+    sweep(panels, spans.activations(span), operand.count, spans.size(span), sums, lookahead);
+  }
+}
+
+// Sets sums[t] to the tile's product with row t of the batch, and prefetches `next`.
+template <class E>
+void multiply_tile(const Tile& tile, Operand operand, Extent next, TileRow* sums) {
+  if (operand.count > kMostDirectRows) return multiply_through_panels<E>(tile, operand, next, sums);
+  with_constant<kMostDirectRows>(
+      operand.count, [&]<int kRows>() { multiply_directly<E, kRows>(tile, operand, next, sums); });
+}
+
+}  // namespace skainet::SKAINET_BUILD
