@@ -15,7 +15,7 @@ constexpr int kPageTokens = 32;
 constexpr int kMaxHeadDim = 512;
 constexpr int kMaxTaps = 8;
 constexpr int kMaxProjections = 4;
-constexpr int kBlockRows = 128;  // activation rows that one task takes through a tile of weights
+constexpr int kBlockRows = 256;  // activation rows that one task takes through a tile of weights
 
 enum class Encoding {
   F32,

@@ -1,7 +1,7 @@
-// Prefetches the next tile of weights at an even pace while the present one is worked on.
+// Prefetches the next weights at an even pace while the present ones are worked on.
 //
-// A tile is contiguous, but it is read in strides that the hardware does not follow. The loops over
-// it call `advance` at regular intervals; without that, decoding runs at a quarter of the speed.
+// Weights are contiguous, but they are read in strides that the hardware does not follow. The loops
+// over them call `advance` as they go; without that, decoding runs at a quarter of the speed.
 #pragma once
 
 #include "kernels/common.h"
@@ -19,21 +19,37 @@ constexpr int cost_of_32(int n_sums) { return 5 * n_sums; }  // to add 32 codes 
 
 class Lookahead {
  public:
-  // Spreads the extent over work that costs `total`. No line is asked for twice: a repeated
-  // prefetch of a line that is on its way costs as much as a new one.
+  // Spreads the extent over work that costs `total`.
   Lookahead(Extent next, int total)
-      : address_(reinterpret_cast<uintptr_t>(next.data) / kCacheLine * kCacheLine),
-        start_(reinterpret_cast<uintptr_t>(next.data)),
+      : start_(reinterpret_cast<uintptr_t>(next.data) + kLead),
+        address_(start_ / kCacheLine * kCacheLine),
         rate_((next.bytes << kFraction) / total) {}
 
+  // For an extent that does not continue the one before, whose lead has covered its beginning.
+  static void jump_to(Extent next) {
+    for (size_t at = 0; at < min(kLead, next.bytes); at += kCacheLine) {
+      prefetch(reinterpret_cast<uintptr_t>(next.data) + at);
+    }
+  }
+
+  // Zen 5 seems to drop prefetches that come in a burst. Asking for each line twice, well apart,
+  // and spacing the requests by a multiplication's latency each read about 7% faster there.
   INLINE void advance(int cost) {
     due_ += rate_ * cost;
-    for (; address_ < start_ + (due_ >> kFraction); address_ += kCacheLine) prefetch(address_);
+    while (address_ < start_ + (due_ >> kFraction)) {
+      prefetch(address_);
+      prefetch(address_ + kSecondLead);
+      uintptr_t one = 1;
+      asm("" : "+r"(one));
+      address_ = (address_ + kCacheLine) * one;
+    }
   }
 
  private:
+  // All rows of an extent are needed at once, so its last row must be asked for ahead of time.
+  static constexpr size_t kLead = 1536, kSecondLead = 3072;
   static constexpr int kFraction = 16;
-  uintptr_t address_, start_;
+  uintptr_t start_, address_;
   size_t rate_, due_ = 0;
 };
 

@@ -64,29 +64,10 @@ Extent upcoming(const Matmul& args, const Schedule& schedule, int n_rows, const 
   if (!args.next) return {};
   Schedule following(*args.next, n_rows);
   int task = first_task(worker.index, worker.count, following.n_tasks());
-  return task < following.n_tasks() ? following[task].first_extent() : Extent{};
-}
-
-void write_out(const Schedule::Work& work, const int32_t* pairs, const TileRow* sums,
-               const TileRow* gates) {
-  const Projection& projection = *work.projection;
-  const Function function = projection.function;
-  int width = min(kTileWidth, projection.out.width - work.first_output);
-  for_vectors(width, [&](int i, int count) ALWAYS_INLINE {
-    int column = work.first_output + i, v = i / kLanes;
-    auto bias_of = [&](const Weight& w) {
-      return w.bias ? load(w.bias + column, count) : Floats{};
-    };
-    Floats bias = bias_of(projection.weight), gate_bias = bias_of(projection.gate);
-    for (int t = 0; t < work.batch.count; t++) {
-      int row = pairs ? pairs[work.batch.first + t] : work.batch.first + t;
-      Floats y = sums[t][v] + bias;
-      Floats activated = apply(function, gates ? gates[t][v] + gate_bias : y);
-      y = gates ? activated * y : activated;
-      if (projection.residual.data) y += load(projection.residual[row] + column, count);
-      store(projection.out[row] + column, y, count);
-    }
-  });
+  if (task >= following.n_tasks()) return {};
+  Extent extent = following[task].first_extent();
+  Lookahead::jump_to(extent);
+  return extent;
 }
 
 }  // namespace
@@ -98,20 +79,24 @@ void matmul(const Matmul& args, const Context& context) {
     Schedule::Work work = schedule[task];
     Operand operand{work.batch.first, work.batch.count, n_rows * args.grouping.n_chosen,
                     args.columns};
-    auto multiply = [&](const Tile& tile, Extent next, TileRow* sums) {
-      if (worker.prefetched != tile.extent.data)
-        Lookahead(first_read(tile, operand.count), 1).advance(1);
+    auto multiply = [&](const Tile& tile, Extent next, TileRow* sums, const Epilogue* epilogue) {
+      if (worker.prefetched != tile.extent.data) {
+        Extent missed = first_read(tile, operand.count);
+        Lookahead::jump_to(missed);
+        Lookahead(missed, 1).advance(1);
+      }
       with_encoding(tile.weight->encoding,
-                    [&]<class E>() { multiply_tile<E>(tile, operand, next, sums); });
+                    [&]<class E>() { multiply_tile<E>(tile, operand, next, sums, epilogue); });
       worker.prefetched = next.data;
     };
 
     TileRow sums[kBlockRows], gates[kBlockRows];
     Tile tile = work.tile(work.projection->weight);
     bool is_gated = work.projection->gate.experts;
-    if (is_gated) multiply(work.first_tile(), first_read(tile, operand.count), gates);
-    multiply(tile, upcoming(args, schedule, n_rows, worker), sums);
-    write_out(work, args.grouping.pairs, sums, is_gated ? gates : nullptr);
+    if (is_gated) multiply(work.first_tile(), first_read(tile, operand.count), gates, nullptr);
+    Epilogue epilogue{*work.projection, work.first_output, work.batch, args.grouping.pairs,
+                      is_gated ? gates : nullptr};
+    multiply(tile, upcoming(args, schedule, n_rows, worker), sums, &epilogue);
   });
 }
 

@@ -4,11 +4,11 @@
 // do the same arithmetic in the same order.
 #pragma once
 
+#include "kernels/matmul/epilogue.h"
 #include "kernels/matmul/packing.h"
 
 namespace skainet::SKAINET_BUILD {
 
-constexpr int kTileWidth = kTileVectors * kLanes;
 constexpr int kMostDirectRows = 4;  // at 8 the two ways are level
 
 // A task's share of one matrix.
@@ -25,18 +25,21 @@ struct Operand {
   int columns;
 };
 
-// In register tiles that are as tall as can be, except that the last two share what is left.
+// In register tiles that are as tall as can be, except that the last two share what is left. The
+// sweep over the last span has the epilogue, if there is one.
 template <class Panel>
 [[gnu::noinline]] void sweep(const Panel* panels, const typename Panel::Span* x, int n_rows,
-                             int size, TileRow* sums, Lookahead& shared) {
+                             int size, TileRow* sums, Lookahead& shared, const Epilogue* epilogue) {
   Lookahead lookahead = shared;  // in registers
   constexpr int kMost = Panel::kMostRows;
-  while (n_rows > 0) {
-    int height = n_rows >= 2 * kMost ? kMost : n_rows > kMost ? (n_rows + 1) / 2 : n_rows;
+  for (int t = 0, height; t < n_rows; t += height) {
+    int left = n_rows - t;
+    height = left >= 2 * kMost ? kMost : left > kMost ? (left + 1) / 2 : left;
+    if (epilogue) epilogue->expect(t, height);
     with_constant<kMost>(height, [&]<int kRows>() ALWAYS_INLINE {
-      Panel::template multiply<kRows>(panels, x, size, sums, lookahead);
+      Panel::template multiply<kRows>(panels, x + t, size, sums + t, lookahead);
     });
-    x += height, sums += height, n_rows -= height;
+    if (epilogue) epilogue->write(t, height, sums + t);
   }
   shared = lookahead;
 }
@@ -101,7 +104,7 @@ template <class E, int kRows>
 
 template <class E>
 [[gnu::noinline]] void multiply_through_panels(const Tile& tile, Operand operand, Extent next,
-                                               TileRow* sums) {
+                                               TileRow* sums, const Epilogue* epilogue) {
   Spans<E> spans(tile, operand);
   Lookahead lookahead(next, kTileVectors * Packing<E>::cost(operand.columns) +
                                 E::Panel::cost(operand.columns, operand.count * kTileVectors));
@@ -111,16 +114,21 @@ template <class E>
     for (int v = 0; v < kTileVectors; v++) {
       Packing<E>::pack(spans.weights(span, v), spans.size(span), panels[v], lookahead);
     }
-    sweep(panels, spans.activations(span), operand.count, spans.size(span), sums, lookahead);
+    sweep(panels, spans.activations(span), operand.count, spans.size(span), sums, lookahead,
+          span == spans.count() - 1 ? epilogue : nullptr);
   }
 }
 
 // Sets sums[t] to the tile's product with row t of the batch, and prefetches `next`.
 template <class E>
-void multiply_tile(const Tile& tile, Operand operand, Extent next, TileRow* sums) {
-  if (operand.count > kMostDirectRows) return multiply_through_panels<E>(tile, operand, next, sums);
+void multiply_tile(const Tile& tile, Operand operand, Extent next, TileRow* sums,
+                   const Epilogue* epilogue) {
+  if (operand.count > kMostDirectRows)
+    return multiply_through_panels<E>(tile, operand, next, sums, epilogue);
+  if (epilogue) epilogue->expect(0, operand.count);
   with_constant<kMostDirectRows>(
       operand.count, [&]<int kRows>() { multiply_directly<E, kRows>(tile, operand, next, sums); });
+  if (epilogue) epilogue->write(0, operand.count, sums);
 }
 
 }  // namespace skainet::SKAINET_BUILD
