@@ -13,7 +13,7 @@ namespace skainet::SKAINET_BUILD {
 constexpr int kTileVectors = 2;
 constexpr int kFloatTileRows = 6;
 #ifdef __AVXVNNI__
-constexpr int kIntegerTileRows = 6;
+constexpr int kIntegerTileRows = 5;
 #else
 constexpr int kIntegerTileRows = 4;
 #endif
