@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from skainet.errors import ConstraintError
+from skainet.text.schemas import schema_expression
 from skainet.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -62,6 +63,10 @@ class Lark:
     def text(self, text: str) -> str:
         """Exactly this ordinary text."""
         return json.dumps(text, ensure_ascii=False)
+
+    def json(self, schema: object) -> str:
+        """JSON that satisfies `schema`."""
+        return self.rule(schema_expression(schema))
 
     def marker(self, spelling: str) -> str:
         """A marker of a reply's format: a control token if the model has one, else its text."""

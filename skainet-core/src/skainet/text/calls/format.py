@@ -50,22 +50,13 @@ class CallFormat(ABC):
 
     def grammar(self, lark: Lark, schemas: Schemas, *, several: bool) -> str:
         """Valid calls of any of the functions."""
-        calls = (self.call_grammar(lark, name, _closed(s)) for name, s in schemas.items())
+        calls = (self.call_grammar(lark, name, _as_object(s)) for name, s in schemas.items())
         return self.framed(lark, lark.rule(" | ".join(calls)), several)
 
 
-def _closed(schema: Json) -> Json:
-    """A function takes no arguments but its own, unless its schema is built from others."""
-    is_plain = schema.keys().isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
-    is_listed = "properties" in schema or not schema
-    closed = {"additionalProperties": False} if is_plain and is_listed else {}
-    return {"type": "object"} | closed | schema
-
-
-def json_grammar(lark: Lark, schema: Json) -> str:
-    """JSON that satisfies `schema`, spaced as templates write it."""
-    spacing = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-    return lark.rule(f"%json {json.dumps(schema | {'x-guidance': spacing})}")
+def _as_object(schema: Json) -> Json:
+    """Arguments are an object, and a function without a schema takes none."""
+    return {"type": "object"} | (schema or {"properties": {}})
 
 
 def _refuse(constant: str) -> NoReturn:

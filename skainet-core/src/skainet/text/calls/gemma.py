@@ -3,14 +3,7 @@
 import json
 import re
 
-from skainet.text.calls.format import (
-    JSON,
-    PYTHON_CONSTANTS,
-    Call,
-    CallFormat,
-    Schemas,
-    json_grammar,
-)
+from skainet.text.calls.format import JSON, PYTHON_CONSTANTS, Call, CallFormat, Schemas
 from skainet.text.calls.parameters import (
     definitions,
     is_free_text,
@@ -79,4 +72,4 @@ def _value_grammar(lark: Lark, schema: Json) -> str:
         case {"type": "array", "items": dict(items)} if keywords(schema) == {"type", "items"}:
             item = lark.rule(_value_grammar(lark, items | definitions(schema)))
             return f'"[" ({item} ("," {item})*)? "]"'
-    return json_grammar(lark, schema)
+    return lark.json(schema)

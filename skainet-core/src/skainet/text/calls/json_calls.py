@@ -3,7 +3,7 @@
 import json
 import re
 
-from skainet.text.calls.format import JSON, Call, CallFormat, Schemas, json_call, json_grammar
+from skainet.text.calls.format import JSON, Call, CallFormat, Schemas, json_call
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
 
@@ -12,7 +12,7 @@ _GAP = re.compile(r"[\s;]*")
 
 def _object_grammar(lark: Lark, name: str, schema: Json, key: str = "arguments") -> str:
     head = f'{{"name": {json.dumps(name, ensure_ascii=False)}, "{key}": '
-    return f'{lark.text(head)} {json_grammar(lark, schema)} "}}"'
+    return f'{lark.text(head)} {lark.json(schema)} "}}"'
 
 
 def _sequence(body: str) -> list[Call]:
@@ -84,4 +84,4 @@ class MistralArgs(CallFormat):
         return calls
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
-        return f"{lark.text(name)} {lark.marker('[ARGS]')} {json_grammar(lark, schema)}"
+        return f"{lark.text(name)} {lark.marker('[ARGS]')} {lark.json(schema)}"

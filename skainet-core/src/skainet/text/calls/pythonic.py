@@ -3,15 +3,7 @@
 import json
 import re
 
-from skainet.text.calls.format import (
-    JSON,
-    PYTHON_CONSTANTS,
-    Call,
-    CallFormat,
-    Schemas,
-    json_call,
-    json_grammar,
-)
+from skainet.text.calls.format import JSON, PYTHON_CONSTANTS, Call, CallFormat, Schemas, json_call
 from skainet.text.calls.parameters import parameters_grammar
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
@@ -37,7 +29,7 @@ class Pythonic(CallFormat):
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         def parameter(key: str, inner: Json) -> str:
-            return f"{lark.text(key + '=')} {json_grammar(lark, inner)}"
+            return f"{lark.text(key + '=')} {lark.json(inner)}"
 
         return f'{lark.text(name + "(")} {parameters_grammar(lark, schema, parameter, ", ")} ")"'
 

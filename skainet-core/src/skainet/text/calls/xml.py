@@ -4,14 +4,7 @@ import contextlib
 import re
 from typing import Any
 
-from skainet.text.calls.format import (
-    JSON,
-    PYTHON_CONSTANTS,
-    Call,
-    CallFormat,
-    Schemas,
-    json_grammar,
-)
+from skainet.text.calls.format import JSON, PYTHON_CONSTANTS, Call, CallFormat, Schemas
 from skainet.text.calls.parameters import is_free_text, parameters_grammar, text_choices
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
@@ -61,7 +54,7 @@ class Xml(CallFormat):
             head = lark.text(f"<parameter={key}>\n")
             if is_free_text(inner):
                 return f'{head} {lark.until(_END)} "\\n"'
-            value = " | ".join(map(lark.text, text_choices(inner))) or json_grammar(lark, inner)
+            value = " | ".join(map(lark.text, text_choices(inner))) or lark.json(inner)
             return f'{head} ({value}) "\\n{_END}\\n"'
 
         head = lark.text(f"\n<function={name}>\n")
