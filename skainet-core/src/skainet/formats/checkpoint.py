@@ -1,12 +1,14 @@
 """What every format gives: settings, mapped tensors and a description of the tokenizer."""
 
 import mmap
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from skainet.formats.files import release
+from skainet.formats.hub_cache import repository_of
 from skainet.formats.vocabulary import Vocabulary
 from skainet.tensors import PackedTensor
 
@@ -38,6 +40,11 @@ class Checkpoint:
     modules.json, sentence_bert_config.json and 1_Pooling/config.json of sentence-transformers."""
     mappings: Mapping[Path, mmap.mmap] = field(default_factory=dict, repr=False)
     """The files that hold the tensors."""
+
+    @property
+    def name(self) -> str:
+        """What a user calls the model: its file's or folder's name, or a cached folder's hub id."""
+        return repository_of(self.path) or Path(os.path.normpath(self.path)).name
 
     def release_pages(self) -> None:
         """Drops what has been read from resident memory, for use once tensors have been copied."""

@@ -12,6 +12,16 @@ from pathlib import Path
 from skainet.errors import SkainetError
 from skainet.formats.files import read_json
 
+_PREFIX = "models--"
+
+
+def repository_of(path: Path) -> str | None:
+    """The id of the repository, if the path is the folder of one of its snapshots."""
+    root = path.parent.parent.name
+    if path.parent.name == "snapshots" and root.startswith(_PREFIX):
+        return root.removeprefix(_PREFIX).replace("--", "/")
+    return None
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -29,7 +39,7 @@ class RepositoryCache:
     def __init__(self, repo: str) -> None:
         from huggingface_hub import constants
 
-        self._root = Path(constants.HF_HUB_CACHE).absolute() / f"models--{repo.replace('/', '--')}"
+        self._root = Path(constants.HF_HUB_CACHE).absolute() / (_PREFIX + repo.replace("/", "--"))
         self._main = self._root / "refs" / "main"
         self._lists = self._root / ".skainet"
 
