@@ -90,6 +90,12 @@ def test_a_template_cannot_join_users_text_into_a_control_token(prompt):
     assert 415 not in prompt(template, halves).ids
 
 
+def test_users_text_survives_escaping_as_ascii(prompt, chat_tokenizer):
+    template = "{{ messages[0].content | tojson(ensure_ascii=true) }}"
+    text = "1 < 2, <|eot_id|> é \\ua000 \ua001"
+    assert chat_tokenizer(template).decode(prompt(template, text).ids) == json.dumps(text)
+
+
 @pytest.mark.parametrize("start", ["{{ bos_token }}", "{# bos_token #}"])
 def test_exactly_one_bos(prompt, start):
     ids = prompt(start + "{{ messages[0].content }}", "<|begin_of_text|>").ids
@@ -183,6 +189,7 @@ def test_faulty_templates(prompt, template, cause):
         (tool_turn("{oops"), {}, "not a JSON object"),
         ("Hi", {"tools": [{}]}, "tools\\[0\\]"),
         ("Hi", {"tools": [TOOL, TOOL]}, "same name"),
+        ("Hi", {"tools": [{"name": "f", "strict": "no"}]}, "true or false"),
         ("Hi", {"tool_choice": "required"}, "no tools"),
         ("Hi", {"tools": [TOOL], "tool_choice": {"function": {"name": "x"}}}, "one of the tools"),
         ("Hi", {"template_kwargs": {"a": json.loads("[" * 99 + "]" * 99)}}, "nested"),

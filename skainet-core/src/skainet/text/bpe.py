@@ -1,6 +1,6 @@
 """Byte-pair encoding: a word's characters are merged, best pair first, until none can be.
 
-The `tokenizers` library does this faster, but needs five times as long and five times the peak
+The `tokenizers` library does this faster, but needs about three times the time and the peak
 memory to load Llama 3's vocabulary, which would decide both our start-up time and our footprint.
 """
 

@@ -38,6 +38,7 @@ class ChatPrompt:
     _schemas: calls.Schemas
     _must_call: Sequence[str]
     _may_repeat: bool
+    _is_strict: bool
 
     @property
     def markers(self) -> frozenset[int]:
@@ -59,18 +60,28 @@ class ChatPrompt:
         """llguidance's Lark grammar of the whole reply, or None if the reply is free.
 
         `answer` is a Lark expression for the answer alone, such as `%json {...}` or `/regex/`.
-        Reasoning before it stays free, and the model may call a tool instead. A `tool_choice` that
-        demands a call is enforced here too, so ask even when there is no `answer`.
+        Reasoning before it stays free, and the model may call a tool instead. Strict tools and a
+        `tool_choice` that demands a call are enforced here too, so ask even without an `answer`.
         """
-        if answer is None and not self._must_call:
+        if answer is None and not self._must_call and not self._is_strict:
             return None
         lark = Lark(self._tokenizer)
-        options = [] if answer is None or self._must_call else [lark.rule(answer)]
-        if self._calls:
-            schemas = {name: self._schemas[name] for name in self._must_call or self._schemas}
-            options.append(self._calls.grammar(lark, schemas, several=self._may_repeat))
         thought = self._reasoning.grammar(lark) if self._reasoning else ""
-        return lark.grammar(f"{thought} ({' | '.join(options)})")
+        return lark.grammar(f"{thought} ({self._after_reasoning(lark, answer)})")
+
+    def _after_reasoning(self, lark: Lark, answer: str | None) -> str:
+        form, several = self._calls, self._may_repeat
+        if form is None:
+            assert answer is not None
+            return lark.rule(answer)
+        if self._must_call:
+            schemas = {name: self._schemas[name] for name in self._must_call}
+            return form.grammar(lark, schemas, several=several)
+        if answer is not None:
+            return f"{lark.rule(answer)} | {form.grammar(lark, self._schemas, several=several)}"
+        # Taken for free text, reasoning could not mention the opener of a call.
+        unless = lark.text(self._reasoning.opener) if self._reasoning else ""
+        return form.text_or_calls(lark, self._schemas, several=several, unless=unless)
 
 
 class ChatFormat:
@@ -111,6 +122,7 @@ class ChatFormat:
             _must_call=must_call,
             # A model that was not trained on tools would go on repeating its call.
             _may_repeat=bool(rendering.calls) and tool_choice in (None, "auto", "required"),
+            _is_strict=any(tool["function"].get("strict") for tool in offered),
         )
 
     def _template(self, *, with_tools: bool) -> "Template":

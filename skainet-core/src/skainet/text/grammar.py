@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from llguidance import LLTokenizer
 
 _SPECIAL = b"\xff"  # llguidance's mark for a token that no text can match
+_ANYTHING = "/(?s:.*)/"
 
 
 class _Tokens:
@@ -73,14 +74,21 @@ class Lark:
         token = self._control.get(spelling)
         return self.text(spelling) if token is None else f"<[{token}]>"
 
-    def until(self, marker: str) -> str:
-        """Any text that does not spell `marker`, and then the marker."""
-        anything = "/(?s:.*)/"
-        if marker not in self._control:
-            return self.rule(f"{anything} {self.text(marker)}", "[lazy]")
+    def without(self, marker: str, unless: str = "") -> str:
+        """Any text that does not spell `marker`, and does not start with a match of `unless`."""
+        return self._text(f"{_ANYTHING} & ~({_ANYTHING} {self.text(marker)} {_ANYTHING})", unless)
+
+    def until(self, marker: str, unless: str = "") -> str:
+        """The same, and then the marker."""
+        if marker in self._control:
+            return f"{self.without(marker, unless)} {self.marker(marker)}"
+        return self.rule(self._text(f"{_ANYTHING} {self.text(marker)}", unless), "[lazy]")
+
+    def _text(self, expression: str, unless: str) -> str:
         name = f"TEXT{len(self._rules)}"
-        self._rules.append(f"{name}: {anything} & ~({anything} {self.text(marker)} {anything})")
-        return f"{name} {self.marker(marker)}"
+        exception = f" & ~(({unless}) {_ANYTHING})" if unless else ""
+        self._rules.append(f"{name}: ({expression}){exception}")
+        return name
 
     def bracketed(self, item: str, several: bool) -> str:
         """A list of one item, or if `several`, of one or more."""

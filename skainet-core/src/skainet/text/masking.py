@@ -5,6 +5,7 @@ swapped back once the template's own control tokens have been found. So no cutti
 strings in the template can make one either.
 """
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from itertools import chain
@@ -15,15 +16,16 @@ from skainet.text.added import AddedTokens, Part
 
 # Yi syllables, then rare ideographs: printable and caseless, so that no filter changes them.
 _STAND_INS = (range(0xA000, 0xA48D), range(0x20000, 0x2A6D7))
+_ESCAPE = re.compile(r"\\u[0-9a-f]{4}")
 
 
 class Mask:
-    """The stand-ins for one prompt. None of them occurs in `taken`."""
+    """The stand-ins for one prompt. None of them occurs in `taken`, even as an escape."""
 
     def __init__(self, control: AddedTokens, taken: str) -> None:
         self._control = control
         firsts = sorted({spelling[0] for spelling in control.ids})
-        self._stand_ins = dict(zip(firsts, _unused_characters(set(taken)), strict=False))
+        self._stand_ins = dict(zip(firsts, _unused_characters(taken), strict=False))
         # Templates look for whole tags such as </think> in messages, so those are left alone.
         signs = "".join(c for c in firsts if c.isascii() and not c.isalnum() and not c.isspace())
         self._sign = re.compile(f"[{re.escape(signs)}](?!/?\\w+>)" if signs else "(?!)")
@@ -55,9 +57,18 @@ class Mask:
     def reveal(self, text: str) -> str:
         for character, stand_in in self._stand_ins.items():
             text = text.replace(stand_in, character)
+            text = text.replace(_escaped(stand_in), _escaped(character))
         return text
 
 
-def _unused_characters(taken: set[str]) -> Iterator[str]:
-    yield from (c for c in map(chr, chain(*_STAND_INS)) if c not in taken)
+def _escaped(character: str) -> str:
+    """As a template's `tojson(ensure_ascii=true)` writes it."""
+    return json.dumps(character)[1:-1]
+
+
+def _unused_characters(taken: str) -> Iterator[str]:
+    used = {*taken, *_ESCAPE.findall(taken)}
+    for character in map(chr, chain(*_STAND_INS)):
+        if character not in used and not used.issuperset(_ESCAPE.findall(_escaped(character))):
+            yield character
     raise ArgumentError("The messages hold more different characters than the limit of 40,000.")

@@ -134,6 +134,8 @@ def read_tools(tools: object) -> list[Json]:
     for function in functions:
         if not isinstance(function.get("parameters", {}), dict):
             raise ArgumentError(f"The parameters of {quoted(function['name'])} must be a schema.")
+        if not isinstance(function.get("strict", False), bool):
+            raise ArgumentError(f"strict must be true or false in {quoted(function['name'])}.")
     return [{"type": "function", "function": function} for function in functions]
 
 

@@ -82,12 +82,8 @@ class ReplyParser:
     ) -> None:
         self.tool_calls: list[ToolCall] = []
         self._content, self._reasoning = _Text(), _Text()
-        self._thought, self._calls, self._schemas, self._salt = (
-            reasoning,
-            calls,
-            schemas or {},
-            salt,
-        )
+        self._thought, self._calls = reasoning, calls
+        self._schemas, self._salt = schemas or {}, salt
         self._matcher = StopMatcher(())
         self._held: list[str] = []  # the start of the reply, or a call, until we know what it is
         self._quoted_closers = 0

@@ -22,20 +22,8 @@ from jinja2.visitor import NodeTransformer
 _MAX_INTEGER_BITS = 4096
 _MAX_WIDTH = 10_000
 # These make text as long as a number says, or copy an argument once for each item of their subject.
-_PADDERS = frozenset(
-    [
-        "center",
-        "ljust",
-        "rjust",
-        "zfill",
-        "expandtabs",
-        "indent",
-        "batch",
-        "slice",
-        "round",
-        "tojson",
-    ]
-)
+_ALIGNERS = frozenset(["center", "ljust", "rjust", "zfill", "expandtabs"])
+_PADDERS = _ALIGNERS | {"indent", "batch", "slice", "round", "tojson"}
 _REPEATERS = frozenset(["replace", "join", "indent", "wordwrap", "translate"])
 _FORMATTERS = frozenset(("format", "format_map"))
 _HUGE_FIELD = re.compile(r"[%:][^\s%{}]{0,8}?(?:\d{6}|\*)|:[^\s{}]{0,3}\{")
@@ -112,9 +100,7 @@ def _check_call(name: str, subject: Any, arguments: list[Any]) -> None:
 
 
 def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    first = (
-        1 if hasattr(function, "jinja_pass_arg") else 0
-    )  # some take a context before the subject
+    first = int(hasattr(function, "jinja_pass_arg"))  # some take a context before the subject
 
     @functools.wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:

@@ -34,24 +34,40 @@ class CallFormat(ABC):
 
     @abstractmethod
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
-        """One call of one function, without what `framed` puts around it."""
+        """One call of one function, without any marker around it."""
 
     def ends_in_string(self, body: str) -> bool:
         """Whether a closer after `body` is only part of an argument."""
         return re.sub(r"\\.", "", body).count('"') % 2 == 1
 
-    def framed(self, lark: Lark, call: str, several: bool) -> str:
-        """One `call` between the markers, or if `several` and the format allows it, one or more."""
-        closer = lark.marker(self.closer) if self.closer else ""
-        one = lark.rule(f"{lark.marker(self.opener)} {call} {closer}")
+    def after_opener(self, lark: Lark, call: str, several: bool) -> str:
+        """One `call` and its closer, and if `several` and the format allows it, further ones."""
+        one = lark.rule(f"{call} {lark.marker(self.closer) if self.closer else ''}")
         if not several or self.separator is None:
             return one
-        return f"{one} ({lark.text(self.separator) if self.separator else ''} {one})*"
+        separator = lark.text(self.separator) if self.separator else ""
+        return f"{one} ({separator} {lark.marker(self.opener)} {one})*"
 
     def grammar(self, lark: Lark, schemas: Schemas, *, several: bool) -> str:
         """Valid calls of any of the functions."""
+        opener = "" if self.bare_start else lark.marker(self.opener)
+        return f"{opener} {self._valid_calls(lark, schemas, several)}"
+
+    def text_or_calls(self, lark: Lark, schemas: Schemas, *, several: bool, unless: str) -> str:
+        """Any reply in which all that opens a call is a valid call; `unless` is as for `Lark`."""
+        calls = self._valid_calls(lark, schemas, several)
+        if self.bare_start:
+            bare = f"/\\s*/ {lark.text(self.bare_start)}"
+            unless = f"{unless} | {bare}" if unless else bare
+        text = lark.without(self.opener, unless)
+        opened = f"{lark.until(self.opener, unless)} {calls}"
+        if several and self.closer:
+            return f"({opened})* {text}"
+        return " | ".join([text, opened, calls] if self.bare_start else [text, opened])
+
+    def _valid_calls(self, lark: Lark, schemas: Schemas, several: bool) -> str:
         calls = (self.call_grammar(lark, name, _as_object(s)) for name, s in schemas.items())
-        return self.framed(lark, lark.rule(" | ".join(calls)), several)
+        return lark.rule(self.after_opener(lark, lark.rule(" | ".join(calls)), several))
 
 
 def _as_object(schema: Json) -> Json:

@@ -49,9 +49,6 @@ class Llama(CallFormat):
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         return _object_grammar(lark, name, schema, "parameters")
 
-    def framed(self, lark: Lark, call: str, several: bool) -> str:
-        return call  # its template takes one call a turn
-
 
 class Mistral(CallFormat):
     """[TOOL_CALLS][{"name": "f", "arguments": {...}}, ...]"""
@@ -64,8 +61,8 @@ class Mistral(CallFormat):
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         return _object_grammar(lark, name, schema)
 
-    def framed(self, lark: Lark, call: str, several: bool) -> str:
-        return f"{lark.marker(self.opener)} {lark.bracketed(call, several)}"
+    def after_opener(self, lark: Lark, call: str, several: bool) -> str:
+        return f'" "? {lark.bracketed(call, several)}'  # Mistral 7B writes the space, Nemo does not
 
 
 class MistralArgs(CallFormat):

@@ -33,8 +33,8 @@ class Pythonic(CallFormat):
 
         return f'{lark.text(name + "(")} {parameters_grammar(lark, schema, parameter, ", ")} ")"'
 
-    def framed(self, lark: Lark, call: str, several: bool) -> str:
-        return super().framed(lark, lark.bracketed(call, several), several=False)
+    def after_opener(self, lark: Lark, call: str, several: bool) -> str:
+        return super().after_opener(lark, lark.bracketed(call, several), several=False)
 
     def written(self, calls: list[Call]) -> str:
         def call(name: str, arguments: Json) -> str:
