@@ -18,6 +18,7 @@ from skainet.tensors import Floats, PackedTensor
 
 _SETTINGS = ("SKAINET_BACKEND", "SKAINET_THREADS")
 _STEP_BYTES = 16 << 20  # of input and output; more rows than this take several steps
+_STEP_ROWS = 4096
 _KEPT_BYTES = 64 << 20
 _KEPT_PROGRAMS = 32
 
@@ -90,7 +91,7 @@ def _compile(weight: PackedTensor, address: int, rows: int, backend: str | None)
 def _multiply(x: Floats, weight: PackedTensor, out: Floats, backend: str | None) -> None:
     data = np.ascontiguousarray(weight.data)
     address = data.ctypes.data
-    most_rows = max(64, _STEP_BYTES // (4 * sum(weight.shape)))
+    most_rows = min(_STEP_ROWS, max(64, _STEP_BYTES // (4 * sum(weight.shape))))
     rows = min(most_rows, 1 << (len(x) - 1).bit_length())
     settings = (registry(), backend, *map(os.environ.get, _SETTINGS))
     key = (address, weight.shape, weight.encoding.name, rows, settings)
@@ -100,7 +101,7 @@ def _multiply(x: Floats, weight: PackedTensor, out: Floats, backend: str | None)
         for start in range(0, len(x), rows):
             count = min(rows, len(x) - start)
             program.inputs[0][:count] = x[start : start + count]
-            program.run([Segment(program.step.tokens.tokens[:count])])  # any ids will do
+            program.run([Segment([0] * count)])  # any ids will do
             out[start : start + count] = program.results["y"][:count]
     finally:
         if program.lowered.runs[0].provider.slow:  # each call is to be warned of, or refused

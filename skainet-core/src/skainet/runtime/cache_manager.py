@@ -29,9 +29,10 @@ class CacheManager:
         paged: dict[int | None, list[NDArray[Any]]] = {}
         states: list[NDArray[Any]] = []
         for spec, array in arrays.items():
-            (paged.setdefault(spec.window, []) if isinstance(spec, KVCache) else states).append(
-                array
-            )
+            if isinstance(spec, KVCache):
+                paged.setdefault(spec.window, []).append(array)
+            else:
+                states.append(array)
         self._pages = {window: Pool(group) for window, group in paged.items()}
         self._states = Pool(states) if states else None
         self._budget = retained_bytes

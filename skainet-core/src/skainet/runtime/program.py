@@ -48,7 +48,6 @@ class Program:
         self.results = {name: values[value] for name, value in lowered.graph.results.items()}
         """Each as (most rows, width). The next step overwrites them."""
         memory = Memory(values, caches, self.step)
-        self._counting = np.arange(max(lowered.limits.context, lowered.limits.rows), dtype=np.int32)
         self._runners = [
             part.provider.compile(part.run, part.kernels, memory) for part in lowered.runs
         ]
@@ -96,25 +95,31 @@ class Program:
             self._runners.pop().close()
 
     def _describe(self, segments: Sequence[Segment]) -> None:
+        """Gathered in lists first: a NumPy assignment for each segment would cost far more."""
         step = self.step
-        step.tokens.count = step.outputs.count = 0
+        tokens: list[int] = []
+        positions: list[int] = []
+        sequences: list[int] = []
+        selected: list[int] = []
+        temperatures: list[float] = []
         for index, segment in enumerate(segments):
-            self._append(step.tokens, index, segment.tokens, segment.start)
-            if wanted := segment.n_outputs:
-                skipped = len(segment.tokens) - wanted
-                rows = self._append(
-                    step.outputs, index, segment.tokens[skipped:], segment.start + skipped
-                )
-                step.selected[rows] = self._counting[step.tokens.count - wanted : step.tokens.count]
-                step.temperatures[rows] = segment.temperature
+            tokens.extend(segment.tokens)
+            positions += range(segment.start, segment.start + len(segment.tokens))
+            sequences += [index] * len(segment.tokens)
+            selected += range(len(tokens) - segment.n_outputs, len(tokens))
+            temperatures += [segment.temperature] * segment.n_outputs
             for window, table in segment.page_tables.items():
                 step.page_tables[window][index, : len(table)] = table
-            step.state_slots[index] = segment.state_slot
+        columns = tokens, positions, sequences
+        _fill(step.tokens, *columns)
+        _fill(step.outputs, *([column[row] for row in selected] for column in columns))
+        step.selected[: len(selected)] = selected
+        step.temperatures[: len(selected)] = temperatures
+        step.state_slots[: len(segments)] = [segment.state_slot for segment in segments]
 
-    def _append(self, rows: Rows, sequence: int, tokens: Sequence[int] | Ints, start: int) -> slice:
-        added = slice(rows.count, rows.count + len(tokens))
-        rows.tokens[added] = tokens
-        rows.positions[added] = self._counting[start : start + len(tokens)]
-        rows.sequences[added] = sequence
-        rows.count = added.stop
-        return added
+
+def _fill(rows: Rows, tokens: list[int], positions: list[int], sequences: list[int]) -> None:
+    rows.count = count = len(tokens)
+    rows.tokens[:count] = tokens
+    rows.positions[:count] = positions
+    rows.sequences[:count] = sequences
