@@ -153,3 +153,24 @@ def test_a_trace_shows_prefill_and_decode(load, ids):
     phases = [event.name for event in trace.events if event.kind == "phase"]
     assert phases[-3:] == ["prefill", "decode", "decode"]
     assert "tokenizer" in phases
+
+
+@pytest.mark.parametrize("context", [8, 48])
+def test_many_prompts_share_a_tiny_cache(load, cache_kind, ids, context):
+    small, roomy = load(cache_kind, context=context), load(cache_kind)
+    prompts = [ids(3 + n % 5, seed=n % 7) for n in range(70)]
+    options = {"seed": 1, "ignore_eos": True}
+    results = small.generate_batch(prompts, **options)
+    for prompt, result in list(zip(prompts, results, strict=True))[::23]:
+        alone = roomy.generate(prompt, max_tokens=context - len(prompt), **options)
+        assert (result.tokens, result.finish_reason) == (alone.tokens, "length")
+
+
+def test_a_context_may_exceed_the_trained_length(load, ids, caplog):
+    usual = load()
+    assert not caplog.records
+    longer = load(context=usual.context_length + 64)
+    assert f"trained on {usual.context_length} tokens" in caplog.text
+    logits = longer.logits(ids(longer.context_length))
+    np.testing.assert_array_equal(logits[:40], usual.logits(ids(longer.context_length)[:40]))
+    assert np.isfinite(logits).all()

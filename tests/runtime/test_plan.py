@@ -114,7 +114,6 @@ def test_cache_tokens_alone_commits_and_limits_the_context(synthetic_model):
         ({"context": 0}, "context must be"),
         ({"context": 2.5}, "context must be"),
         ({"context": True}, "context must be"),
-        ({"context": 8193}, "8193 is more than the 8192"),
         ({"context": 64, "cache_tokens": 32}, "cannot hold"),
         ({"cache_tokens": "many"}, "cache_tokens must be"),
         ({"threads": -1}, "threads must be"),

@@ -29,5 +29,5 @@ def default_settings(checkpoint: Checkpoint, n_vocab: int) -> Settings:
         try:
             settings = settings.updated({name: value}, n_vocab)
         except ArgumentError as error:  # some files say "off" with -1
-            _log.info("Ignoring a sampling default of %s: %s", checkpoint.path.name, error)
+            _log.info("Ignoring a sampling default of %s: %s", checkpoint.name, error)
     return settings

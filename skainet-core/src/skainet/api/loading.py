@@ -91,13 +91,10 @@ def _encoder_parts(prepared: Prepared, started: Started, tokenizer: Tokenizer) -
     assert description.pooling
     stepper = Stepper([program], partial(EncoderScheduler, program.lowered.limits))
     width = program.results["hidden"].shape[1]
-    return Parts(
-        tokenizer,
-        stepper,
-        Embedder(
-            tokenizer, stepper, description.pooling, description.n_vocab, prepared.context, width
-        ),
+    embedder = Embedder(
+        tokenizer, stepper, description.pooling, description.n_vocab, prepared.context, width
     )
+    return Parts(tokenizer, stepper, embedder)
 
 
 def _decoder_parts(prepared: Prepared, started: Started, tokenizer: Tokenizer) -> Parts:
@@ -120,7 +117,7 @@ def _start_draft(prepared: Prepared, tokenizer: Tokenizer) -> Started | None:
     draft = prepared.draft
     if not draft:
         return None
-    name = draft.checkpoint.path.name
+    name = draft.checkpoint.name
     if draft.description.pooling or not _spell_alike(
         tokenizer, Tokenizer(draft.checkpoint.tokenizer())
     ):

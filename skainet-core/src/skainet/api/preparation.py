@@ -1,5 +1,6 @@
 """From a source and options to a bound, planned model; and from that to memory."""
 
+import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,7 @@ from skainet.runtime.program import Program
 from skainet.runtime.threads import thread_count
 from skainet.runtime.trace import Trace, phase
 
+_log = logging.getLogger(__name__)
 MAX_TOKENS = 1 << 30
 _DEFAULT_CONTEXT_SHARE = 0.9
 """Of the budget, what a context that we choose may fill; the rest is for the user's own work."""
@@ -114,6 +116,12 @@ class Prepared:
     def start(self) -> tuple[Program, dict[CacheSpec, NDArray[Any]]]:
         """Take the memory and compile. The GIL is free while pages are brought in."""
         self._refuse_unless_it_fits()
+        if self.context > (trained := self.description.trained_context):
+            _log.warning(
+                "%s was trained on %d tokens; its text will be poor beyond that length.",
+                self.checkpoint.name,
+                trained,
+            )
         graph = self.lowered.graph
         bind(graph, self.backend)  # only a model that will run is worth a warning of slowness
         with phase(self.trace, "weights"):
@@ -132,7 +140,7 @@ class Prepared:
             helpful = [suggestion for suggestion in plan.suggestions if suggestion.fits]
             cure = helpful[0] if helpful else "use a smaller model, or see `skainet plan`"
             raise InsufficientMemoryError(
-                f"{self.checkpoint.path.name} needs {megabytes(plan.total_bytes)} with a context "
+                f"{self.checkpoint.name} needs {megabytes(plan.total_bytes)} with a context "
                 f"of {self.context}, but {megabytes(plan.budget_bytes)} is available; {cure}."
             )
 
@@ -161,10 +169,10 @@ def _checked_sizes(context: int | None, cache_tokens: int | None) -> tuple[int |
 def _context_for(description: Description, context: int | None, cache_tokens: int | None) -> int:
     if context is None:
         return min(description.default_context, cache_tokens or MAX_TOKENS)
-    if context > description.trained_context:
+    if description.pooling and context > description.trained_context:  # positions are a table
         raise ArgumentError(
             f"A context of {context} is more than the {description.trained_context} tokens that "
-            "this model can take; lower it, and use cache_tokens for a larger shared cache."
+            "this embedding model can take; lower it."
         )
     return context
 
@@ -192,6 +200,9 @@ def prepare(
         checkpoint = open_checkpoint(source)
         description = describe(checkpoint, quantize)
     context = _context_for(description, context, cache_tokens)
+    draft_source = None
+    if draft is not None:
+        draft_source = prepare(draft, backend=backend, threads=threads, trace=trace)
     prepared = Prepared(
         checkpoint=checkpoint,
         description=description,
@@ -202,9 +213,7 @@ def prepare(
         committed=committed,
         budget_bytes=budget_bytes,
         trace=trace,
-        draft_source=None
-        if draft is None
-        else prepare(draft, backend=backend, threads=threads, trace=trace),
+        draft_source=draft_source,
     )
     with phase(trace, "plan"):
         prepared = prepared if committed else prepared.shortened_to_fit()
