@@ -108,3 +108,53 @@ def test_logits_that_are_not_finite_fail_their_request_alone(edited, load):
     assert [t for chunk in neighbour for t in chunk.tokens] == model.generate(
         [5, 6], **options
     ).tokens
+
+
+HUGE = "the quick brown fox " * 400_000
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: model.generate(HUGE),
+        lambda model: model.chat(HUGE),
+        lambda model: model.chat([{"role": "user", "content": [{"type": "text", "text": HUGE}]}]),
+        lambda model: model.chat([{"role": "user", "content": HUGE[:8000]}] * 1000),
+        lambda model: model.choose(HUGE, ["a", "b"]),
+        lambda model: model.score(HUGE, ["a"]),
+        lambda model: model.score("a", [HUGE]),
+    ],
+)
+def test_a_huge_prompt_is_refused_from_its_beginning(chat_model, monkeypatch, call):
+    model, seen, encode = chat_model(context=64), [], skainet.Tokenizer.encode_parts
+
+    def counting(tokenizer, parts, **options):
+        seen.extend(len(part) for part in parts if isinstance(part, str))
+        return encode(tokenizer, parts, **options)
+
+    monkeypatch.setattr(skainet.Tokenizer, "encode_parts", counting)
+    with pytest.raises(skainet.ContextLengthError, match=r"well over \d+ tokens.*is 64 tokens"):
+        call(model)
+    assert 0 < sum(seen) < len(HUGE) / 50
+
+
+def test_a_long_prompt_is_counted_exactly(model):
+    text = HUGE[:500_000]
+    with pytest.raises(
+        skainet.ContextLengthError, match=f"has {len(model.tokenizer.encode(text))} "
+    ):
+        model.generate(text)
+
+
+def test_huge_reasoning_that_the_template_drops_is_no_obstacle(chat_model):
+    history = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": f"<think>{HUGE[:1_100_000]}</think>Hello"},
+        {"role": "user", "content": "Bye"},
+    ]
+    assert chat_model().chat(history, max_tokens=1).usage.prompt_tokens < 100
+
+
+def test_an_error_in_a_batch_says_which_prompt(load, ids):
+    with pytest.raises(skainet.ContextLengthError, match=r"^Prompt 2 of 3: .* 70 tokens"):
+        load(context=64).generate_batch([ids(5), ids(70), ids(5)])

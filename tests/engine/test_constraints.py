@@ -174,3 +174,20 @@ def test_a_demanded_call_is_parsed_streamed_and_rendered_again(chat_model, name,
     history = [{"role": "user", "content": "Is it warm?"}, completion.message, result]
     shown = model.tokenizer.decode(model.apply_chat_template(history, tools=[WEATHER]))
     assert re.search(rf"warm\?.*{call.arguments['city']}.*19 degrees", shown, re.DOTALL)
+
+
+def test_a_strict_tool_is_enforced_once_the_model_chooses_to_call(chat_model):
+    model = chat_model()
+    parameters = {"type": "object", "properties": {"n": {"enum": [1, 2]}}, "required": ["n"]}
+    function = {"name": "count", "strict": True, "parameters": parameters}
+    options = {"tools": [{"type": "function", "function": function}], "reasoning": False}
+    (opener,) = model.tokenizer.encode("<tool_call>", add_bos=False)
+    for seed in range(5):
+        options |= {"seed": seed, "max_tokens": 120}
+        calling = model.chat("Hi", logit_bias={opener: 100}, **options)
+        assert calling.tool_calls
+        assert all(call.name == "count" for call in calling.tool_calls)
+        assert all(call.arguments in ({"n": 1}, {"n": 2}) for call in calling.tool_calls)
+        answering = model.chat("Hi", logit_bias={opener: -100}, **options)
+        assert answering.text
+        assert not answering.tool_calls

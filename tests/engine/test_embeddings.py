@@ -48,3 +48,10 @@ def test_an_encoder_does_not_generate(encoder):
     assert encoder.is_encoder
     with pytest.raises(skainet.ArgumentError, match="embedding model"):
         encoder.generate("Hi")
+
+
+def test_a_context_beyond_the_table_of_positions_is_refused(encoder):
+    assert encoder.name == NAME
+    assert NAME in repr(encoder)
+    with pytest.raises(skainet.ArgumentError, match="513 is more than the 512"):
+        skainet.load(NAME, context=513)

@@ -8,9 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skainet.errors import ArgumentError, ContextLengthError
+from skainet.text import Tokenizer
 
 Ids = Sequence[int] | NDArray[np.integer[Any]]
 Item = TypeVar("Item")
+
+ALWAYS_COUNTED = 1_000_000
+"""A prompt of up to this many characters is tokenized whole, so that an error has its count."""
+_SLICE = 1 << 16
 
 
 def checked_ids(ids: Ids, n_vocab: int) -> list[int]:
@@ -43,7 +48,26 @@ def checked_list(items: Iterable[Item], name: str) -> list[Item]:
 def check_fits(n_tokens: int, context: int, *, with_answer: bool = False) -> None:
     if n_tokens + with_answer > context:
         room = ", which must hold the answer too" if n_tokens == context else ""
-        raise ContextLengthError(
-            f"The prompt has {n_tokens} tokens, but the context is {context} tokens{room}; "
-            "shorten the prompt, or load the model with a larger context."
-        )
+        raise _too_long(f"{n_tokens} tokens", f"{context} tokens{room}")
+
+
+def check_may_fit(texts: Sequence[str], tokenizer: Tokenizer, context: int) -> None:
+    """Refuse a huge prompt once its beginning is far too long, rather than tokenize it all.
+
+    A cut between two slices adds a few tokens at most, which the margin more than covers.
+    """
+    if sum(map(len, texts)) <= ALWAYS_COUNTED:
+        return
+    whole, n_tokens = "\n".join(texts), 0
+    for start in range(0, len(whole), _SLICE):
+        n_tokens += len(tokenizer.encode(whole[start : start + _SLICE], add_bos=False))
+        if n_tokens > 2 * context + _SLICE // 8:
+            size = f"{len(whole)} characters and well over {n_tokens // 2} tokens"
+            raise _too_long(size, f"{context} tokens")
+
+
+def _too_long(prompt: str, context: str) -> ContextLengthError:
+    return ContextLengthError(
+        f"The prompt has {prompt}, but the context is {context}; "
+        "shorten the prompt, or load the model with a larger context."
+    )

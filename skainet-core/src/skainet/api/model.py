@@ -41,6 +41,8 @@ class Model:
         self._open_parts: Parts | None = parts
         self._stop = weakref.finalize(self, parts.stepper.close)
         self.path = prepared.checkpoint.path
+        self.name = prepared.checkpoint.name
+        """Its file's or folder's name, or its hub id."""
         self.family = prepared.description.family
         self.n_vocab = prepared.description.n_vocab
         self.context_length = prepared.context
@@ -50,9 +52,8 @@ class Model:
         self.has_chat_template = bool(parts.tokenizer.vocabulary.templates)
         self.bindings = prepared.lowered.bindings
         """For each op, the provider that runs it."""
-        self.backend = max(
-            (r.provider for r in prepared.lowered.runs), key=lambda p: p.priority
-        ).name
+        providers = [run.provider for run in prepared.lowered.runs]
+        self.backend = max(providers, key=lambda provider: provider.priority).name
         """The highest provider in use."""
         self.threads = prepared.threads
         self.plan = prepared.plan
@@ -60,7 +61,7 @@ class Model:
 
     def __repr__(self) -> str:
         state = f"on {self.backend}" if self._open_parts else "closed"
-        return f"<skainet.Model {self.path.name!r} ({self.family}) {state}>"
+        return f"<skainet.Model {self.name!r} ({self.family}) {state}>"
 
     def __enter__(self) -> Self:
         return self
@@ -153,10 +154,10 @@ class Model:
         template_kwargs: Mapping[str, Any] | None = None,
     ) -> dict[str, float]:
         """For each label, the probability that the answer begins with it and not with another."""
-        prompt = self.apply_chat_template(
+        chat = self._requests.chat_to_run(
             messages, template_kwargs=template_kwargs, reasoning=False
         )
-        return self._scorer.choose(prompt, labels)
+        return self._scorer.choose(chat.ids, labels)
 
     def perplexity(
         self, text: str | Ids, *, window: int | None = None, progress: Progress = None
@@ -175,7 +176,7 @@ class Model:
         front = self._parts.front
         if not isinstance(front, Embedder):
             raise ArgumentError(
-                f"{self.path.name} generates text and gives no embeddings; load an embedding "
+                f"{self.name} generates text and gives no embeddings; load an embedding "
                 "model, such as sentence-transformers/all-MiniLM-L6-v2."
             )
         return front.embed(texts, truncate)
@@ -190,7 +191,7 @@ class Model:
     def _requests(self) -> Requests:
         front = self._parts.front
         if not isinstance(front, Requests):
-            raise ArgumentError(f"{self.path.name} is an embedding model; it can only `embed`.")
+            raise ArgumentError(f"{self.name} is an embedding model; it can only `embed`.")
         return front
 
     @property

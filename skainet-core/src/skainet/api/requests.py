@@ -1,17 +1,17 @@
 """From a caller's prompt or messages and options to a job, with every error raised on the way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from skainet.api.inputs import Ids, check_fits, checked_ids
+from skainet.api.inputs import Ids, Item, check_fits, check_may_fit, checked_ids
 from skainet.engine.constraints import Grammars
 from skainet.engine.generation import Decoding, Generation
 from skainet.engine.options import Options, Settings
-from skainet.engine.schemas import regex_expression, schema_expression
 from skainet.engine.vocabulary_scores import VocabularyScores
 from skainet.errors import ArgumentError
 from skainet.text import ChatFormat, ChatPrompt, Tokenizer
 from skainet.text.messages import Messages
+from skainet.text.schemas import regex_expression, schema_expression
 
 
 class ChatOptions(Options, total=False):
@@ -43,13 +43,22 @@ class Requests:
             prompt = self.tokenizer.encode(prompt) if prompt else []
         return checked_ids(prompt, self.n_vocab)
 
+    def refuse_if_huge(self, prompt: str | Ids) -> None:
+        if isinstance(prompt, str):
+            check_may_fit([prompt], self.tokenizer, self.context)
+
     def raw(self, prompts: Sequence[str | Ids], options: Mapping[str, Any]) -> list[Generation]:
         for name in _OF_THE_TEMPLATE & options.keys():
             raise ArgumentError(f"{name} needs a chat template; use `chat` or `stream_chat`.")
         settings = self._defaults.updated(options, self.n_vocab)
         answer = _answer_expression(settings)
         grammar = answer and f"start: {answer}"
-        return [self._job(self.ids(prompt), settings, grammar) for prompt in prompts]
+
+        def job(prompt: str | Ids) -> Generation:
+            self.refuse_if_huge(prompt)
+            return self._job(self.ids(prompt), settings, grammar)
+
+        return _for_each(prompts, job)
 
     def chats(
         self, conversations: Sequence[Messages], options: Mapping[str, Any]
@@ -58,8 +67,17 @@ class Requests:
         others = {name: options[name] for name in options.keys() - _OF_THE_TEMPLATE}
         settings = self._defaults.updated(others, self.n_vocab)
         answer = _answer_expression(settings)
-        chats = (self.chat_prompt(messages, **of_template) for messages in conversations)
-        return [self._job(self.ids(c.ids), settings, c.grammar(answer), c) for c in chats]
+
+        def job(messages: Messages) -> Generation:
+            chat = self.chat_to_run(messages, **of_template)
+            return self._job(self.ids(chat.ids), settings, chat.grammar(answer), chat)
+
+        return _for_each(conversations, job)
+
+    def chat_to_run(self, messages: Messages, **of_template: Any) -> ChatPrompt:
+        """`chat_prompt`, but a huge conversation is refused before it is rendered."""
+        check_may_fit(list(_texts_shown(messages)), self.tokenizer, self.context)
+        return self.chat_prompt(messages, **of_template)
 
     def chat_prompt(
         self,
@@ -87,6 +105,29 @@ class Requests:
         check_fits(len(ids), self.context, with_answer=settings.max_tokens != 0)
         constraint = self._grammars.constraint(grammar) if grammar else None
         return Generation(ids, settings, self._decoding, constraint, chat)
+
+
+def _for_each(prompts: Sequence[Item], job: Callable[[Item], Generation]) -> list[Generation]:
+    """In a batch, an error says which prompt it is about."""
+    jobs = []
+    for number, prompt in enumerate(prompts, 1):
+        try:
+            jobs.append(job(prompt))
+        except ArgumentError as error:
+            if len(prompts) > 1:
+                error.args = (f"Prompt {number} of {len(prompts)}: {error}",)
+            raise
+    return jobs
+
+
+def _texts_shown(messages: object) -> Iterator[str]:
+    """What any template shows of unchecked messages. It may cut the assistant's, and trim all."""
+    for message in messages if isinstance(messages, list | tuple) else [{"content": messages}]:
+        if isinstance(message, Mapping) and message.get("role") != "assistant":
+            content = message.get("content")
+            for part in content if isinstance(content, list | tuple) else [content]:
+                if isinstance(text := part.get("text") if isinstance(part, Mapping) else part, str):
+                    yield text.strip()
 
 
 def _answer_expression(settings: Settings) -> str | None:

@@ -64,9 +64,11 @@ class Scorer:
 
     def score(self, context: str | Ids, continuations: Iterable[str | Ids]) -> list[Score]:
         ids_of = self._requests.ids
+        self._requests.refuse_if_huge(context)
         start = self._tokenizer.encode(context) if isinstance(context, str) else ids_of(context)
         targets = []
         for continuation in checked_list(continuations, "continuations"):
+            self._requests.refuse_if_huge(continuation)
             if isinstance(context, str) and isinstance(continuation, str):
                 ids = self._tokenizer.encode(context + continuation)
             elif isinstance(continuation, str):
