@@ -2,6 +2,7 @@
 
 from .api.conversion import convert as convert
 from .api.inspection import ModelInfo as ModelInfo
+from .api.inspection import TensorInfo as TensorInfo
 from .api.inspection import inspect as inspect
 from .api.loading import load as load
 from .api.matmul import matmul as matmul
@@ -10,6 +11,7 @@ from .api.planning import plan as plan
 from .api.requests import ChatOptions as ChatOptions
 from .api.results import Chunk as Chunk
 from .api.results import Completion as Completion
+from .api.results import FinishReason as FinishReason
 from .api.results import Perplexity as Perplexity
 from .api.results import Score as Score
 from .api.results import Usage as Usage
@@ -35,6 +37,7 @@ from .errors import TemplateError as TemplateError
 from .errors import UnsupportedModelError as UnsupportedModelError
 from .runtime.events import TraceEvent as TraceEvent
 from .runtime.plan import MemoryPlan as MemoryPlan
+from .runtime.plan import Suggestion as Suggestion
 from .runtime.trace import Trace as Trace
 from .tensors.packed import PackedTensor as PackedTensor
 from .text.reply import ToolCall as ToolCall
