@@ -1,10 +1,12 @@
 import json
+import shutil
 
 import pytest
 
 import needs
 import skainet
-from skainet.text import ChatFormat
+from skainet.formats.vocabulary import from_gguf
+from skainet.text import ChatFormat, Tokenizer
 
 USER = {"role": "user", "content": " Is 1 < 2 [or <b>not</b>] in Zürich?\n"}
 SYSTEM = {"role": "system", "content": "Be brief."}
@@ -52,6 +54,42 @@ def test_ids_are_those_of_transformers(family, base, chat_folder, chat_tokenizer
         for extra in {}, {"enable_thinking": False}, {"enable_thinking": True}:
             ids = chat.prompt(messages, template_kwargs=extra).ids
             assert ids == expected_ids(folder, messages, **extra)
+
+
+TURNS = "{% for m in messages %}{% if m.role == 'user' %}QUESTION{% else %} {{ m.content }}</s>"
+ALWAYS_A_SPACE = {
+    "pre_tokenizer": None,
+    "normalizer": {
+        "type": "Sequence",
+        "normalizers": [
+            {"type": "Prepend", "prepend": "▁"},
+            {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+        ],
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("start", "question", "pipeline"),
+    [
+        ("{{ bos_token }}", "[INST] {{ m.content }}[/INST]", {}),
+        ("{{ bos_token }}", " [{{ 'INST' }}] {{ m.content }} [/{{ 'INST' }}]", {}),
+        ("", "{{ bos_token }}[{{ 'INST' }}] {{ m.content }} [/{{ 'INST' }}]", ALWAYS_A_SPACE),
+    ],
+    ids=["mistral-v0.3", "mistral-v0.2", "llama-2"],
+)
+def test_a_sentencepiece_gguf_gives_the_ids_of_transformers(
+    start, question, pipeline, chat_folder, expected_ids, tmp_path
+):
+    template = start + TURNS.replace("QUESTION", question) + "{% endif %}{% endfor %}"
+    folder = shutil.copytree(chat_folder(template, "llama"), tmp_path / "model")
+    definition = json.loads((folder / "tokenizer.json").read_bytes())
+    (folder / "tokenizer.json").write_text(json.dumps(definition | pipeline))
+    metadata = skainet.load_tokenizer(folder).vocabulary.to_gguf()
+    del metadata["tokenizer.ggml.skainet_space_prefix"]  # as other converters write it
+    messages = [USER, {"role": "assistant", "content": "Yes."}, USER]
+    ids = ChatFormat(Tokenizer(from_gguf(metadata))).prompt(messages).ids
+    assert ids == expected_ids(folder, messages)
 
 
 @pytest.mark.parametrize("family", KNOW_TOOLS)

@@ -1,4 +1,3 @@
-import json
 import random
 
 import pytest
@@ -10,74 +9,32 @@ from skainet.text import Tokenizer, bpe
 
 VOCABULARIES = ["llama-bpe", "qwen2", "gpt-2", "llama-spm", "phi-3", "bert-bge"]
 TINY = [
-    "gemma2",
-    "gemma3",
-    "gemma4",
-    "lfm2",
-    "llama",
-    "llama3",
-    "mistral",
-    "phi3",
-    "qwen2",
-    "qwen3",
-    "qwen3-moe",
-    "qwen3-yarn",
-    "qwen35",
-    "qwen35-moe",
-    "smollm3",
+    *("gemma2", "gemma3", "gemma4", "lfm2", "llama", "llama3", "mistral", "phi3", "smollm3"),
+    *("qwen2", "qwen3", "qwen3-moe", "qwen3-yarn", "qwen35", "qwen35-moe"),
 ]
 FRAGMENTS = [
-    *[
-        "the",
-        "The",
-        "THE",
-        "and",
-        "tion",
-        "ing",
-        "'s",
-        "'LL",
-        "1",
-        "23",
-        "4567",
-        ".",
-        ",",
-        "!",
-        "...",
-        "$",
-        "/",
-        "<",
-        ">",
-        "é",
-        "é",
-        "ß",
-        "İ",
-        "ΟΔΟΣ",
-        "ſ",
-    ],
-    *[
-        "漢",
-        "字",
-        "かな",
-        "한",
-        "🦙",
-        "٣",
-        "²",
-        "Ⅷ",
-        "नमस्ते",
-        "\u200d",
-        "\ufeff",
-        "�",
-        "\x00",
-        "\x04",
-        "\x7f",
-    ],
-    *[" ", " ", " ", "  ", "\n", "\r\n", "\t", "\xa0", "\x85", "\x1c", "\u2028", "\u3000"],
+    *("the", "The", "THE", "and", "tion", "ing", "'s", "'LL", "1", "23", "4567", ".", ",", "!"),
+    *("...", "$", "/", "<", ">", "\xe9", "e\u0301", "ß", "İ", "ΟΔΟΣ", "ſ", "漢", "字", "かな"),
+    *("한", "🦙", "٣", "²", "Ⅷ", "नमस्ते", "\u200d", "\ufeff", "\ufffd", "\x00", "\x04", "\x7f"),
+    *(" ", " ", " ", "  ", "\n", "\r\n", "\t", "\xa0", "\x85", "\x1c", "\u2028", "\u3000"),
+]
+# Controls and Latin, combining marks, Cyrillic, Thai, signs, Chinese, Korean and emoji. Scripts
+# that Unicode is still adding to are left out, as the two libraries' tables differ in age.
+BLOCKS = [
+    *(range(0x250), range(0x300, 0x370), range(0x400, 0x480), range(0xE00, 0xE60)),
+    *(range(0x2000, 0x2060), range(0x4E00, 0x9FA6), range(0xAC00, 0xD7A4), range(0x1F300, 0x1F650)),
 ]
 
 
 def random_texts(count=150):
     rng = random.Random(0)
-    texts = ["".join(rng.choices(FRAGMENTS, k=rng.randrange(30))) for _ in range(count)]
+
+    def fragment():
+        if rng.random() < 0.7:
+            return rng.choice(FRAGMENTS) * rng.choice([1] * 20 + [70])
+        return "".join(map(chr, rng.choices(rng.choice(BLOCKS), k=rng.randrange(1, 4))))
+
+    texts = ["".join(fragment() for _ in range(rng.randrange(30))) for _ in range(count)]
     return [*texts, "".join(rng.choices("thean", k=3000)), " " * 700, "=" * 701]
 
 
@@ -105,9 +62,34 @@ def test_both_formats_agree_with_the_tokenizers_library(name):
     converted = Tokenizer(from_gguf(ours.vocabulary.to_gguf()))
     assert ours.eos_ids == gguf.eos_ids == converted.eos_ids
     for text in random_texts():
-        assert ours.encode(text) == expected.encode(text).ids
+        assert ours.encode(text) == converted.encode(text) == expected.encode(text).ids
         text = "x" + text  # only GGUF's SentencePiece puts a second space before a leading one
-        assert gguf.encode(text) == converted.encode(text) == expected.encode(text).ids
+        assert gguf.encode(text) == expected.encode(text).ids
+
+
+@pytest.mark.parametrize("name", ["llama-bpe", "qwen2", "gpt-2"])
+def test_published_merges_agree_with_the_tokenizers_library(published, name):
+    tokenizers, vocabulary = needs.module("tokenizers"), published(name).vocabulary
+    settings, steps = vocabulary.pretokenizer, tokenizers.pre_tokenizers
+    merges = [tuple(merge.split(" ")) for merge in vocabulary.to_gguf()["tokenizer.ggml.merges"]]
+    model = tokenizers.models.BPE(vocabulary.ids, merges, ignore_merges=settings.whole_words)
+    expected = tokenizers.Tokenizer(model)
+    splits = (steps.Split(tokenizers.Regex(pattern), "isolated") for pattern in settings.patterns)
+    bytes_ = steps.ByteLevel(add_prefix_space=False, use_regex=False)
+    expected.pre_tokenizer = steps.Sequence([*splits, bytes_])
+    if name == "qwen2":
+        expected.normalizer = tokenizers.normalizers.NFC()
+    for text in random_texts():
+        assert published(name).encode(text, add_bos=False) == expected.encode(text).ids
+
+
+@pytest.mark.parametrize("name", ["llama-bpe", "qwen2", "gpt-2"])
+def test_a_well_known_vocabulary_needs_no_named_pre_tokenizer(published, name):
+    vocabulary = published(name).vocabulary
+    metadata = vocabulary.to_gguf()
+    del metadata["tokenizer.ggml.pre"], metadata["tokenizer.ggml.add_bos_token"]
+    old = from_gguf(metadata)
+    assert (old.pretokenizer, old.add_bos) == (vocabulary.pretokenizer, vocabulary.add_bos)
 
 
 def test_the_real_tokenizer_agrees_with_the_tokenizers_library():
@@ -162,18 +144,6 @@ def test_every_end_of_turn_is_known(published):
     assert published("phi-3").eos_ids == {32000, 32007}
 
 
-def test_files_beside_tokenizer_json(tiny_folder):
-    (tiny_folder / "generation_config.json").write_text('{"eos_token_id": [7, 8]}')
-    (tiny_folder / "config.json").write_text('{"vocab_size": 512}')
-    (tiny_folder / "chat_template.jinja").write_bytes(b"\xef\xbb\xbfa\r\nb")
-    tokenizer = skainet.load_tokenizer(tiny_folder)
-    assert tokenizer.eos_ids == {7, 8, 415}
-    assert tokenizer.vocabulary.templates == {"default": "a\nb"}
-    assert tokenizer.decode([511]) == ""
-    converted = Tokenizer(from_gguf(tokenizer.vocabulary.to_gguf()))
-    assert (converted.size, converted.eos_ids) == (512, {7, 8, 415})
-
-
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
@@ -208,20 +178,3 @@ def test_damaged_metadata(tiny_folder, key, value, cause):
     metadata[f"tokenizer.ggml.{key}"] = value
     with pytest.raises(skainet.ModelFileError, match=cause):
         from_gguf({key: value for key, value in metadata.items() if value is not None})
-
-
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ({"normalizer": {"type": "Precompiled"}}, "normalizer 'Precompiled'"),
-        ({"pre_tokenizer": {"type": "Punctuation"}}, "pre-tokenizer 'Punctuation'"),
-        ({"model": {"type": "Unigram", "vocab": []}}, "model 'Unigram'"),
-        ({"model": None}, "missing or mistyped"),
-        ({"added_tokens": [{"id": 10**12, "content": "x"}]}, "token ids must be"),
-    ],
-)
-def test_damaged_tokenizer_json(tiny_folder, change, cause):
-    path = tiny_folder / "tokenizer.json"
-    path.write_text(json.dumps(json.loads(path.read_bytes()) | change))
-    with pytest.raises(skainet.ModelFileError, match=cause):
-        skainet.load_tokenizer(tiny_folder)

@@ -70,7 +70,12 @@ class Tokenizer:
         if settings.unicode_form:
             text = unicodedata.normalize(settings.unicode_form, text)
         is_missing = not text.startswith((" ", SPACE))
-        needs_space = {"always": True, "missing": is_missing, "first": is_missing and is_first}
+        needs_space = {
+            "always": True,
+            "missing": is_missing,
+            "first": is_missing and is_first,
+            "start": is_missing or is_first,
+        }
         return " " + text if needs_space.get(settings.space_prefix) and not continues else text
 
     def decode(self, ids: Iterable[int], *, special: bool = False) -> str:

@@ -14,12 +14,14 @@ from skainet.errors import ModelFileError
 from skainet.formats.files import quoted
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer, name_of
 
+Json = dict[str, Any]
+
 SPACE = "\u2581"
 """How SentencePiece spells a space."""
 
 _END_ROLES = ("eos", "eot", "eom")
 _BYTE = re.compile("<0x[0-9A-Fa-f]{2}>")
-_MARKER = re.compile("<[|｜].+>|<.+[|｜]>|</s>")
+_MARKER = re.compile("<[|｜].+>|<.+[|｜]>")
 # Files name one end token, often that of plain text, although chat turns end with another.
 _ENDS_OF_TURN = (
     "<|eot_id|>",
@@ -79,6 +81,8 @@ class Vocabulary:
         if not all(_BYTE.fullmatch(spelling) for spelling in self.of_kind(Kind.BYTE)):
             raise damaged_tokenizer("a byte token is not spelled like <0x0A>")
         for role, token in [*self.roles.items(), *zip(repeat("eos"), self.more_eos_ids)]:
+            if type(token) is not int:
+                raise damaged_tokenizer(f"its {role} token id {quoted(token)} is not an integer")
             if not 0 <= token < len(self.tokens):
                 raise damaged_tokenizer(
                     f"its {role} token id {token} is outside the vocabulary "
@@ -88,9 +92,10 @@ class Vocabulary:
 
     def _correct_kinds(self) -> None:
         """Not every file flags its turn markers as control tokens, yet no user may spell them."""
-        markers = [
-            self.ids[name] for name in (*_ENDS_OF_TURN, "<start_of_turn>") if name in self.ids
-        ]
+        names = [*_ENDS_OF_TURN, "<start_of_turn>"]
+        if self.ids.get("<s>", -1) == self.roles.get("bos"):  # in Gemma, <s> and </s> are HTML
+            names.append("</s>")
+        markers = [self.ids[name] for name in names if name in self.ids]
         for spelling, token in self.of_kind(Kind.USER_DEFINED).items():
             if _MARKER.fullmatch(spelling) or token in self.roles.values():
                 markers.append(token)
@@ -146,7 +151,6 @@ class Vocabulary:
             return {
                 "model": "bert",
                 "seperator_token_id": self.roles["eos"],  # GGUF's spelling
-                "token_type_count": 2,
                 "normalizer.lowercase": self.pretokenizer.lowercase,
                 "normalizer.strip_accents": self.pretokenizer.strip_accents,
             }
@@ -154,6 +158,7 @@ class Vocabulary:
             merges = list(self._spelled_merges())
             return {"model": "gpt2", "pre": name_of(self.pretokenizer), "merges": merges}
         keys: dict[str, Any] = {"add_space_prefix": self.adds_space}
+        keys[SPACE_PREFIX_KEY] = self.pretokenizer.space_prefix
         if self.merges is not None and "<turn|>" in self.ids:
             return keys | {"model": "gemma4", "merges": list(self._spelled_merges())}
         return keys | {"model": "llama", "scores": np.pad(self._scores(), (0, n_extra))}
@@ -174,6 +179,8 @@ class Vocabulary:
 
 
 GGUF_PREFIX = "tokenizer.ggml."
+SPACE_PREFIX_KEY = "skainet_space_prefix"
+"""Our own key, as GGUF's say whether there is a space prefix, but not where."""
 TEMPLATE_KEY = "tokenizer.chat_template"
 GGUF_ROLES = {
     "bos": "bos_token_id",

@@ -1,16 +1,18 @@
-"""The tokenizer that tokenizer.json and the files beside it describe."""
+"""The tokenizer that a folder's files describe."""
 
+import operator
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.errors import ModelFileError
-from skainet.formats.files import damaged, map_file, parse_json, quoted, read_json, reading
+from skainet.formats.files import damaged, quoted, read_json, reading
+from skainet.formats.vocabulary.definitions import find_definition, named_token, read_definition
 from skainet.formats.vocabulary.description import (
     SPACE,
+    Json,
     Kind,
     Vocabulary,
     filler,
@@ -19,38 +21,33 @@ from skainet.formats.vocabulary.description import (
 )
 from skainet.formats.vocabulary.pipeline import read_pretokenizer, steps, unsupported
 
-MAX_DEFINITION_BYTES = 128 << 20
 MAX_TOKENS = 1 << 21
 
-Json = dict[str, Any]
+# What transformers assumes of a SentencePiece model where its settings are silent.
+_SENTENCEPIECE_SETTINGS = {"bos_token": "<s>", "eos_token": "</s>", "add_bos_token": True}
 
 
 def from_folder(folder: Path) -> Vocabulary:
-    """From tokenizer.json, with the settings, stop ids and chat templates beside it."""
-    path = folder / "tokenizer.json"
-    if not path.exists():
-        raise ModelFileError(
-            f"{folder} has no tokenizer.json; download it too, "
-            "or make it with transformers' `AutoTokenizer.save_pretrained`."
-        )
-    with map_file(path) as mapping:
-        if len(mapping) > MAX_DEFINITION_BYTES:
-            raise damaged(path, f"it is larger than the limit of {MAX_DEFINITION_BYTES >> 20} MB")
-        definition = parse_json(path, mapping[:], "it")
+    """From the tokenizer's definition, with the settings, stop ids and chat templates beside it."""
+    path = find_definition(folder)
+    settings = _optional(folder / "special_tokens_map.json")
+    settings |= _optional(folder / "tokenizer_config.json")
+    if path.name == "tokenizer.model":
+        settings = _SENTENCEPIECE_SETTINGS | settings
     try:
-        return _vocabulary(folder, definition)
+        return _vocabulary(folder, read_definition(path, settings), settings)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"it or its settings have a missing or mistyped entry ({quoted(str(error))})"
         raise damaged(path, cause) from None
 
 
-def _vocabulary(folder: Path, definition: Json) -> Vocabulary:
-    settings = _optional(folder / "special_tokens_map.json")
-    settings |= _optional(folder / "tokenizer_config.json")
+def _vocabulary(folder: Path, definition: Json, settings: Json) -> Vocabulary:
     config = _optional(folder / "config.json")
-    model = _model(definition)
-    added = {token["id"]: token for token in definition.get("added_tokens", ())}
-    added |= {int(id_): token for id_, token in settings.get("added_tokens_decoder", {}).items()}
+    model, templates = _model(definition), _templates(folder, settings)
+    model_size = _model_size(config)
+    added = _added_tokens(folder, definition, settings)
+    if model_size:
+        added = _without_idle_surplus(added, model_size, " ".join(templates.values()))
     tokens, kinds = _tokens(definition["model"], added, model)
     ids = index_tokens(tokens)
     framing = _framing(definition)
@@ -67,9 +64,9 @@ def _vocabulary(folder: Path, definition: Json) -> Vocabulary:
         roles=roles,
         add_bos="bos" in framing or bool(settings.get("add_bos_token")),
         add_eos="eos" in framing or bool(settings.get("add_eos_token")),
-        templates=_templates(folder, settings),
+        templates=templates,
         more_eos_ids=_generation_ends(folder, config),
-        model_size=min(config.get("text_config", config).get("vocab_size", 0), MAX_TOKENS),
+        model_size=model_size,
         strips_before=frozenset(id_ for id_, token in added.items() if token.get("lstrip")),
         strips_after=frozenset(id_ for id_, token in added.items() if token.get("rstrip")),
     )
@@ -88,6 +85,30 @@ def _model(definition: Json) -> Literal["bytes", "characters", "wordpiece"]:
         raise unsupported("tokenizer model", model)
     splitters = (step["type"] for step in steps(definition.get("pre_tokenizer")))
     return "bytes" if "ByteLevel" in splitters else "characters"
+
+
+def _model_size(config: Json) -> int:
+    return min(operator.index(config.get("text_config", config).get("vocab_size", 0)), MAX_TOKENS)
+
+
+def _added_tokens(folder: Path, definition: Json, settings: Json) -> dict[int, Json]:
+    """By id, from the three places in which transformers has kept them, the latest last."""
+    special = settings.get("additional_special_tokens") or ()
+    added = {
+        id_: {"content": spelling, "special": spelling in special}
+        for spelling, id_ in _optional(folder / "added_tokens.json").items()
+    }
+    added |= {token["id"]: token for token in definition.get("added_tokens", ())}
+    return added | {int(i): token for i, token in settings.get("added_tokens_decoder", {}).items()}
+
+
+def _without_idle_surplus(added: dict[int, Json], size: int, templates: str) -> dict[int, Json]:
+    """Gemma 3 1B lists a control token for images, for which its weights have no row."""
+    return {
+        id_: token
+        for id_, token in added.items()
+        if id_ < size or not token.get("special") or token["content"] in templates
+    }
 
 
 def _tokens(
@@ -120,10 +141,9 @@ def _word_piece(spelling: str) -> str:
 
 
 def _roles(definition: Json, settings: Json, ids: Mapping[str, int]) -> dict[str, int]:
-    spellings: Json = {role: settings.get(f"{role}_token") for role in ("bos", "eos", "pad")}
+    spellings = {role: named_token(settings, role) for role in ("bos", "eos", "pad")}
     spellings["unk"] = definition["model"].get("unk_token")
-    contents = {role: s["content"] if isinstance(s, dict) else s for role, s in spellings.items()}
-    return {role: ids[content] for role, content in contents.items() if content in ids}
+    return {role: ids[name] for role, name in spellings.items() if name and name in ids}
 
 
 def _framing(definition: Json) -> dict[str, int]:
@@ -144,7 +164,7 @@ def _framing(definition: Json) -> dict[str, int]:
 def _generation_ends(folder: Path, config: Json) -> frozenset[int]:
     ends = _optional(folder / "generation_config.json").get("eos_token_id")
     ends = config.get("eos_token_id") if ends is None else ends
-    return frozenset([ends] if isinstance(ends, int) else ends or ())
+    return frozenset(ends if isinstance(ends, list) else () if ends is None else [ends])
 
 
 def _templates(folder: Path, settings: Json) -> dict[str, str]:

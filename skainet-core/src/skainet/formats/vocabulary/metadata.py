@@ -1,17 +1,18 @@
 """The tokenizer that GGUF's tokenizer.* keys describe."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.errors import ModelFileError, UnsupportedModelError
+from skainet.errors import UnsupportedModelError
 from skainet.formats.files import quoted
 from skainet.formats.vocabulary import pretokenizers
 from skainet.formats.vocabulary.description import (
     GGUF_PREFIX,
     GGUF_ROLES,
+    SPACE_PREFIX_KEY,
     TEMPLATE_KEY,
     Kind,
     Vocabulary,
@@ -19,7 +20,7 @@ from skainet.formats.vocabulary.description import (
     index_merges,
     index_tokens,
 )
-from skainet.formats.vocabulary.pretokenizers import PreTokenizer
+from skainet.formats.vocabulary.pretokenizers import PreTokenizer, SpacePrefix
 
 T = TypeVar("T")
 
@@ -83,20 +84,20 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
             f"The tokenizer model {quoted(model)} is not supported, "
             f"only {', '.join(_DEFAULT_ROLES)}."
         )
-    pretokenizer = _pretokenizer(model, keys)
     merges = _packed(keys.strings("merges")) if model in ("gpt2", "gemma4") else None
     tokens = keys.strings("tokens")
     ids = index_tokens(tokens)
     kinds = keys.numbers("token_type", len(tokens), Kind.NORMAL).astype(np.uint8)
     scores = keys.numbers("scores", len(tokens), 0).astype(np.float32) if model == "llama" else None
-    adds_bos = model != "gpt2" or keys.get("pre", str) in _WITH_BOS
+    pre = _pre(keys, ids) if model == "gpt2" else None
+    adds_bos = pre is None or pre in _WITH_BOS
     is_phi3 = model == "llama" and metadata.get("general.architecture") == "phi3"
     return Vocabulary(
         model="bytes" if model == "gpt2" else "wordpiece" if model == "bert" else "characters",
         tokens=tokens,
         ids=ids,
         kinds=kinds,
-        pretokenizer=pretokenizer,
+        pretokenizer=_pretokenizer(model, keys) if pre is None else pretokenizers.named(pre),
         merges=None if merges is None else index_merges(ids, merges),
         scores=scores,
         roles=_roles(model, keys),
@@ -113,20 +114,23 @@ def _packed(strings: list[str]) -> Iterator[list[str]]:
     return (batch.split(_SEPARATOR) for batch in batches)
 
 
+def _pre(keys: _Keys, ids: Mapping[str, int]) -> str:
+    return keys.get("pre", str) if "pre" in keys else pretokenizers.recognized(ids)
+
+
 def _pretokenizer(model: str, keys: _Keys) -> PreTokenizer:
-    if model == "gpt2":
-        if "pre" not in keys:
-            raise ModelFileError(
-                f"The file does not name its pre-tokenizer ({GGUF_PREFIX}pre), so text cannot "
-                "be cut as the model expects; use a newer conversion of the model."
-            )
-        return pretokenizers.named(keys.get("pre", str))
     if model == "bert":
         lowercase = keys.get("normalizer.lowercase", bool, True)
         strip_accents = keys.get("normalizer.strip_accents", bool, lowercase)
         return PreTokenizer(lowercase=lowercase, strip_accents=strip_accents)
-    adds_space = keys.get("add_space_prefix", bool, model == "llama")
-    return PreTokenizer(space_prefix="always" if adds_space else "never")
+    if not keys.get("add_space_prefix", bool, model == "llama"):
+        return PreTokenizer()
+    # After a control token, the tokenizer.json of Llama 2 and of Phi-3 adds a space where their
+    # templates write none, and Mistral's adds none where its templates write one. "start" fits all.
+    where = keys.get(SPACE_PREFIX_KEY, str, "start")
+    if where not in get_args(SpacePrefix):
+        raise damaged_tokenizer(f"{GGUF_PREFIX}{SPACE_PREFIX_KEY} is {quoted(where)}")
+    return PreTokenizer(space_prefix=cast(SpacePrefix, where))
 
 
 def _roles(model: str, keys: _Keys) -> dict[str, int]:

@@ -1,12 +1,13 @@
 """How text is prepared and cut into words, and GGUF's names for the ways in use."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from skainet.errors import UnsupportedModelError
+from skainet.errors import ModelFileError, UnsupportedModelError
 from skainet.formats.files import quoted
 
-SpacePrefix = Literal["never", "always", "missing", "first"]
+SpacePrefix = Literal["never", "always", "missing", "first", "start"]
 Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
 
 
@@ -20,7 +21,11 @@ class PreTokenizer:
     whole_words: bool = False
     """A word that is itself a token is taken as that, whatever the merges would give."""
     space_prefix: SpacePrefix = "never"
-    """When a space is put first. "missing": unless one is there; "first": so, but only once."""
+    """Which stretches get a space put first.
+
+    "missing": those that lack one. "first": the first, if it lacks one. "start": the first, and any
+    other that lacks one.
+    """
     lowercase: bool = False
     strip_accents: bool = False
 
@@ -67,6 +72,11 @@ _NAMED = {
     ),
     "default": PreTokenizer((r"[\p{P}$+<=>^~|]+", GPT2_WORDS, r"\p{N}+", "[0-9]{3}")),
 }
+_LANDMARKS = {
+    ("<|begin_of_text|>", 128000): "llama-bpe",
+    ("<|endoftext|>", 151643): "qwen2",
+    ("<|endoftext|>", 50256): "gpt-2",
+}
 
 
 def named(name: str) -> PreTokenizer:
@@ -77,6 +87,17 @@ def named(name: str) -> PreTokenizer:
     raise UnsupportedModelError(
         f"The pre-tokenizer {quoted(name)} is unknown to this version; "
         "load the model's SafeTensors files, whose tokenizer.json spells it out."
+    )
+
+
+def recognized(ids: Mapping[str, int]) -> str:
+    """The name that a file from before April 2024 lacks, if its vocabulary is a well-known one."""
+    for (spelling, token), name in _LANDMARKS.items():
+        if ids.get(spelling) == token:
+            return name
+    raise ModelFileError(
+        "The file does not name its pre-tokenizer (tokenizer.ggml.pre), so text cannot "
+        "be cut as the model expects; use a newer conversion of the model."
     )
 
 

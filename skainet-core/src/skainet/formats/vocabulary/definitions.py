@@ -1,0 +1,70 @@
+"""The file that defines a folder's tokenizer, read into the shape of tokenizer.json."""
+
+from pathlib import Path
+
+from skainet.errors import ModelFileError
+from skainet.formats.files import damaged, map_file, parse_json
+from skainet.formats.vocabulary.description import Json, index_tokens
+from skainet.formats.vocabulary.sentencepiece import sentencepiece_definition
+
+DEFINITION_FILES = ("tokenizer.json", "tokenizer.model", "vocab.txt")
+"""The first that a folder has is used."""
+MAX_DEFINITION_BYTES = 128 << 20
+
+_BERT_MARKERS = {"cls": "[CLS]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]", "mask": "[MASK]"}
+
+
+def find_definition(folder: Path) -> Path:
+    for name in DEFINITION_FILES:
+        if (folder / name).exists():
+            return folder / name
+    raise ModelFileError(
+        f"{folder} has no tokenizer.json, tokenizer.model or vocab.txt; download it too, "
+        "or make it with transformers' `AutoTokenizer.save_pretrained`."
+    )
+
+
+def read_definition(path: Path, settings: Json) -> Json:
+    """`settings`, from tokenizer_config.json, say what the two older kinds of file leave open."""
+    with map_file(path) as mapping:
+        if len(mapping) > MAX_DEFINITION_BYTES:
+            raise damaged(path, f"it is larger than the limit of {MAX_DEFINITION_BYTES >> 20} MB")
+        data = mapping[:]
+    if path.name == "tokenizer.model":
+        return sentencepiece_definition(data, settings)
+    if path.name == "vocab.txt":
+        return _bert_definition(data.decode("utf-8-sig"), settings)
+    definition: Json = parse_json(path, data, "it")
+    return definition
+
+
+def named_token(settings: Json, role: str, default: str | None = None) -> str | None:
+    """The spelling that the settings give for a role such as "bos"."""
+    named = settings.get(f"{role}_token", default)
+    spelling: str | None = named["content"] if isinstance(named, dict) else named
+    return spelling
+
+
+def _bert_definition(text: str, settings: Json) -> Json:
+    """Each line is a token. Some are characters that `splitlines` would take for line ends."""
+    vocab = index_tokens(text.replace("\r\n", "\n").rstrip("\n").split("\n"))
+    markers = {role: named_token(settings, role, usual) for role, usual in _BERT_MARKERS.items()}
+    return {
+        "added_tokens": [
+            {"id": vocab[marker], "content": marker, "special": True}
+            for marker in markers.values()
+            if marker in vocab
+        ],
+        "normalizer": {
+            "type": "BertNormalizer",
+            "clean_text": True,
+            "handle_chinese_chars": settings.get("tokenize_chinese_chars", True),
+            "lowercase": settings.get("do_lower_case", True),
+            "strip_accents": settings.get("strip_accents"),
+        },
+        "post_processor": {
+            "type": "BertProcessing",
+            **{role: (markers[role], vocab[str(markers[role])]) for role in ("cls", "sep")},
+        },
+        "model": {"vocab": vocab, "continuing_subword_prefix": "##", "unk_token": markers["unk"]},
+    }

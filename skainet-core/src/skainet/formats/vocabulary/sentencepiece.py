@@ -1,0 +1,103 @@
+"""SentencePiece's tokenizer.model, as the tokenizer.json that transformers would make of it."""
+
+import struct
+from collections import defaultdict
+from typing import Any
+
+from skainet.errors import UnsupportedModelError
+from skainet.formats.vocabulary.description import SPACE, Json, Kind
+
+# The numbers of fields and values in sentencepiece_model.proto. A piece's type is a `Kind`.
+_PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
+_SPELLING, _SCORE, _TYPE = 1, 2, 3
+_ALGORITHM, _BPE = 3, 2
+_CHARACTER_MAP, _ADDS_SPACE, _SQUEEZES_SPACES = 2, 3, 4
+_VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+_LONGEST_PIECE = 512
+
+
+def sentencepiece_definition(data: bytes, settings: Json) -> Json:
+    """Raises `ValueError`, `LookupError` or `TypeError` if the data is damaged."""
+    model = _message(data)
+    trainer, normalizer = (_single(model[field][0]) for field in (_TRAINER, _NORMALIZER))
+    normalizes = normalizer.get(_CHARACTER_MAP) or normalizer.get(_SQUEEZES_SPACES, True)
+    if trainer.get(_ALGORITHM) != _BPE or normalizes:
+        raise UnsupportedModelError(
+            "A tokenizer.model is supported only if it is BPE and does not normalize its text."
+        )
+    pieces = list(map(_single, model[_PIECES]))
+    vocab = {piece[_SPELLING].decode(): token for token, piece in enumerate(pieces)}
+    kinds = {spelling: pieces[token].get(_TYPE) for spelling, token in vocab.items()}
+    scheme = "always" if settings.get("legacy") else "first"
+    adds_space = normalizer.get(_ADDS_SPACE, True) and settings.get("add_prefix_space") is not False
+    return {
+        "added_tokens": [
+            {"id": vocab[spelling], "content": spelling, "special": kind != Kind.USER_DEFINED}
+            for spelling, kind in kinds.items()
+            if kind in (Kind.UNKNOWN, Kind.CONTROL, Kind.USER_DEFINED)
+        ],
+        "pre_tokenizer": {
+            "type": "Metaspace",
+            "replacement": SPACE,
+            "prepend_scheme": scheme if adds_space else "never",
+            "split": False,
+        },
+        "model": {
+            "vocab": vocab,
+            "merges": _merges({s: _score(pieces[token]) for s, token in vocab.items()}),
+            "unk_token": next((s for s, kind in kinds.items() if kind == Kind.UNKNOWN), None),
+            "byte_fallback": True,
+        },
+    }
+
+
+def _score(piece: dict[int, Any]) -> float:
+    try:
+        return float(struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0])
+    except struct.error:
+        raise ValueError("a score is not a float") from None
+
+
+def _merges(scores: dict[str, float]) -> list[tuple[str, str]]:
+    """Every way of making a piece from two others, the best piece first."""
+    if max(map(len, scores)) > _LONGEST_PIECE:
+        raise ValueError(f"a piece is longer than {_LONGEST_PIECE} characters")
+    return [
+        (piece[:cut], piece[cut:])
+        for piece in sorted(scores, key=scores.__getitem__, reverse=True)
+        for cut in range(len(piece) - 1, 0, -1)
+        if piece[:cut] in scores and piece[cut:] in scores
+    ]
+
+
+def _single(data: bytes) -> dict[int, Any]:
+    """A message in which no field that we read is repeated."""
+    return {field: values[-1] for field, values in _message(data).items()}
+
+
+def _message(data: bytes) -> dict[int, list[Any]]:
+    """The fields of a protocol buffer by number: integers for varints, and otherwise bytes."""
+    fields: dict[int, list[Any]] = defaultdict(list)
+    at = 0
+    while at < len(data):
+        tag, at = _varint(data, at)
+        field, wire = divmod(tag, 8)
+        if wire == _VARINT:
+            number, at = _varint(data, at)
+            fields[field].append(number)
+        else:
+            size, start = _varint(data, at) if wire == _DELIMITED else (_FIXED_SIZES[wire], at)
+            if (at := start + size) > len(data):
+                raise ValueError("it is truncated")
+            fields[field].append(data[start:at])
+    return fields
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number at an offset, seven bits a byte and lowest first, and the offset after it."""
+    value = 0
+    for index, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, at + index + 1
+    raise ValueError("a number does not end")
