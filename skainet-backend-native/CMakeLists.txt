@@ -29,12 +29,24 @@ pybind11_add_module(_native NO_EXTRAS
 target_link_libraries(_native PRIVATE Threads::Threads)
 install(TARGETS _native LIBRARY DESTINATION skainet_backend_native)
 
+include(CheckCXXSourceCompiles)
+include(CheckCXXSymbolExists)
+
 # Compiles the one kernel source for an instruction set, in a namespace of its own.
 function(add_build name header)
   if(SKAINET_BUILDS AND NOT name IN_LIST SKAINET_BUILDS)
     return()
   endif()
   string(REPLACE "-" "_" space ${name})
+  list(JOIN ARGN " " CMAKE_REQUIRED_FLAGS)
+  set(CMAKE_REQUIRED_INCLUDES ${PROJECT_SOURCE_DIR}/cpp)
+  check_cxx_source_compiles("#include \"isa/${header}\"
+    using namespace skainet::SKAINET_BUILD;
+    Ints sum; Words x; int main() { sum = Dot<1>::add(sum, x, x); }" CAN_BUILD_${space})
+  if(NOT CAN_BUILD_${space} AND NOT name STREQUAL portable)
+    message(WARNING "This compiler or its assembler is too old for the ${name} kernels.")
+    return()
+  endif()
   add_library(${space} OBJECT
     cpp/kernels/matmul/matmul.cc cpp/kernels/matmul/prepare.cc cpp/kernels/attention.cc
     cpp/kernels/recurrent.cc cpp/kernels/rowwise.cc cpp/kernels/selection.cc cpp/kernels/table.cc)
@@ -48,7 +60,6 @@ function(add_build name header)
 endfunction()
 
 # Fastest first.
-include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ "" IS_X86)
 check_cxx_symbol_exists(__aarch64__ "" IS_ARM)
 if(IS_X86)

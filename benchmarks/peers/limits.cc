@@ -42,13 +42,11 @@ double peak(int products_per_lane, const Step& step) {
   constexpr int kChains = 14, kSteps = 5'000'000;
   return rate(2.0 * products_per_lane * kLanes * kChains * kSteps * threads, [&](int thread) {
     Vector sums[kChains];
-    UNROLL
-    for (int i = 0; i < kChains; i++) sums[i] = Vector{} + static_cast<int16_t>(i);
+    UNROLLED_FOR (int i = 0; i < kChains; i++) sums[i] = Vector{} + static_cast<int16_t>(i);
     Words x = Words{} + 0x3c003c00 * thread;
-    for (int i = 0; i < kSteps; i++) UNROLL
-    for (Vector& sum : sums) sum = step(sum, x);
-    UNROLL
-    for (Vector sum : sums) sink = sum[0];
+    for (int i = 0; i < kSteps; i++)
+      UNROLLED_FOR (Vector& sum : sums) sum = step(sum, x);
+    UNROLLED_FOR (Vector sum : sums) sink = sum[0];
   });
 }
 
@@ -60,8 +58,7 @@ double plain_read(const char* path) {
   return rate(1.0 * part * threads * kStreams, [&](int thread) {
     Words sum{};
     for (size_t at = 0; at < part; at += sizeof sum) {
-      UNROLL
-      for (int stream = 0; stream < kStreams; stream++) {
+      UNROLLED_FOR (int stream = 0; stream < kStreams; stream++) {
         const char* p = data + (thread * kStreams + stream) * part + at;
         prefetch(reinterpret_cast<uintptr_t>(p) + 2048);
         sum += *reinterpret_cast<const Words*>(p);

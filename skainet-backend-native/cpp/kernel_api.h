@@ -17,24 +17,19 @@ constexpr int kMaxTaps = 8;
 constexpr int kMaxProjections = 4;
 constexpr int kBlockRows = 256;  // activation rows that one task takes through a tile of weights
 
-enum class Encoding {
-  F32,
-  F16,
-  BF16,
-  Q8_0,
-  Q4_0,
-  Q4_1,
-  Q5_0,
-  Q5_1,
-  Q2_K,
-  Q3_K,
-  Q4_K,
-  Q5_K,
-  Q6_K,
-  IQ4_NL,
-  IQ4_XS,
-  MXFP4
-};
+// Each name is GGUF's, and has a struct in kernels/matmul/encodings.h.
+// clang-format off
+#define SKAINET_ENCODINGS(X)                      \
+  X(F32) X(F16) X(BF16)                           \
+  X(Q8_0) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1)         \
+  X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K)         \
+  X(IQ4_NL) X(IQ4_XS) X(MXFP4)
+// clang-format on
+
+#define ENUMERATOR(name) name,
+enum class Encoding { SKAINET_ENCODINGS(ENUMERATOR) };
+#undef ENUMERATOR
+
 enum class Function { identity, silu, gelu_tanh, gelu_erf, sigmoid, tanh, softplus };
 
 // The form in which a matmul reads its activations.
@@ -72,12 +67,13 @@ struct Context {
 };
 
 // Runs tasks 0 to count - 1, unless the step is cancelled, and returns when all have ended.
-// Worker i starts at first_task(i), and helps the others when it runs out.
+// Worker i starts on the i-th share of them, and helps the others when it runs out.
 using Task = void (*)(const void* closure, int task, Worker& worker);
 void run_tasks(const Context& context, int count, Task task, const void* closure);
 
-[[gnu::always_inline]] inline int first_task(int worker, int workers, int tasks) {
-  return static_cast<int>((int64_t{tasks} * worker + workers - 1) / workers);
+// Where one of `n_shares` nearly equal shares of `total` items begins.
+[[gnu::always_inline]] inline int start_of_share(int share, int n_shares, int total) {
+  return static_cast<int>((int64_t{total} * share + n_shares - 1) / n_shares);
 }
 
 // --- Matmul -------------------------------------------------------------------------------------

@@ -2,6 +2,8 @@
 
 import gc
 import mmap
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -145,3 +147,32 @@ def test_a_big_weight_is_never_decoded_whole(backend, monkeypatch):
     monkeypatch.setattr(Encoding, "decode", watched)
     assert_close_per_element(skainet.matmul(x, weight, backend=backend), expected)
     assert max(sizes) <= 512
+
+
+def test_native_takes_very_many_narrow_rows(native):
+    x = normal(800_000, 3)
+    assert_close_per_element(skainet.matmul(x, np.ones((1, 3))), x.sum(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize("encoding", ["Q4_K", "Q8_0"])
+@pytest.mark.parametrize("build", providers.native_builds())
+def test_native_passes_on_a_nan_and_spares_other_rows(only, build, encoding):
+    only(needs.module("skainet_backend_native").NativeProvider(build))
+    x = normal(2, 256)
+    x[0, 5] = np.nan
+    y = skainet.matmul(x, random_weight(encoding, (8, 256)))
+    assert np.isnan(y[0]).all() and np.isfinite(y[1]).all()
+
+
+def test_python_can_exit_while_a_daemon_thread_multiplies():
+    script = """
+import threading, time, numpy, skainet
+x = numpy.ones((64, 64), "f")
+def multiply():
+    while True:
+        skainet.matmul(x, x)
+skainet.matmul(x, x)
+threading.Thread(target=multiply, daemon=True).start()
+time.sleep(0.1)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -57,7 +57,7 @@ def sanitized(name, sanitizers, builds):
     return build_native(
         name,
         CMAKE_CXX_COMPILER=needs.program("g++"),
-        CMAKE_CXX_FLAGS_RELEASE="-O1",
+        CMAKE_CXX_FLAGS_RELEASE="-O0",  # unrolled and instrumented, kernels take long to compile
         SKAINET_SANITIZE=sanitizers,
         SKAINET_BUILDS=";".join(builds),
     )

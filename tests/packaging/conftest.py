@@ -48,7 +48,9 @@ class Environment:
         self.pip("install", "--no-compile", "--no-index", *links, *arguments)
 
     def install_from_source(self, *arguments):
-        self.pip("install", "--no-compile", *arguments, PATH=os.environ["PATH"], **compiler_cache())
+        """With one build of the kernels, to save minutes; the wheel has shown that all compile."""
+        variables = {"PATH": os.environ["PATH"], "SKBUILD_CMAKE_DEFINE": "SKAINET_BUILDS=portable"}
+        self.pip("install", "--no-compile", *arguments, **variables, **compiler_cache())
 
     def answer(self):
         """The providers that the real model is bound to, and what it says France's capital is."""

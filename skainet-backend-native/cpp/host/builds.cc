@@ -3,7 +3,7 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
-#if defined(__APPLE__)
+#if defined(__x86_64__) && defined(__APPLE__)
 #include <sys/sysctl.h>
 #elif defined(__aarch64__) && defined(_WIN32)
 #include <windows.h>
@@ -28,7 +28,7 @@ struct Support {
   bool avx512_bf16, avx512_vnni, avx2_vnni, avx2_fma, neon_dotprod, portable = true;
 };
 
-#if defined(__APPLE__)
+#if defined(__x86_64__) && defined(__APPLE__)
 bool system_has(const char* name) {
   int value = 0;
   size_t size = sizeof value;
@@ -75,7 +75,7 @@ Support detect() {
 Support detect() {
   Support support{};
 #if defined(__aarch64__) && defined(__APPLE__)
-  support.neon_dotprod = system_has("hw.optional.arm.FEAT_DotProd");
+  support.neon_dotprod = true;  // every Mac with an Arm CPU
 #elif defined(__aarch64__) && defined(_WIN32)
   support.neon_dotprod = IsProcessorFeaturePresent(PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE);
 #elif defined(__aarch64__) && defined(__linux__)

@@ -101,7 +101,7 @@ class Pool::Crew {
     int workers = static_cast<int>(shares_.size());
     for (int i = 0; i < workers; i++) {
       auto first = [&](int worker) {
-        return static_cast<uint32_t>(first_task(worker, workers, count));
+        return static_cast<uint32_t>(start_of_share(worker, workers, count));
       };
       shares_[i].range.store({first(i), first(i + 1)}, std::memory_order_release);
     }
@@ -136,6 +136,7 @@ class Pool::Crew {
   }
 
   void serve(int index) {
+    DefaultFloatMode mode;
     Worker worker{index, static_cast<int>(shares_.size()), -1, nullptr};
     for (uint64_t seen = 0;;) {
       auto has_news = [&] { return jobs_ != seen; };

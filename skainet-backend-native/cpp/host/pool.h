@@ -6,6 +6,7 @@
 // task. Waiting threads spin, then yield, then sleep: an idle pool uses no CPU.
 #pragma once
 
+#include <cfenv>
 #include <memory>
 
 #include "kernel_api.h"
@@ -29,6 +30,16 @@ class Pool {
   class Crew;
   int threads_;
   std::unique_ptr<Crew> crew_;
+};
+
+// While it lives, this thread rounds to nearest and keeps subnormals, whatever another library set.
+class DefaultFloatMode {
+ public:
+  DefaultFloatMode() { std::fegetenv(&saved_), std::fesetenv(FE_DFL_ENV); }
+  ~DefaultFloatMode() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_;
 };
 
 inline bool is_set(const int32_t* flag) { return __atomic_load_n(flag, __ATOMIC_RELAXED); }

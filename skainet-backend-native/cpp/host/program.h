@@ -48,6 +48,7 @@ class Program {
 
   // Allocates nothing. If there is a clock, it gets the nanoseconds until each kernel's end.
   void run(int64_t* clock) const {
+    DefaultFloatMode mode;
     auto start = std::chrono::steady_clock::now();
     for (const Call& call : calls_) {
       if (is_set(step.cancelled)) return;

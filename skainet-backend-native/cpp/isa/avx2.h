@@ -12,6 +12,7 @@ namespace skainet::SKAINET_BUILD {
 // registers and lets its totals, which it touches once a group, live in memory.
 constexpr int kTileVectors = 2;
 constexpr int kFloatTileRows = 6;
+constexpr int kMostDirectRows = 4;
 #ifdef __AVXVNNI__
 constexpr int kIntegerTileRows = 5;
 #else
@@ -55,8 +56,7 @@ constexpr int kWidestColumns = 16;
 template <int kBytes>
 INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
   __m256i rows[4];
-  UNROLL
-  for (int i = 0; i < 4; i++) {
+  UNROLLED_FOR (int i = 0; i < 4; i++) {
     rows[i] = _mm256_loadu2_m128i((const __m128i*)(p + (4 + i) * stride),
                                   (const __m128i*)(p + i * stride));
   }
@@ -82,18 +82,11 @@ INLINE Ints dot_pairs(Ints sum, Words a, Words b) {
 constexpr bool kSignedDot = false;
 
 template <int kMaxCode>
-struct Dot {
-  static constexpr bool kIsWide = true;
-  static constexpr int kRun = 8;
+struct Dot : WideDot {
   INLINE static Ints add(Ints partial, Words codes, Words x) {
     // Assembly because GCC 12 copies the accumulator around the intrinsic.
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(partial) : "x"(codes), "x"(x));
     return partial;
-  }
-  INLINE static Ints factor(Ints scale) { return scale; }
-  INLINE static Ints widen(Ints total, Ints partial) { return total + partial; }
-  INLINE static Ints widen_scaled(Ints total, Ints partial, Ints by) {
-    return total + partial * by;
   }
 };
 

@@ -13,6 +13,7 @@ namespace skainet::SKAINET_BUILD {
 constexpr int kTileVectors = 2;
 constexpr int kIntegerTileRows = 6;
 constexpr int kFloatTileRows = 12;
+constexpr int kMostDirectRows = 4;  // at 8, panels are as fast
 
 INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE float reduce_sum(Floats x) { return _mm512_reduce_add_ps(x); }
@@ -45,8 +46,7 @@ constexpr int kWidestColumns = 32;  // whole lines are no faster: rows are seldo
 template <int kBytes>
 INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
   __m512i rows[kBytes / 16][4];
-  UNROLL
-  for (int i = 0; i < 4; i++, p += stride) {
+  UNROLLED_FOR (int i = 0; i < 4; i++, p += stride) {
     asm("" : "+r"(p));  // or GCC keeps sixteen offsets, on the stack
     const uint8_t *a = p, *b = p + 4 * stride, *c = p + 8 * stride, *d = p + 12 * stride;
     if constexpr (kBytes == 16) {
@@ -61,8 +61,7 @@ INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
       rows[1][i] = _mm512_shuffle_i32x4(ab, cd, 0xdd);
     }
   }
-  UNROLL
-  for (int i = 0; i < kBytes / 16; i++) transpose_quarters(rows[i], out + 4 * i);
+  UNROLLED_FOR (int i = 0; i < kBytes / 16; i++) transpose_quarters(rows[i], out + 4 * i);
 }
 
 INLINE Words lookup(const int8_t* table, Words indices) {
@@ -79,17 +78,10 @@ INLINE Ints dot_pairs(Ints sum, Words a, Words b) {
 constexpr bool kSignedDot = false;
 
 template <int kMaxCode>
-struct Dot {
-  static constexpr bool kIsWide = true;
-  static constexpr int kRun = 8;
+struct Dot : WideDot {
   INLINE static Ints add(Ints partial, Words codes, Words x) {
     asm("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(codes), "v"(x));
     return partial;
-  }
-  INLINE static Ints factor(Ints scale) { return scale; }
-  INLINE static Ints widen(Ints total, Ints partial) { return total + partial; }
-  INLINE static Ints widen_scaled(Ints total, Ints partial, Ints by) {
-    return total + partial * by;
   }
 };
 

@@ -12,6 +12,7 @@ namespace skainet::SKAINET_BUILD {
 constexpr int kTileVectors = 4;
 constexpr int kIntegerTileRows = 3;
 constexpr int kFloatTileRows = 6;
+constexpr int kMostDirectRows = 4;
 
 INLINE Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 INLINE float reduce_sum(Floats x) { return vaddvq_f32(x); }
@@ -36,8 +37,7 @@ constexpr int kWidestColumns = 16;
 template <int kBytes>
 INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
   uint32x4_t rows[4];
-  UNROLL
-  for (int i = 0; i < 4; i++) rows[i] = vreinterpretq_u32_u8(vld1q_u8(p + i * stride));
+  UNROLLED_FOR (int i = 0; i < 4; i++) rows[i] = vreinterpretq_u32_u8(vld1q_u8(p + i * stride));
   uint32x4_t a = vzip1q_u32(rows[0], rows[2]), b = vzip1q_u32(rows[1], rows[3]);
   uint32x4_t c = vzip2q_u32(rows[0], rows[2]), d = vzip2q_u32(rows[1], rows[3]);
   out[0] = vzip1q_u32(a, b);
@@ -58,17 +58,10 @@ INLINE Ints dot_pairs(Ints sum, Words a, Words b) {
 constexpr bool kSignedDot = true;
 
 template <int kMaxCode>
-struct Dot {
+struct Dot : WideDot {
   static_assert(kMaxCode < 128);
-  static constexpr bool kIsWide = true;
-  static constexpr int kRun = 8;
   INLINE static Ints add(Ints partial, Words codes, Words x) {
     return vdotq_s32(partial, (int8x16_t)codes, (int8x16_t)x);
-  }
-  INLINE static Ints factor(Ints scale) { return scale; }
-  INLINE static Ints widen(Ints total, Ints partial) { return total + partial; }
-  INLINE static Ints widen_scaled(Ints total, Ints partial, Ints by) {
-    return total + partial * by;
   }
 };
 

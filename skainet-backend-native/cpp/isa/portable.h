@@ -10,6 +10,7 @@ namespace skainet::SKAINET_BUILD {
 constexpr int kTileVectors = 2;
 constexpr int kIntegerTileRows = 3;
 constexpr int kFloatTileRows = 4;
+constexpr int kMostDirectRows = 0;  // products cost far more than panels do here
 
 INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 INLINE float reduce_sum(Floats x) { return (x[0] + x[1]) + (x[2] + x[3]); }
@@ -51,10 +52,9 @@ constexpr int kWidestColumns = 16;
 template <int kBytes>
 INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
   Words rows[4];
-  UNROLL
-  for (int i = 0; i < 4; i++) __builtin_memcpy(&rows[i], p + i * stride, 16);
-  UNROLL
-  for (int i = 0; i < 4; i++) out[i] = Words{rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
+  UNROLLED_FOR (int i = 0; i < 4; i++) __builtin_memcpy(&rows[i], p + i * stride, 16);
+  UNROLLED_FOR (int i = 0; i < 4; i++)
+    out[i] = Words{rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
 }
 
 INLINE Words lookup(const int8_t* table, Words indices) {
@@ -74,10 +74,8 @@ INLINE Ints dot_pairs(Ints sum, Words a, Words b) {
 constexpr bool kSignedDot = true;
 
 template <int kMaxCode>
-struct Dot {
+struct Dot : WideDot {
   static_assert(kMaxCode < 128);
-  static constexpr bool kIsWide = true;
-  static constexpr int kRun = 8;
   INLINE static Ints add(Ints partial, Words codes, Words x) {
     using Shorts = int16_t __attribute__((vector_size(16)));
     using Unsigned = uint16_t __attribute__((vector_size(16)));
@@ -85,11 +83,6 @@ struct Dot {
     auto odd = [](Words bytes) { return (Shorts)bytes >> 8; };
     Words pairs = (Words)(even(codes) * even(x) + odd(codes) * odd(x));
     return partial + low_shorts(pairs) + high_shorts(pairs);
-  }
-  INLINE static Ints factor(Ints scale) { return scale; }
-  INLINE static Ints widen(Ints total, Ints partial) { return total + partial; }
-  INLINE static Ints widen_scaled(Ints total, Ints partial, Ints by) {
-    return total + partial * by;
   }
 };
 

@@ -13,7 +13,7 @@
 //   dot_pairs                    sum + the dot product of the two int16 in each lane
 //   Dot<kMaxCode>                dot products of the four bytes in each lane, see below
 //   kSignedDot                   whether Dot<kSignedCodes> exists
-//   the sizes of the register tiles
+//   the sizes of the register tiles, and how many rows are too few to be worth a panel
 //
 // Dot<kMaxCode> multiplies codes from 0 to kMaxCode by activations from -127 to 127. `add` may be
 // chained kRun times from zero; `widen` then adds the partial sums to an int32 total, and
@@ -26,7 +26,8 @@
 
 #define INLINE [[gnu::always_inline]] inline
 #define ALWAYS_INLINE __attribute__((always_inline))  // for lambdas
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLLED_FOR _Pragma("GCC unroll 64") for
+#define ROLLED_FOR _Pragma("GCC unroll 1") for
 
 namespace skainet::SKAINET_BUILD {
 
@@ -36,5 +37,16 @@ using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 
 constexpr int kSignedCodes = -1;  // for kMaxCode: codes are int8
+
+// The rest of a `Dot` whose partial sums are int32.
+struct WideDot {
+  static constexpr bool kIsWide = true;
+  static constexpr int kRun = 8;
+  INLINE static Ints factor(Ints scale) { return scale; }
+  INLINE static Ints widen(Ints total, Ints partial) { return total + partial; }
+  INLINE static Ints widen_scaled(Ints total, Ints partial, Ints by) {
+    return total + partial * by;
+  }
+};
 
 }  // namespace skainet::SKAINET_BUILD

@@ -26,8 +26,7 @@ INLINE Floats abs(Floats x) { return (Floats)((Words)x & 0x7fffffff); }
 INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 INLINE Ints lane_numbers() {
   Ints numbers;
-  UNROLL
-  for (int i = 0; i < kLanes; i++) numbers[i] = i;
+  UNROLLED_FOR (int i = 0; i < kLanes; i++) numbers[i] = i;
   return numbers;
 }
 
@@ -77,10 +76,9 @@ INLINE void with_constant(int count, const Body& body) {
 }
 
 // Every (row t, vector v) of a register tile of kRows by kVectors.
-#define FOR_TILE(t, v)                   \
-  UNROLL                                 \
-  for (int t = 0; t < kRows; t++) UNROLL \
-  for (int v = 0; v < kVectors; v++)
+#define FOR_TILE(t, v)                     \
+  UNROLLED_FOR (int t = 0; t < kRows; t++) \
+    UNROLLED_FOR (int v = 0; v < kVectors; v++)
 
 // Into L1, although much is evicted to L2 before its use: on Zen 5 that reads about a tenth faster
 // than the hint for L2.

@@ -17,8 +17,7 @@ INLINE Floats exp(Floats x) {
   Floats r = fma(n, splat(2.12194440e-4f), fma(n, splat(-0.693359375f), clamped));
   Floats series = splat(1.0f / 720);
   constexpr float kTerms[] = {1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f};
-  UNROLL
-  for (float term : kTerms) series = fma(series, r, splat(term));
+  UNROLLED_FOR (float term : kTerms) series = fma(series, r, splat(term));
   Floats power = (Floats)(((Words)rounded + 127) << 23);
   return x < -87.0f ? Floats{} : series * power;
 }
@@ -31,8 +30,7 @@ INLINE Floats normal_cdf(Floats x) {
   Floats t = 1.0f / fma(z, splat(0.3275911f), splat(1.0f));
   Floats series = splat(1.061405429f);
   constexpr float kTerms[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
-  UNROLL
-  for (float term : kTerms) series = fma(series, t, splat(term));
+  UNROLLED_FOR (float term : kTerms) series = fma(series, t, splat(term));
   Floats tail = 0.5f * series * t * exp(-z * z);
   return x < 0.0f ? tail : 1.0f - tail;
 }

@@ -23,34 +23,30 @@ INLINE void delta_columns(const DeltaRule& args, const Rows& rows, int head, int
     const float *q = args.q[row] + key_start, *k = args.k[row] + key_start;
     if (rows.positions[row] == 0) {
       for (int i = 0; i < key_dim; i++) {
-        UNROLL
-        for (int v = 0; v < kVectors; v++) store(state[i] + v * kLanes, Floats{}, count);
+        UNROLLED_FOR (int v = 0; v < kVectors; v++) store(state[i] + v * kLanes, Floats{}, count);
       }
     }
     Floats decay = exp(splat(args.g[row][head]));
     Floats recalled[kVectors] = {}, delta[kVectors], y[kVectors] = {};
     for (int i = 0; i < key_dim; i++) {
-      UNROLL
-      for (int v = 0; v < kVectors; v++) {
+      UNROLLED_FOR (int v = 0; v < kVectors; v++) {
         recalled[v] = fma(splat(k[i]), load(state[i] + v * kLanes, count), recalled[v]);
       }
     }
-    UNROLL
-    for (int v = 0; v < kVectors; v++) {
+    UNROLLED_FOR (int v = 0; v < kVectors; v++) {
       Floats value = load(args.v[row] + value_start + v * kLanes, count);
       delta[v] = (value - recalled[v] * decay) * args.beta[row][head];
     }
     for (int i = 0; i < key_dim; i++) {
       Floats key = splat(k[i]), query = splat(q[i]);
-      UNROLL
-      for (int v = 0; v < kVectors; v++) {
+      UNROLLED_FOR (int v = 0; v < kVectors; v++) {
         Floats updated = fma(key, delta[v], load(state[i] + v * kLanes, count) * decay);
         store(state[i] + v * kLanes, updated, count);
         y[v] = fma(query, updated, y[v]);
       }
     }
-    UNROLL
-    for (int v = 0; v < kVectors; v++) store(args.out[row] + value_start + v * kLanes, y[v], count);
+    UNROLLED_FOR (int v = 0; v < kVectors; v++)
+      store(args.out[row] + value_start + v * kLanes, y[v], count);
   }
 }
 

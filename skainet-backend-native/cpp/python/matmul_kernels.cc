@@ -92,7 +92,8 @@ void matmul(Assembly& self, Domain domain, int columns,
     Projection& projection = args.projections[args.n_projections++];
     projection.out = self.out(domain, out);
     projection.residual = self.in(domain, residual, projection.out.width);
-    int rows = projection.residual.width = projection.out.width /= args.grouping.n_chosen;
+    int rows = projection.out.width / args.grouping.n_chosen;  // of a matrix; a pair gets as many
+    projection.out.width = projection.residual.width = rows;
     projection.weight = read_weight(weight, rows);
     if (gate) projection.gate = read_weight(*gate, rows);
     projection.function = function;

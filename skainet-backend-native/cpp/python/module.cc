@@ -24,59 +24,38 @@ void run(Assembly& self, int n_tokens, int n_outputs,
   program.step.rows[1].count = n_outputs;
   program.step.check();
   program.pool().adopt();
-  py::gil_scoped_release unlocked;
+  // Not a guard: at exit, Python ends a daemon thread where it asks for the GIL again, and that
+  // aborts the process if it is inside a destructor.
+  PyThreadState* state = PyEval_SaveThread();
   program.run(times);
+  PyEval_RestoreThread(state);
 }
 
 void define_enums(py::module_& module) {
-#define VALUE(name) value(#name, Named::name)
-  {
-    using Named = Encoding;
-    py::native_enum<Named>(module, "Encoding", "enum.Enum")
-        .VALUE(F32)
-        .VALUE(F16)
-        .VALUE(BF16)
-        .VALUE(Q8_0)
-        .VALUE(Q4_0)
-        .VALUE(Q4_1)
-        .VALUE(Q5_0)
-        .VALUE(Q5_1)
-        .VALUE(Q2_K)
-        .VALUE(Q3_K)
-        .VALUE(Q4_K)
-        .VALUE(Q5_K)
-        .VALUE(Q6_K)
-        .VALUE(IQ4_NL)
-        .VALUE(IQ4_XS)
-        .VALUE(MXFP4)
-        .finalize();
-  }
-  {
-    using Named = Function;
-    py::native_enum<Named>(module, "Function", "enum.Enum")
-        .VALUE(identity)
-        .VALUE(silu)
-        .VALUE(gelu_tanh)
-        .VALUE(gelu_erf)
-        .VALUE(sigmoid)
-        .VALUE(tanh)
-        .VALUE(softplus)
-        .finalize();
-  }
-  {
-    using Named = Layout;
-    py::native_enum<Named>(module, "Layout", "enum.Enum")
-        .VALUE(floats)
-        .VALUE(bfloats)
-        .VALUE(q8_per_32)
-        .VALUE(q8_per_256)
-        .finalize();
-  }
-  {
-    using Named = Domain;
-    py::native_enum<Named>(module, "Domain", "enum.Enum").VALUE(tokens).VALUE(outputs).finalize();
-  }
-#undef VALUE
+  py::native_enum<Encoding> encodings(module, "Encoding", "enum.Enum");
+#define ADD(name) encodings.value(#name, Encoding::name);
+  SKAINET_ENCODINGS(ADD)
+#undef ADD
+  encodings.finalize();
+  py::native_enum<Function>(module, "Function", "enum.Enum")
+      .value("identity", Function::identity)
+      .value("silu", Function::silu)
+      .value("gelu_tanh", Function::gelu_tanh)
+      .value("gelu_erf", Function::gelu_erf)
+      .value("sigmoid", Function::sigmoid)
+      .value("tanh", Function::tanh)
+      .value("softplus", Function::softplus)
+      .finalize();
+  py::native_enum<Layout>(module, "Layout", "enum.Enum")
+      .value("floats", Layout::floats)
+      .value("bfloats", Layout::bfloats)
+      .value("q8_per_32", Layout::q8_per_32)
+      .value("q8_per_256", Layout::q8_per_256)
+      .finalize();
+  py::native_enum<Domain>(module, "Domain", "enum.Enum")
+      .value("tokens", Domain::tokens)
+      .value("outputs", Domain::outputs)
+      .finalize();
 }
 
 }  // namespace

@@ -8,6 +8,11 @@ from skainet.tensors import Floats, Ints
 from skainet_backend_scalar.softmax import softmax
 
 
+def _saturated(x: Floats) -> Floats:
+    largest = np.finfo(np.float16).max
+    return np.where(np.isfinite(x), np.clip(x, -largest, largest), np.float32("nan"))
+
+
 def _locate(op: ops.Attention, call: Call, sequences: Ints, positions: Ints) -> tuple[Ints, Ints]:
     """The page and the slot of each position."""
     table = call.step.page_tables[op.cache.window]
@@ -19,8 +24,8 @@ def _store(op: ops.Attention, call: Call, k: Floats, v: Floats) -> None:
     cache, tokens = op.cache, call.step.tokens
     pages, slots = _locate(op, call, tokens.sequences[: len(k)], tokens.positions[: len(k)])
     shape = (len(k), cache.n_kv_heads, cache.head_dim)
-    cache.keys(call.cache)[pages, :, :, slots] = k.reshape(shape)
-    cache.values(call.cache)[pages, :, slots, :] = v.reshape(shape)
+    cache.keys(call.cache)[pages, :, :, slots] = _saturated(k).reshape(shape)
+    cache.values(call.cache)[pages, :, slots, :] = _saturated(v).reshape(shape)
 
 
 def _visible_positions(op: ops.Attention, call: Call, row: int) -> Ints:

@@ -35,9 +35,9 @@ struct CodePanel {
       add_block(sums, 0);
     } else {
       Floats tile[kRows][kVectors];
-      FOR_TILE(t, v) tile[t][v] = sums[t][v];
+      FOR_TILE (t, v) tile[t][v] = sums[t][v];
       for (int block = 0; block < size / Scheme::kSize; block++) add_block(tile, block);
-      FOR_TILE(t, v) sums[t][v] = tile[t][v];
+      FOR_TILE (t, v) sums[t][v] = tile[t][v];
     }
   }
 };

@@ -1,5 +1,5 @@
 // A panel is one span of kLanes weight rows, decoded so that each lane holds a row. It multiplies,
-// and knows no encoding. These are the panels of floats; code_panels.h has those of integers.
+// and knows no encoding. These are the panels of floats; code_panel.h has those of integers.
 //
 // `multiply<kRows>` takes kTileVectors panels and the same span of kRows activation rows, and adds
 // their products to `sums`. Each lane sums by itself, in the order of the columns, so there is no
@@ -51,9 +51,9 @@ struct DensePanel {
                               Lookahead& lookahead) {
     constexpr int kVectors = kTileVectors, kRun = 8;
     Floats tile[kRows][kVectors];
-    FOR_TILE(t, v) tile[t][v] = sums[t][v];
+    FOR_TILE (t, v) tile[t][v] = sums[t][v];
     auto step = [&](ptrdiff_t i) ALWAYS_INLINE {
-      FOR_TILE(t, v) {
+      FOR_TILE (t, v) {
         tile[t][v] =
             Steps::step(tile[t][v], panels[v].vectors[i], splat_word(x[t].values + i * kPerStep));
       }
@@ -63,7 +63,7 @@ struct DensePanel {
       lookahead.advance(cost(kRun * kPerStep, kRows * kVectors));
       for (ptrdiff_t end = min(n_steps, i + kRun); i < end; i++) step(i);
     }
-    FOR_TILE(t, v) sums[t][v] = tile[t][v];
+    FOR_TILE (t, v) sums[t][v] = tile[t][v];
   }
 };
 

@@ -212,26 +212,10 @@ struct IQ4_XS : Quantised<136, Groups<32, kSignedCodes, 0>> {
 // body.operator()<E>() for the struct of an encoding.
 template <class Body>
 INLINE void with_encoding(Encoding encoding, const Body& body) {
-  switch (encoding) {
-      // clang-format off
-    case Encoding::F32: return body.template operator()<F32>();
-    case Encoding::F16: return body.template operator()<F16>();
-    case Encoding::BF16: return body.template operator()<BF16>();
-    case Encoding::Q8_0: return body.template operator()<Q8_0>();
-    case Encoding::Q4_0: return body.template operator()<Q4_0>();
-    case Encoding::Q4_1: return body.template operator()<Q4_1>();
-    case Encoding::Q5_0: return body.template operator()<Q5_0>();
-    case Encoding::Q5_1: return body.template operator()<Q5_1>();
-    case Encoding::Q2_K: return body.template operator()<Q2_K>();
-    case Encoding::Q3_K: return body.template operator()<Q3_K>();
-    case Encoding::Q4_K: return body.template operator()<Q4_K>();
-    case Encoding::Q5_K: return body.template operator()<Q5_K>();
-    case Encoding::Q6_K: return body.template operator()<Q6_K>();
-    case Encoding::IQ4_NL: return body.template operator()<IQ4_NL>();
-    case Encoding::IQ4_XS: return body.template operator()<IQ4_XS>();
-    case Encoding::MXFP4: return body.template operator()<MXFP4>();
-      // clang-format on
-  }
+#define TRY(name) \
+  if (encoding == Encoding::name) return body.template operator()<name>();
+  SKAINET_ENCODINGS(TRY)
+#undef TRY
 }
 
 }  // namespace skainet::SKAINET_BUILD

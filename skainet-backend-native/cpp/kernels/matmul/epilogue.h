@@ -18,8 +18,7 @@ struct Epilogue {
   // their last products and written just after, and the misses hide behind the arithmetic.
   INLINE void expect(int first, int count) const {
     for (int t = first; t < first + count; t++) {
-      UNROLL
-      for (int i = 0; i < kTileWidth; i += kCacheLine / 4) {
+      UNROLLED_FOR (int i = 0; i < kTileWidth; i += kCacheLine / 4) {
         prefetch(reinterpret_cast<uintptr_t>(projection.out[row(t)] + first_output) + 4 * i);
         if (projection.residual.data) {
           prefetch(reinterpret_cast<uintptr_t>(projection.residual[row(t)] + first_output) + 4 * i);

@@ -28,31 +28,27 @@ struct BfloatSpan {
 #endif
 
 // Writes codes = x * (127 / max|x|), rounded to even, and returns the scale, max|x| / 127.
-// If x is not finite, neither is the scale, so that the fault reaches the logits.
+// If x is not finite the scale is NaN, so that the fault reaches the logits.
 template <int kSize>
 INLINE float quantize(const Floats* x, int8_t* codes) {
   Ints largest{};  // compared as integers, NaN is above infinity
-  UNROLL
-  for (int i = 0; i < kSize / kLanes; i++) largest = max(largest, (Ints)abs(x[i]));
+  UNROLLED_FOR (int i = 0; i < kSize / kLanes; i++) largest = max(largest, (Ints)abs(x[i]));
   float limit = reduce_max((Floats)min(largest, (Ints)splat(kInfinity)));
   float factor = limit > 1e-36f ? 127.0f / limit : 0.0f;  // which must not overflow
-  UNROLL
-  for (int i = 0; i < kSize / kLanes; i++) {
+  UNROLLED_FOR (int i = 0; i < kSize / kLanes; i++) {
     Words rounded = (Words)(x[i] * factor + kRounder);
     store_bytes(codes + i * kLanes, (Ints)(rounded - (Words)splat(kRounder)));
   }
-  return limit / 127.0f;
+  return limit < kInfinity ? limit / 127.0f : __builtin_nanf("");
 }
 
 // The sums of each 16 of 256 codes. Read as rows of 16 bytes, they need no horizontal step.
 INLINE void sum_by_16(const int8_t* codes, int32_t* sums) {
-  UNROLL
-  for (int first = 0; first < 16; first += kLanes) {
+  UNROLLED_FOR (int first = 0; first < 16; first += kLanes) {
     Words columns[4];
     load_columns<16>(reinterpret_cast<const uint8_t*>(codes) + 16 * first, 16, columns);
     Ints partial{};
-    UNROLL
-    for (Words four : columns) partial = Dot<1>::add(partial, Words{} + 0x01010101, four);
+    UNROLLED_FOR (Words four : columns) partial = Dot<1>::add(partial, Words{} + 0x01010101, four);
     Ints total = Dot<1>::widen(Ints{}, partial);
     __builtin_memcpy(sums + first, &total, sizeof total);
   }

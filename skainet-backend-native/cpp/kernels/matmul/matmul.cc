@@ -50,8 +50,8 @@ class Schedule {
 
   Batch batch(int index) const {
     if (args_.grouping.batches) return args_.grouping.batches[index];
-    int first = n_rows_ * index / n_batches_;
-    return {first, n_rows_ * (index + 1) / n_batches_ - first, 0};
+    int first = start_of_share(index, n_batches_, n_rows_);
+    return {first, start_of_share(index + 1, n_batches_, n_rows_) - first, 0};
   }
 
   const Matmul& args_;
@@ -63,7 +63,7 @@ Extent upcoming(const Matmul& args, const Schedule& schedule, int n_rows, const 
   if (worker.next_task >= 0) return schedule[worker.next_task].first_extent();
   if (!args.next) return {};
   Schedule following(*args.next, n_rows);
-  int task = first_task(worker.index, worker.count, following.n_tasks());
+  int task = start_of_share(worker.index, worker.count, following.n_tasks());
   if (task >= following.n_tasks()) return {};
   Extent extent = following[task].first_extent();
   Lookahead::jump_to(extent);

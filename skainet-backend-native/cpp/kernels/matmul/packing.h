@@ -36,7 +36,7 @@ struct Packing {
     } else {
       for_blocks(rows, size, lookahead, [&](Block block, int index) ALWAYS_INLINE {
         panel.scales[index] = E::scales(block);
-        _Pragma("GCC unroll 64") for (int i = 0; i < Panel::kWords; i++) {
+        UNROLLED_FOR (int i = 0; i < Panel::kWords; i++) {
           panel.codes[index][i] = Scheme::stored(E::code(block, i));
         }
       });
@@ -51,8 +51,7 @@ struct Packing {
                               Floats (&sums)[kRows][1], Lookahead& lookahead) {
     if constexpr (kIsDense) {
       for_steps(rows, size, kRows, lookahead, [&](auto vector, int i) ALWAYS_INLINE {
-        UNROLL
-        for (int t = 0; t < kRows; t++) {
+        UNROLLED_FOR (int t = 0; t < kRows; t++) {
           sums[t][0] =
               Scheme::step(sums[t][0], vector, splat_word(x[t].values + i * Scheme::kPerStep));
         }
@@ -84,8 +83,7 @@ struct Packing {
       Words words[kWidestColumns / 4];
       transpose<kWidestColumns>(rows, first / kPerWord * 4, words, lookahead);
       lookahead.advance(kSteps * n_sums);
-      UNROLL
-      for (int i = 0; i < kSteps; i++) {
+      UNROLLED_FOR (int i = 0; i < kSteps; i++) {
         if (i < count) body(E::vector(words[i / kPerWord], i % kPerWord), first + i);
       }
     };

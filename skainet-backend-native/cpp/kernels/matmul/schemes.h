@@ -3,6 +3,7 @@
 // `multiply` adds the product of one block with kRows activation rows to `sums`, for kVectors
 // vectors of weight rows. It asks code(v, i) for the block's i-th four codes and scales(v) for its
 // scales, so the same arithmetic runs on a stored panel and on bytes that are still in registers.
+// The latter need constant indices, and say so with kUnrolled. `block` counts within the span.
 #pragma once
 
 #include <type_traits>
@@ -30,8 +31,8 @@ struct Codes {
   template <int kWords, int kRows, int kVectors, class Span, class Code>
   INLINE static void add_products(Ints (&partial)[kRows][kVectors], const Span* x, int column,
                                   const Code& code, int first) {
-    UNROLL
-    for (int i = 0; i < kWords; i++) FOR_TILE(t, v) {
+    UNROLLED_FOR (int i = 0; i < kWords; i++)
+      FOR_TILE (t, v) {
         Words inputs = splat_word(x[t].codes + column + 4 * i);
         partial[t][v] = Product::add(partial[t][v], code(v, first + i), inputs);
       }
@@ -60,23 +61,22 @@ struct Blocks : Codes<kMaxCode, kGivenOffset> {
     return scaled;
   }
 
-  template <int kRows, int kVectors, bool, class Sums, class Code, class ScalesOf>
+  template <int kRows, int kVectors, bool kUnrolled, class Sums, class Code, class ScalesOf>
   INLINE static void multiply(Sums& sums, const Span* x, int block, const Code& code,
                               const ScalesOf& scales, Lookahead& lookahead) {
     lookahead.advance(cost_of_32(kRows * kVectors));
     Ints dots[kRows][kVectors];
-    FOR_TILE(t, v) dots[t][v] = (Ints)(splat_word(x[t].negated_sums + block) * Base::kOffset);
+    FOR_TILE (t, v) dots[t][v] = (Ints)(splat_word(x[t].negated_sums + block) * Base::kOffset);
     if constexpr (Product::kIsWide) {
       Base::template add_products<8>(dots, x, 32 * block, code, 0);
     } else {
-      UNROLL
-      for (int word = 0; word < 8; word += Product::kRun) {
+      UNROLLED_FOR (int word = 0; word < 8; word += Product::kRun) {
         Ints partial[kRows][kVectors] = {};
         Base::template add_products<Product::kRun>(partial, x, 32 * block + 4 * word, code, word);
-        FOR_TILE(t, v) dots[t][v] = Product::widen(dots[t][v], partial[t][v]);
+        FOR_TILE (t, v) dots[t][v] = Product::widen(dots[t][v], partial[t][v]);
       }
     }
-    FOR_TILE(t, v) {
+    FOR_TILE (t, v) {
       Floats product = to_floats(dots[t][v]) * scales(v).scale;
       if constexpr (kHasMinimums) {
         Floats negated_sum = to_floats((Ints)splat_word(x[t].negated_sums + block));
@@ -107,8 +107,7 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
 
     template <class OfGroup>
     INLINE Scales(Floats scale, const OfGroup& group_scale) : scale(scale) {
-      UNROLL
-      for (int g = 0; g < kGroups; g++) factors[g] = Product::factor(group_scale(g));
+      UNROLLED_FOR (int g = 0; g < kGroups; g++) factors[g] = Product::factor(group_scale(g));
       set_per_sum([&](int g) ALWAYS_INLINE { return group_scale(g) * -Base::kOffset; });
     }
     template <class OfGroup, class MinimumOfGroup>
@@ -122,8 +121,7 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
 
     template <class OfGroup>
     INLINE void set_per_sum(const OfGroup& term) {
-      UNROLL
-      for (int pair = 0; pair < kGroups / 2; pair++) {
+      UNROLLED_FOR (int pair = 0; pair < kGroups / 2; pair++) {
         per_sum[pair] = ((Words)term(2 * pair) & 0xffff) | (Words)term(2 * pair + 1) << 16;
       }
     }
@@ -137,33 +135,30 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
     return kHasMinimums ? scaled - scales.minimum_scale[0] * minimum : scaled;
   }
 
-  // Codes in registers need constant indices, and so the unrolled loop; a stored panel does not.
   template <int kRows, int kVectors, bool kUnrolled, class Sums, class Code, class ScalesOf>
-  INLINE static void multiply(Sums& sums, const Span* x, int, const Code& code,
+  INLINE static void multiply(Sums& sums, const Span* x, int /* block */, const Code& code,
                               const ScalesOf& scales, Lookahead& lookahead) {
     constexpr int kRun = Product::kRun < kGroupSize / 4 ? Product::kRun : kGroupSize / 4;
     Ints totals[kRows][kVectors] = {};
     auto add_32 = [&](int part) ALWAYS_INLINE {
       lookahead.advance(cost_of_32(kRows * kVectors));
-      UNROLL
-      for (int word = 0; word < 8; word += kRun) {
+      UNROLLED_FOR (int word = 0; word < 8; word += kRun) {
         Ints partial[kRows][kVectors] = {};
         Base::template add_products<kRun>(partial, x, 32 * part + 4 * word, code, 8 * part + word);
         int group = part * (32 / kGroupSize) + 4 * word / kGroupSize;
-        FOR_TILE(t, v) {
+        FOR_TILE (t, v) {
           totals[t][v] =
               Product::widen_scaled(totals[t][v], partial[t][v], scales(v).factors[group]);
         }
       }
     };
     if constexpr (kUnrolled) {
-      UNROLL
-      for (int part = 0; part < 8; part++) add_32(part);
+      UNROLLED_FOR (int part = 0; part < 8; part++) add_32(part);
     } else {
-      _Pragma("GCC unroll 1") for (int part = 0; part < 8; part++) add_32(part);
+      ROLLED_FOR (int part = 0; part < 8; part++) add_32(part);
     }
-    FOR_TILE(t, v)
-    sums[t][v] = fma(scaled(totals[t][v], scales(v), x[t]), splat(x[t].scale), sums[t][v]);
+    FOR_TILE (t, v)
+      sums[t][v] = fma(scaled(totals[t][v], scales(v), x[t]), splat(x[t].scale), sums[t][v]);
   }
 
  private:
@@ -171,8 +166,7 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
     if constexpr (!kHasMinimums && Base::kOffset == 0) return scales.scale * to_floats(total);
     const int16_t* group_sums = kGroupSize == 16 ? x.sums_of_16 : x.sums_of_32;
     Ints terms = kHasMinimums ? Ints{} : total;
-    UNROLL
-    for (int pair = 0; pair < kGroups / 2; pair++) {
+    UNROLLED_FOR (int pair = 0; pair < kGroups / 2; pair++) {
       terms = dot_pairs(terms, scales.per_sum[pair], splat_word(group_sums + 2 * pair));
     }
     if constexpr (!kHasMinimums) return scales.scale * to_floats(terms);

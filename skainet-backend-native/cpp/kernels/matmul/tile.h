@@ -9,8 +9,6 @@
 
 namespace skainet::SKAINET_BUILD {
 
-constexpr int kMostDirectRows = 4;  // at 8 the two ways are level
-
 // A task's share of one matrix.
 struct Tile {
   const Weight* weight;
@@ -97,8 +95,7 @@ template <class E, int kRows>
       Packing<E>::multiply(spans.weights(span, v), spans.size(span), spans.activations(span),
                            column, lookahead);
     }
-    UNROLL
-    for (int t = 0; t < kRows; t++) sums[t][v] = column[t][0];
+    UNROLLED_FOR (int t = 0; t < kRows; t++) sums[t][v] = column[t][0];
   }
 }
 
@@ -123,12 +120,15 @@ template <class E>
 template <class E>
 void multiply_tile(const Tile& tile, Operand operand, Extent next, TileRow* sums,
                    const Epilogue* epilogue) {
-  if (operand.count > kMostDirectRows)
-    return multiply_through_panels<E>(tile, operand, next, sums, epilogue);
-  if (epilogue) epilogue->expect(0, operand.count);
-  with_constant<kMostDirectRows>(
-      operand.count, [&]<int kRows>() { multiply_directly<E, kRows>(tile, operand, next, sums); });
-  if (epilogue) epilogue->write(0, operand.count, sums);
+  if (operand.count > kMostDirectRows) {
+    multiply_through_panels<E>(tile, operand, next, sums, epilogue);
+  } else if constexpr (kMostDirectRows > 0) {
+    if (epilogue) epilogue->expect(0, operand.count);
+    with_constant<kMostDirectRows>(operand.count, [&]<int kRows>() {
+      multiply_directly<E, kRows>(tile, operand, next, sums);
+    });
+    if (epilogue) epilogue->write(0, operand.count, sums);
+  }
 }
 
 }  // namespace skainet::SKAINET_BUILD

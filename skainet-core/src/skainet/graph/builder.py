@@ -23,6 +23,7 @@ class Builder:
     def __init__(self) -> None:
         self._nodes: list[Node] = []
         self._inputs: list[Value] = []
+        self._n_experts: dict[Value, int] = {}  # for ids, how many experts they choose from
 
     def finish(self, **results: Value) -> Graph:
         """The graph whose results hold the wanted rows; work that only they need skips the rest."""
@@ -74,6 +75,7 @@ class Builder:
         cache = op.cache
         fits = all(value.width == cache.n_kv_heads * cache.head_dim for value in kv)
         _require(fits and q.width == op.n_heads * cache.head_dim, "attention", q, *kv)
+        _require(op.causal or not cache.window, "a window in bidirectional attention", q)
         return self._add(op, q, *kv)
 
     def add(self, a: Value, b: Value) -> Value:
@@ -104,16 +106,19 @@ class Builder:
     def route(self, scores: Value, n_chosen: int, *, normalize: bool = True) -> tuple[Value, Value]:
         ids, shares = Value(n_chosen, dtype="int32"), Value(n_chosen)
         self._nodes.append(Node(ops.Route(n_chosen, normalize), (scores,), (ids, shares)))
+        self._n_experts[ids] = scores.width
         return ids, shares
 
     def expert_matmul(self, x: Value, ids: Value, experts: tuple[PackedTensor, ...]) -> Value:
         rows, columns = experts[0].shape
         _require(x.width in (columns, columns * ids.width), experts[0].name, x)
+        _require(len(experts) == self._n_experts[ids], experts[0].name, ids)
         return self._add(ops.ExpertMatmul(experts), x, ids, width=rows * ids.width)
 
     def expert_sum(
         self, y: Value, ids: Value, shares: Value, scales: PackedTensor | None = None
     ) -> Value:
+        _require(not scales or scales.shape == (self._n_experts[ids],), "expert_sum", ids)
         return self._add(ops.ExpertSum(_vector(scales)), y, ids, shares, width=y.width // ids.width)
 
     def short_conv(self, x: Value, weight: PackedTensor) -> Value:

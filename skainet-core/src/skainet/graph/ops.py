@@ -82,10 +82,11 @@ class Rope(Op):
 class Attention(Op):
     """(q, k, v) or (q) -> softmax(cap(scale * q . K)) V, for each head.
 
-    k and v are first written to the cache and read back as F16; a layer that shares another's
-    cache has neither. Query head h uses KV head h // (n_heads / n_kv_heads). cap(s) is
-    softcap * tanh(s / softcap). Unless `causal`, a query sees every row of its sequence, all of
-    which are in this step; such layers can share one cache, as each overwrites it.
+    k and v are first written to the cache, where finite values saturate, and read back as F16. A
+    layer that shares another's cache has neither. Query head h uses KV head
+    h // (n_heads / n_kv_heads). cap(s) is softcap * tanh(s / softcap). Unless `causal`, a query
+    sees every row of its sequence, all of which are in this step; such layers can share one cache,
+    as each overwrites it.
     """
 
     cache: KVCache

@@ -55,6 +55,14 @@ def _turned_attention(*, narrowed: bool) -> Graph:
     return b.finish(y=y) if narrowed else b.finish_all_rows(y=y)
 
 
+def _huge_values() -> Graph:
+    """Some values are beyond F16, which must not spoil the rows that do not see them."""
+    b = Builder()
+    op = _layer(4, 2, 16)
+    q, k, v = _qkv(b, op)
+    return b.finish_all_rows(y=b.attention(op, q, k, b.affine(v, 2.0**15)))
+
+
 def _attention_cases() -> Iterator[Case]:
     for shape in [(2, 2, 16), (9, 3, 24), (8, 2, 64), (7, 1, 80), (16, 1, 10), (4, 2, 128)]:
         yield Case("attention-{}-{}-{}".format(*shape), _attention(_layer(*shape)), _ACROSS_PAGES)
@@ -69,6 +77,7 @@ def _attention_cases() -> Iterator[Case]:
     yield Case("attention-sharp", _attention(_layer(4, 2, 16, sharpness=30)), _ACROSS_PAGES)
     graph = _attention(_layer(4, 2, 24, sharpness=4, softcap=3))
     yield Case("attention-softcap", graph, _ACROSS_PAGES)
+    yield Case("attention-huge-values", _huge_values())
     encoder = _layer(3, 3, 24, causal=False)
     yield Case("attention-bidirectional", _attention(encoder, encoder), _ACROSS_PAGES)
     graph = _attention(encoder, narrowed=True)
