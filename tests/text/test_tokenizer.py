@@ -1,4 +1,5 @@
 import random
+import unicodedata
 
 import pytest
 
@@ -6,6 +7,7 @@ import needs
 import skainet
 from skainet.formats.vocabulary import from_gguf
 from skainet.text import Tokenizer, bpe
+from skainet.text.normalization import normalized
 
 VOCABULARIES = ["llama-bpe", "qwen2", "gpt-2", "llama-spm", "phi-3", "bert-bge"]
 TINY = [
@@ -122,6 +124,15 @@ def test_windows_do_not_change_a_long_word(published, name, monkeypatch):
     windowed = list(map(published(name).encode, words))
     monkeypatch.setattr(bpe, "_WINDOW", 10_000)
     assert windowed == list(map(published(name).encode, words))
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD", "NFKC", "NFKD"])
+def test_long_runs_of_marks_are_normalized_as_python_does(form):
+    rng, marks = random.Random(2), "\u0301\u0308\u0316\u0327\u0344\u0f73\u093e\u0e33"
+    text = "".join(
+        base + "".join(rng.choices(marks[:n], k=200)) for base in "aéあ" for n in (6, 7, 8)
+    )
+    assert normalized(form, text) == unicodedata.normalize(form, text)
 
 
 def test_framing(published):

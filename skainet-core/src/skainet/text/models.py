@@ -1,6 +1,5 @@
 """The three ways in which plain text becomes tokens, and a token's spelling becomes bytes."""
 
-import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from itertools import chain
@@ -11,6 +10,7 @@ from skainet.errors import UnsupportedModelError
 from skainet.formats.files import quoted
 from skainet.formats.vocabulary import SPACE, Kind, Vocabulary
 from skainet.text import bpe
+from skainet.text.normalization import normalized
 
 
 class TextModel(ABC):
@@ -138,7 +138,7 @@ class WordPiece(TextModel):
     def words(self, text: str) -> list[str]:
         text = regex.sub(r"(?![\t\n\r])[\p{Cc}\p{Cf}\p{Co}\ufffd]", "", text)
         if self._settings.strip_accents:
-            text = regex.sub(r"\p{Mn}", "", unicodedata.normalize("NFD", text))
+            text = regex.sub(r"\p{Mn}", "", normalized("NFD", text))
         if self._settings.lowercase:
             text = text.replace("Σ", "σ").lower()  # with no special case for a word's end
         return regex.findall(rf"[{self._ALONE}]|[^\s{self._ALONE}]+", text)

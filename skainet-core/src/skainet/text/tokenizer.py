@@ -3,7 +3,6 @@
 import ctypes
 import operator
 import sys
-import unicodedata
 from collections.abc import Iterable
 from itertools import chain
 
@@ -11,6 +10,7 @@ from skainet.errors import ArgumentError
 from skainet.formats.vocabulary import SPACE, Kind, Vocabulary
 from skainet.text.added import AddedTokens, Part
 from skainet.text.models import text_model
+from skainet.text.normalization import normalized
 
 
 class Tokenizer:
@@ -68,7 +68,7 @@ class Tokenizer:
     def _normalized(self, text: str, is_first: bool, continues: bool) -> str:
         settings = self.vocabulary.pretokenizer
         if settings.unicode_form:
-            text = unicodedata.normalize(settings.unicode_form, text)
+            text = normalized(settings.unicode_form, text)
         is_missing = not text.startswith((" ", SPACE))
         needs_space = {
             "always": True,

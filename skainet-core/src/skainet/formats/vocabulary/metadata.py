@@ -84,12 +84,13 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
             f"The tokenizer model {quoted(model)} is not supported, "
             f"only {', '.join(_DEFAULT_ROLES)}."
         )
+    pre = _pre(keys) if model == "gpt2" else None
+    pretokenizer = _pretokenizer(model, keys) if pre is None else pretokenizers.named(pre)
     merges = _packed(keys.strings("merges")) if model in ("gpt2", "gemma4") else None
     tokens = keys.strings("tokens")
     ids = index_tokens(tokens)
     kinds = keys.numbers("token_type", len(tokens), Kind.NORMAL).astype(np.uint8)
     scores = keys.numbers("scores", len(tokens), 0).astype(np.float32) if model == "llama" else None
-    pre = _pre(keys, ids) if model == "gpt2" else None
     adds_bos = pre is None or pre in _WITH_BOS
     is_phi3 = model == "llama" and metadata.get("general.architecture") == "phi3"
     return Vocabulary(
@@ -97,7 +98,7 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
         tokens=tokens,
         ids=ids,
         kinds=kinds,
-        pretokenizer=_pretokenizer(model, keys) if pre is None else pretokenizers.named(pre),
+        pretokenizer=pretokenizer,
         merges=None if merges is None else index_merges(ids, merges),
         scores=scores,
         roles=_roles(model, keys),
@@ -114,8 +115,10 @@ def _packed(strings: list[str]) -> Iterator[list[str]]:
     return (batch.split(_SEPARATOR) for batch in batches)
 
 
-def _pre(keys: _Keys, ids: Mapping[str, int]) -> str:
-    return keys.get("pre", str) if "pre" in keys else pretokenizers.recognized(ids)
+def _pre(keys: _Keys) -> str:
+    if "pre" in keys:
+        return keys.get("pre", str)
+    return pretokenizers.recognized(keys.strings("tokens"))
 
 
 def _pretokenizer(model: str, keys: _Keys) -> PreTokenizer:

@@ -1,6 +1,5 @@
 """How text is prepared and cut into words, and GGUF's names for the ways in use."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -90,10 +89,10 @@ def named(name: str) -> PreTokenizer:
     )
 
 
-def recognized(ids: Mapping[str, int]) -> str:
-    """The name that a file from before April 2024 lacks, if its vocabulary is a well-known one."""
+def recognized(tokens: list[str]) -> str:
+    """The name that an early file lacks, if its vocabulary is a well-known one."""
     for (spelling, token), name in _LANDMARKS.items():
-        if ids.get(spelling) == token:
+        if tokens[token : token + 1] == [spelling]:
             return name
     raise ModelFileError(
         "The file does not name its pre-tokenizer (tokenizer.ggml.pre), so text cannot "
