@@ -58,6 +58,16 @@ def test_a_missing_tensor_is_named(tiny, file):
                 describe(replace(checkpoint, tensors=rest))
 
 
+@pytest.mark.parametrize(
+    ("model", "name"), [("llama", "output.weight"), ("llama3", "rope_freqs.weight")]
+)
+def test_a_converted_model_knows_its_optional_tensors(model, name, as_gguf):
+    converted = as_gguf(changed(model, "hf", {}))
+    del converted.tensors[name]
+    with pytest.raises(ModelFileError, match=f"lacks the tensor {name}"):
+        describe(converted)
+
+
 @both_formats
 def test_a_misshapen_tensor_is_named(tiny, file):
     checkpoint = open_checkpoint(tiny / file)
@@ -111,6 +121,7 @@ def test_no_value_of_any_setting_gives_another_kind_of_error(tiny, file):
         ("model.gguf", {"llama.attention.head_count_kv": 0}, "head_count_kv to 0"),
         ("model.gguf", {"llama.attention.head_count_kv": [2]}, "a list of 3 values"),
         ("model.gguf", {"llama.rope.dimension_count": 63}, "must be even"),
+        ("model.gguf", {"llama.rope.scaling.type": "longrope"}, "lacks the tensor rope_factors"),
     ],
 )
 def test_a_faulty_setting_is_named(file, changes, cause):
@@ -123,7 +134,6 @@ def test_a_faulty_setting_is_named(file, changes, cause):
     [
         ("hf", {"hidden_act": "relu7"}, "hidden_act to 'relu7', which is not supported"),
         ("hf", {"rope_scaling": {"type": "spiral"}}, "rope_scaling.type to 'spiral'.*yarn"),
-        ("hf", {"quantization_config": {"quant_method": "awq"}}, "quantised by another tool"),
         ("model.gguf", {"llama.rope.scaling.type": "spiral"}, "'spiral', which is not supported"),
         ("model.gguf", {"llama.attention.causal": False}, "attends in both directions"),
     ],

@@ -120,6 +120,7 @@ def test_a_wrong_number_in_a_gguf(tmp_path, after, skip, code, value, cause):
         ({"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": ESCAPE}, "pre-tokenizer"),
         ({"general.alignment": 24}, "not a power of two"),
         ({"split.count": ESCAPE}, "split.count"),
+        ({"general.type": "adapter"}, "is a LoRA adapter"),
     ],
 )
 def test_a_wrong_key_in_a_gguf(tmp_path, changes, cause):
@@ -188,13 +189,55 @@ def test_a_wrong_entry_in_a_safetensors_header(tmp_path, changes, cause):
         (b"[" * 100_000, "nested too deeply"),
         (b"[]", "JSON object"),
         (b"{}", "model_type"),
-        (b'{"model_type": "llama", "quantization_config": {"quant_method": "awq"}}', "awq"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_damaged_config(tmp_path, content, cause):
     (samples.write_folder(tmp_path) / "config.json").write_bytes(content)
     assert_refused(tmp_path, cause)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"quantization_config": {"quant_method": "fp8"}}, "the method 'fp8'"),
+        ({"quantization_config": {"load_in_4bit": True}}, "another tool"),
+        ({"quantization_config": {"bits": 4}, "quantization": {"bits": 4}}, "MLX"),
+    ],
+)
+def test_another_tools_quantisation_is_named_rather_than_its_tensors(tmp_path, settings, cause):
+    samples.write_folder(tmp_path, samples.hf_weights() | {HF_TENSOR: np.ones((64, 4), np.float64)})
+    samples.write_json(tmp_path / "config.json", samples.CONFIG | settings)
+    assert_refused(tmp_path, f"quantised by {cause}")
+
+
+def test_an_adapter_is_no_model(tmp_path):
+    (samples.write_folder(tmp_path) / "config.json").rename(tmp_path / "adapter_config.json")
+    assert_refused(tmp_path, "is a LoRA adapter")
+
+
+def test_an_integer_bias_is_named(tmp_path):
+    name = "model.layers.0.mlp.gate_proj.bias"
+    samples.write_folder(tmp_path, samples.hf_weights() | {name: np.ones(64, np.uint8)})
+    samples.write_json(tmp_path / "config.json", samples.CONFIG | {"mlp_bias": True})
+    assert_refused(tmp_path, f"{name} in the unsupported tensor type 'U8'")
+
+
+@pytest.mark.parametrize("kind", samples.KINDS)
+def test_a_link_that_was_copied_without_its_file(tmp_path, kind):
+    source, file = samples.write_sample(kind, tmp_path)
+    file.unlink()
+    file.symlink_to("blob")
+    assert_refused(source, "is a link to 'blob', which does not exist")
+
+
+def test_only_special_tokens_may_lack_an_embedding(tmp_path):
+    table = samples.WEIGHTS["token_embd.weight"][:-1]
+    weights = samples.WEIGHTS | {"token_embd.weight": table, "output.weight": None}
+    assert_refused(samples.write_gguf(tmp_path / "m.gguf", weights=weights), "token_embd.weight")
+    key = "tokenizer.ggml.token_type"
+    metadata = samples.METADATA | {key: [*samples.METADATA[key][:-1], 3]}
+    assert complaint(samples.write_gguf(tmp_path / "m.gguf", metadata, weights)) is None
 
 
 @pytest.mark.parametrize(

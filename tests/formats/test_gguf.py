@@ -43,6 +43,12 @@ def test_quantised_files_read_as_the_reference_reads_them(tmp_path):
     assert_agrees_with_reference(skainet.convert(source, tmp_path / "q.gguf", quantize="Q5_1"))
 
 
+def test_a_file_filled_up_with_zeros_opens(tmp_path):
+    path = samples.write_gguf(tmp_path / "m.gguf")
+    path.write_bytes(path.read_bytes() + bytes(4096))
+    assert_agrees_with_reference(path)
+
+
 def test_a_vocabulary_without_tensors_opens(tmp_path):
     path = samples.write_gguf(tmp_path / "vocabulary.gguf", weights={})
     assert not open_checkpoint(path).tensors
@@ -64,6 +70,15 @@ def test_a_split_model_opens_from_any_shard(tmp_path, given):
     for name, values in samples.WEIGHTS.items():
         np.testing.assert_array_equal(checkpoint.tensors[name].decode(), values)
     assert list(open_vocabulary(shard).tokens) == samples.TOKENS
+
+
+def test_shards_have_the_alignment_of_the_first(tmp_path):
+    metadata = samples.METADATA | {"general.alignment": 4096}
+    samples.write_gguf(tmp_path / "m.gguf", metadata, split_max_tensors=8)
+    tensors = open_checkpoint(tmp_path / "m-00003-of-00003.gguf").tensors
+    np.testing.assert_array_equal(
+        tensors["output.weight"].decode(), samples.WEIGHTS["output.weight"]
+    )
 
 
 @pytest.mark.parametrize(("given", "absent"), [(0, 2), (2, 0), (0, 1)])

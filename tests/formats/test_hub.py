@@ -63,6 +63,18 @@ def gguf_hub(hub, tmp_path):
     return hub
 
 
+def test_a_model_is_called_by_its_id_rather_than_its_commit(folder_hub, tmp_path):
+    assert open_checkpoint(REPO).name == REPO
+    assert open_checkpoint(tmp_path / "published").name == "published"
+
+
+def test_weights_that_cannot_be_read_are_not_downloaded(folder_hub):
+    folder_hub.files["config.json"] = b'{"quantization_config": {"quant_method": "gptq"}}'
+    with pytest.raises(skainet.UnsupportedModelError, match="gptq"):
+        open_checkpoint(REPO)
+    assert sorted(folder_hub.downloaded) == SMALL_FILES
+
+
 def test_only_the_needed_files_are_downloaded_and_only_once(folder_hub, tmp_path, capfd):
     assert len(open_checkpoint(REPO).tensors) == len(samples.WEIGHTS)
     published = [path.name for path in (tmp_path / "published").iterdir()]

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from skainet.architectures.family import Family
-from skainet.architectures.loading import build
+from skainet.architectures.loading import REQUIRED_TENSORS, build
 from skainet.architectures.weights import Experts, quantized, target_encoding
 from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.tensors import F32, Bytes, Encoding, PackedTensor
+
+_SILENT_IF_LOST = ("output.weight", "rope_freqs.weight")
 
 
 def to_gguf(
@@ -40,6 +42,8 @@ def to_gguf(
         for key, value in model.settings.value.items()
         if not isinstance(value, PackedTensor)
     }
+    if required := [name for name in _SILENT_IF_LOST if name in tensors]:
+        metadata[f"{model.name}.{REQUIRED_TENSORS}"] = required
     if types := tensors.get("token_types.weight"):
         metadata["tokenizer.ggml.token_type_count"] = types.n_rows
     return model.name, metadata, {name: replace(t, name=name) for name, t in tensors.items()}

@@ -115,6 +115,11 @@ class Family(ABC):
         return self.linears(x, i, "attn_qkv", attn_q=q_size, attn_k=kv_size, attn_v=kv_size)
 
     @classmethod
+    def from_gguf(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """A GGUF's metadata, less the architecture's prefix, with what its writer left unsaid."""
+        return cls.gguf_defaults | values
+
+    @classmethod
     def translate(cls, config: Setting) -> dict[str, Any]:
         """config.json as GGUF's metadata, less the architecture's prefix. What GGUF keeps in a
         tensor is given as one, under that tensor's name."""

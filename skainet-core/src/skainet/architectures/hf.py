@@ -7,7 +7,6 @@ from typing import Any
 from skainet.architectures.family import Family
 from skainet.architectures.settings import Setting
 from skainet.architectures.weights import Experts, Weights, quantized, split_name
-from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.tensors import Encoding, PackedTensor
 
@@ -28,10 +27,6 @@ def text_config(checkpoint: Checkpoint, family: type[Family]) -> Setting:
     """
     origin = str(checkpoint.path / "config.json")
     outer = Setting(checkpoint.config, origin)
-    if outer["quantization_config"].given:
-        raise UnsupportedModelError(
-            f"{checkpoint.path} was quantised by another tool; use the original weights or a GGUF."
-        )
     inner = outer["text_config"].otherwise(outer)
     tied = inner["tie_word_embeddings"].otherwise(outer["tie_word_embeddings"])
     tie = {"tie_word_embeddings": tied.value} if tied.given else {}

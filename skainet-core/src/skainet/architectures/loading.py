@@ -2,25 +2,47 @@
 
 from functools import cache
 
+from gguf import TokenType
+
 from skainet.architectures import hf
 from skainet.architectures.description import Description
 from skainet.architectures.families import family_of
 from skainet.architectures.family import Family
 from skainet.architectures.settings import Setting
 from skainet.architectures.weights import Weights, target_encoding
+from skainet.errors import ModelFileError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.graph import Graph
 from skainet.tensors import Encoding
 
+REQUIRED_TENSORS = "required_tensors"
+"""Our own key in a GGUF: the optional tensors that the model has, so that their loss shows."""
 
-def _open(checkpoint: Checkpoint, encoding: Encoding | None) -> Family:
-    family = family_of(checkpoint)
-    if checkpoint.dialect == "gguf":
-        prefix = f"{family.name}."
-        own_keys = (key for key in checkpoint.config if key.startswith(prefix))
-        values = {key.removeprefix(prefix): checkpoint.config[key] for key in own_keys}
-        settings = Setting(family.gguf_defaults | values, str(checkpoint.path), family.name)
-        return family(settings, Weights(checkpoint, encoding), hf_order=False)
+
+def _from_gguf(family: type[Family], checkpoint: Checkpoint, encoding: Encoding | None) -> Family:
+    prefix = f"{family.name}."
+    own_keys = (key for key in checkpoint.config if key.startswith(prefix))
+    values = {key.removeprefix(prefix): checkpoint.config[key] for key in own_keys}
+    settings = Setting(family.from_gguf(values), str(checkpoint.path), family.name)
+    weights = Weights(checkpoint, encoding)
+    if (required := settings[REQUIRED_TENSORS]).given:
+        weights.expect(*(str(entry.value) for entry in required.items()))
+    model = family(settings, weights, hf_order=False)
+    _check_embeddings(checkpoint, model.n_vocab)
+    return model
+
+
+def _check_embeddings(checkpoint: Checkpoint, n_vocab: int) -> None:
+    """Only special tokens may lack an embedding, as Gemma's token for an image does."""
+    types = checkpoint.config.get("tokenizer.ggml.token_type")
+    if isinstance(types, list) and TokenType.NORMAL in types[n_vocab:]:
+        raise ModelFileError(
+            f"{checkpoint.path} has {len(types)} tokens in its vocabulary, but the shape of "
+            f"token_embd.weight or its vocab_size allows for only {n_vocab}."
+        )
+
+
+def _from_hf(family: type[Family], checkpoint: Checkpoint, encoding: Encoding | None) -> Family:
     config = hf.text_config(checkpoint, family)
     values = family.translate(config)
     weights = hf.HFWeights(checkpoint, encoding, family, config, values)
@@ -29,7 +51,8 @@ def _open(checkpoint: Checkpoint, encoding: Encoding | None) -> Family:
 
 def build(checkpoint: Checkpoint, encoding: Encoding | None, *, long: bool) -> tuple[Family, Graph]:
     """Write the graph, which checks every setting and tensor against the others."""
-    model = _open(checkpoint, encoding)
+    read = _from_gguf if checkpoint.dialect == "gguf" else _from_hf
+    model = read(family_of(checkpoint), checkpoint, encoding)
     graph = model.graph(long=long)
     model.weights.check_all_explained(model.name)
     return model, graph

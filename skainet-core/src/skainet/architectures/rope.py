@@ -46,6 +46,8 @@ def scaled_rope(
         slowed = _yarn_ramp(settings, base, n_turned)
         frequencies *= 1 - slowed + slowed / factor
         scale *= settings["rope.scaling.yarn_attn_factor"].number(_yarn_scale(factor))
+    elif kind == "longrope":
+        weights.expect("rope_factors_long.weight")
 
     divisors = _divisors(weights, len(frequencies), long=long)
     tensor = divisors.adapted("divisors to frequencies", lambda d: (d < _STILL) * frequencies / d)

@@ -2,13 +2,16 @@
 
 import re
 
-from skainet.errors import ArgumentError, ModelFileError
+from skainet.errors import ArgumentError, ModelFileError, UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.tensors import Encoding, PackedTensor, encoding_named
 
 Experts = tuple[PackedTensor, ...]
 
 WRITABLE_ENCODINGS = ("F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
+
+# The roles for which Ollama's converter has names of its own.
+_OLLAMA_ROLES = {"ssm_dt.bias": "ssm_dt", "ffn_down_exps.scale": "ffn_gate_inp.per_expert_scale"}
 
 
 def target_encoding(quantize: str | None) -> Encoding | None:
@@ -49,7 +52,8 @@ class Weights:
         """The names of those that `quantize=` applies to."""
         self._checkpoint = checkpoint
         self._encoding = encoding
-        self._harmless = r"(v|a|mm)\."  # vision, audio and their projector
+        # Vision, audio, their projector, and multi-token prediction.
+        self._harmless = r"(v|model\.vision_tower|a|mm|mtp)\."
         self._unexplained = dict.fromkeys(checkpoint.tensors)
         self._roles = {split_name(name)[1] for name in checkpoint.tensors}
 
@@ -59,6 +63,10 @@ class Weights:
     def has(self, role: str) -> bool:
         """Whether the model has an optional tensor, which every layer then needs."""
         return role in self._roles
+
+    def expect(self, *roles: str) -> None:
+        """Make optional tensors required, as a setting says that the model has them."""
+        self._roles.update(roles)
 
     def n_rows(self, name: str, width: int) -> int:
         """The length of a table whose length no setting gives."""
@@ -98,7 +106,9 @@ class Weights:
             )
 
     def _file_name(self, name: str) -> str:
-        return name
+        layer, role = split_name(name)
+        other = _OLLAMA_ROLES.get(role)
+        return f"blk.{layer}.{other}" if other in self._roles else name
 
     def _find(self, file_name: str) -> PackedTensor:
         if file_name not in self._checkpoint.tensors:
@@ -108,6 +118,11 @@ class Weights:
     def _take(self, file_name: str, shape: tuple[int, ...]) -> PackedTensor:
         """Axes of length 1 do not count: files differ in whether they keep them."""
         tensor = self._find(file_name)
+        if not tensor.encoding.can_decode:
+            raise UnsupportedModelError(
+                f"{self._checkpoint.path} stores {file_name} in the unsupported tensor type "
+                f"{tensor.encoding.name!r}; weights must be F32, F16 or BF16."
+            )
         if _long_axes(tensor.shape) != _long_axes(shape):
             raise ModelFileError(
                 f"The tensor {file_name} in {self._checkpoint.path} has the shape {tensor.shape}, "

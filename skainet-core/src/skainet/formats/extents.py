@@ -12,6 +12,8 @@ import numpy as np
 from skainet.formats.files import damaged, truncated
 from skainet.tensors import Encoding, PackedTensor
 
+MAX_PADDING = 1 << 20
+
 
 @dataclass(frozen=True)
 class Extent:
@@ -53,7 +55,7 @@ def map_tensors(
         if extent.end > len(mapping):
             raise truncated(path, f"the tensor {name}", extent.end, len(mapping))
         tensors[name] = extent.view(mapping)
-    _check_tiling(path, len(mapping), extents, header_end, alignment)
+    _check_tiling(path, mapping, extents, header_end, alignment)
     return TensorFile(path, mapping, tensors)
 
 
@@ -67,7 +69,7 @@ def joined(shards: Iterable[TensorFile]) -> dict[str, PackedTensor]:
 
 
 def _check_tiling(
-    path: Path, size: int, extents: Iterable[Extent], header_end: int, alignment: int
+    path: Path, mapping: mmap.mmap, extents: Iterable[Extent], header_end: int, alignment: int
 ) -> None:
     """Tensors fill the file with no gap or overlap, so a wrong offset, shape or type shows."""
     before, end = "the header", header_end
@@ -79,12 +81,17 @@ def _check_tiling(
                 f"{extent.start:,}, so an offset, shape or type is wrong",
             )
         before, end = f"the tensor {extent.name}", extent.end
-    if size > aligned(end, alignment):
+    if not _is_padding(mapping, aligned(end, alignment)):
         raise damaged(
             path,
-            f"{size - end:,} extra bytes follow {before}, so a count, shape or type is wrong, "
-            "or something was appended",
+            f"{len(mapping) - end:,} extra bytes follow {before}, so a count, shape or type is "
+            "wrong, or something was appended",
         )
+
+
+def _is_padding(mapping: mmap.mmap, start: int) -> bool:
+    """Whether only a few zeros follow, as when a file is filled up to a whole page."""
+    return len(mapping) - start <= MAX_PADDING and not mapping[start:].strip(b"\0")
 
 
 def aligned(position: int, alignment: int) -> int:

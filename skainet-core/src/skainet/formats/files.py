@@ -65,6 +65,11 @@ def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
+        if path.is_symlink():
+            raise SourceError(
+                f"{path} is a link to {quoted(str(path.readlink()))}, which does not exist; copy "
+                "the file itself rather than a link to it."
+            ) from None
         raise SourceError(f"{path} does not exist: no such file or folder.") from None
     except OSError as error:
         raise SourceError(f"{path} cannot be read: {error.strerror or error}.") from None

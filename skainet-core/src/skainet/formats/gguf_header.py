@@ -18,7 +18,14 @@ from typing import Any
 from gguf import GGUFValueType as Type
 
 from skainet.errors import ModelFileError, UnsupportedModelError
-from skainet.formats.files import MAX_NAME_LENGTH, checked_name, damaged, release, truncated
+from skainet.formats.files import (
+    MAX_NAME_LENGTH,
+    checked_name,
+    damaged,
+    map_file,
+    release,
+    truncated,
+)
 
 MAGIC = b"GGUF"
 MAX_HEADER_BYTES = 64 << 20
@@ -170,12 +177,15 @@ class TensorEntry:
 
 @dataclass(frozen=True)
 class Header:
+    path: Path
+    mapping: mmap.mmap
     metadata: Metadata
     tensors: list[TensorEntry]
     end: int
 
 
-def read_header(path: Path, mapping: mmap.mmap) -> Header:
+def read_header(path: Path) -> Header:
+    mapping = map_file(path)
     if not MAGIC.startswith(mapping[:4]):
         raise ModelFileError(
             f"{path} is not a GGUF model: it starts with {mapping[:4]!r}, not the magic {MAGIC!r}."
@@ -186,7 +196,7 @@ def read_header(path: Path, mapping: mmap.mmap) -> Header:
     positions = _locate_values(cursor, cursor.count("Q", MAX_ENTRIES, "keys"))
     tensors = [_tensor_entry(cursor, index) for index in range(n_tensors)]
     release(mapping, cursor.position)
-    return Header(Metadata(path, mapping, positions), tensors, cursor.position)
+    return Header(path, mapping, Metadata(path, mapping, positions), tensors, cursor.position)
 
 
 def _check_version(path: Path, version: int) -> None:

@@ -10,13 +10,19 @@ from skainet.errors import ArgumentError, ModelFileError, UnsupportedModelError
 from skainet.formats import vocabulary
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.extents import Extent, TensorFile, aligned, joined, map_tensors
-from skainet.formats.files import checked_name, damaged, map_file, quoted
-from skainet.formats.gguf_header import Metadata, TensorEntry, read_header
+from skainet.formats.files import checked_name, damaged, quoted
+from skainet.formats.gguf_header import Header, Metadata, TensorEntry, read_header
 from skainet.tensors import Encoding, encoding_named
 
 _SHARD_NAME = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I)
 # Named .gguf, but no models: vision towers, importance matrices and macOS's ._ files.
 _COMPANION = re.compile(r"mmproj|(^|[/.])imatrix[^/-]*$|(^|/)\._", re.I)
+_COMPANION_TYPES = {
+    "adapter": "a LoRA adapter",
+    "imatrix": "an importance matrix",
+    "mmproj": "a vision or audio tower",
+}
+_ALIGNMENT = "general.alignment"
 _TYPE_NAMES = {kind.value: kind.name for kind in gguf.GGMLQuantizationType}
 
 
@@ -36,11 +42,14 @@ def first_shards(names: Iterable[str]) -> list[str]:
 
 
 def open_gguf(path: Path) -> Checkpoint:
-    shards = _open_shards(path)
-    metadata, first = shards[0]
-    files = [file for _, file in shards]
+    shards = _read_headers(path)
+    first, metadata = shards[0], shards[0].metadata
+    _refuse_companion(path, metadata)
+    # gguf's writer states the alignment of all shards in the first alone.
+    alignment = _integer(first, _ALIGNMENT, gguf.GGUF_DEFAULT_ALIGNMENT)
+    files = [_map_tensors(shard, alignment) for shard in shards]
     tensors = joined(files)
-    expected = _integer(first.path, metadata, "split.tensors.count", len(tensors))
+    expected = _integer(first, "split.tensors.count", len(tensors))
     if len(shards) > 1 and expected != len(tensors):
         raise damaged(first.path, f"its shards hold {len(tensors)} tensors, not {expected}")
     if "general.architecture" not in metadata:
@@ -60,38 +69,39 @@ def open_gguf(path: Path) -> Checkpoint:
 def read_gguf_vocabulary(path: Path) -> vocabulary.Vocabulary:
     """Needs only the header of the first shard, whatever the tensors are."""
     first = path.with_name(shard_names(path.name)[0])
-    return vocabulary.from_gguf(read_header(first, map_file(first)).metadata)
+    return vocabulary.from_gguf(read_header(first).metadata)
 
 
-def _open_shards(path: Path) -> list[tuple[Metadata, TensorFile]]:
-    metadata, file = _open_file(path)
-    n_shards = _integer(path, metadata, "split.count", 1)
+def _refuse_companion(path: Path, metadata: Metadata) -> None:
+    if what := _COMPANION_TYPES.get(str(metadata.get("general.type"))):
+        raise UnsupportedModelError(f"{path} is {what}, not a model; name the model's own file.")
+
+
+def _read_headers(path: Path) -> list[Header]:
+    """Of every shard in order, given any one."""
+    given = read_header(path)
+    n_shards = _integer(given, "split.count", 1)
     if n_shards <= 1:
-        return [(metadata, file)]
-    shards = [
-        (metadata, file) if each == path else _open_file(each)
-        for each in _shard_paths(path, n_shards)
-    ]
-    for index, (metadata, file) in enumerate(shards):
-        if (number := _integer(file.path, metadata, "split.no", 0)) != index:
-            raise damaged(file.path, f"it holds shard {number + 1}, not shard {index + 1}")
+        return [given]
+    shards = [given if each == path else read_header(each) for each in _shard_paths(path, n_shards)]
+    for index, shard in enumerate(shards):
+        if (number := _integer(shard, "split.no", 0)) != index:
+            raise damaged(shard.path, f"it holds shard {number + 1}, not shard {index + 1}")
     return shards
 
 
-def _open_file(path: Path) -> tuple[Metadata, TensorFile]:
-    mapping = map_file(path)
-    header = read_header(path, mapping)
-    alignment = _integer(path, header.metadata, "general.alignment", gguf.GGUF_DEFAULT_ALIGNMENT)
+def _map_tensors(header: Header, usual_alignment: int) -> TensorFile:
+    path, alignment = header.path, _integer(header, _ALIGNMENT, usual_alignment)
     if alignment.bit_count() != 1:
-        raise damaged(path, f"general.alignment is {alignment}, which is not a power of two")
+        raise damaged(path, f"{_ALIGNMENT} is {alignment}, which is not a power of two")
     extents = [_extent(path, entry, aligned(header.end, alignment)) for entry in header.tensors]
-    return header.metadata, map_tensors(path, mapping, extents, header.end, alignment)
+    return map_tensors(path, header.mapping, extents, header.end, alignment)
 
 
-def _integer(path: Path, metadata: Metadata, key: str, default: int) -> int:
-    value = metadata.get(key, default)
+def _integer(header: Header, key: str, default: int) -> int:
+    value = header.metadata.get(key, default)
     if type(value) is not int or value < 0:
-        raise damaged(path, f"{key} is {quoted(value)}, which is not a count")
+        raise damaged(header.path, f"{key} is {quoted(value)}, which is not a count")
     return value
 
 

@@ -11,7 +11,14 @@ from skainet.errors import SourceError
 from skainet.formats.files import quoted
 from skainet.formats.gguf_reading import first_shards, shard_names
 from skainet.formats.hub_cache import Snapshot
-from skainet.formats.safetensors_reading import CONFIG, INDEX, SIDE_FILES, WEIGHTS, read_index
+from skainet.formats.safetensors_reading import (
+    CONFIG,
+    INDEX,
+    SIDE_FILES,
+    WEIGHTS,
+    read_index,
+    refuse_quantised,
+)
 
 _SMALL_FILES = (
     CONFIG,
@@ -40,9 +47,12 @@ class Request:
             yield from shard_names(name) if self.weights else [name]
             return
         yield from filter(_is_small_and_needed, snapshot.files)
-        if self.weights and WEIGHTS in snapshot.files:
+        if not self.weights:
+            return
+        refuse_quantised(snapshot.folder)
+        if WEIGHTS in snapshot.files:
             yield WEIGHTS
-        elif self.weights:
+        else:
             yield INDEX
             yield from sorted(set(read_index(snapshot.folder / INDEX).values()))
 

@@ -5,7 +5,7 @@ A file is a 64-bit length, a JSON header of that length, and the tensors' bytes.
 
 import re
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from skainet.errors import ModelFileError, UnsupportedModelError
 from skainet.formats import vocabulary
@@ -23,7 +23,7 @@ from skainet.formats.files import (
     release,
     truncated,
 )
-from skainet.tensors import Bytes, Encoding, encoding_named
+from skainet.tensors import Encoding, encoding_named
 
 SUFFIX = ".safetensors"
 CONFIG = "config.json"
@@ -42,19 +42,10 @@ _FLOAT_TYPES = ("F32", "F16", "BF16")
 _INTEGER_BYTES = {"BOOL": 1} | {f"{sign}{8 * n}": n for sign in "IU" for n in (1, 2, 4, 8)}
 
 
-class _Integers(Encoding):
-    """Of buffers such as position ids and masks, which a file may hold but no model may use."""
-
-    def decode(self, rows: Bytes) -> NoReturn:
-        raise UnsupportedModelError(
-            f"The model needs a tensor that is stored in the unsupported tensor type {self.name}; "
-            "weights must be F32, F16 or BF16."
-        )
-
-
 def open_safetensors(path: Path) -> Checkpoint:
     """Opens a model's folder, or a .safetensors file with the folder around it."""
     folder = path if path.is_dir() else path.parent
+    refuse_quantised(folder)
     files = _open_weights(folder, None if path.is_dir() else path.name)
     config = _read_config(folder)
     return Checkpoint(
@@ -88,20 +79,35 @@ def read_index(path: Path) -> dict[str, str]:
     return shard_of
 
 
+def refuse_quantised(folder: Path) -> None:
+    """config.json tells of GPTQ, AWQ, FP8, MLX and their like before any weight is needed."""
+    match read_json(folder / CONFIG) if (folder / CONFIG).exists() else None:
+        case {"quantization_config": {"quant_method": name}}:
+            method = f"the method {quoted(name)}"
+        case {"quantization": {"bits": _}}:
+            method = "MLX"
+        case {"quantization_config": scheme} if scheme:
+            method = "another tool"
+        case _:
+            return
+    raise UnsupportedModelError(
+        f"{folder} was quantised by {method}, whose weights cannot be read; "
+        "use the model's original weights, or a GGUF of it."
+    )
+
+
 def _read_config(folder: Path) -> dict[str, Any]:
     path = folder / CONFIG
     if not path.exists():
+        if (folder / "adapter_config.json").exists():
+            raise UnsupportedModelError(
+                f"{folder} is a LoRA adapter, not a model; merge it into its base model first."
+            )
         raise ModelFileError(f"{path} is missing; SafeTensors weights cannot be used without it.")
     config: dict[str, Any] = read_json(path)
     if "model_type" not in config:
         raise ModelFileError(f"{path} lacks the key model_type, which names the architecture.")
     checked_name(path, config["model_type"], "model_type")
-    if scheme := config.get("quantization_config"):
-        method = scheme.get("quant_method") if isinstance(scheme, dict) else scheme
-        raise UnsupportedModelError(
-            f"{folder} is quantised by the method {quoted(method)}, which cannot be read; "
-            "use the model's original weights, or a GGUF of it."
-        )
     return config
 
 
@@ -154,13 +160,13 @@ def _open_file(path: Path) -> TensorFile:
 def _extent(path: Path, name: str, entry: Any, data_start: int) -> Extent:
     checked_name(path, name, "a tensor's name")
     match entry:
-        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if len(
-            shape
-        ) <= MAX_AXES and all(map(_is_size, (*shape, begin, end))):
-            encoding = _encoding(path, name, dtype)
-            extent = Extent(name, tuple(shape) or (1,), encoding, data_start + begin)
+        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]}:
+            is_valid = len(shape) <= MAX_AXES and all(map(_is_size, (*shape, begin, end)))
         case _:
-            raise damaged(path, f"the tensor {name} has no valid dtype, shape and data_offsets")
+            is_valid = False
+    if not is_valid:
+        raise damaged(path, f"the tensor {name} has no valid dtype, shape and data_offsets")
+    extent = Extent(name, tuple(shape) or (1,), _encoding(path, name, dtype), data_start + begin)
     if extent.end != data_start + end:
         raise damaged(
             path,
@@ -177,8 +183,8 @@ def _is_size(value: object) -> bool:
 def _encoding(path: Path, name: str, dtype: str) -> Encoding:
     if dtype in _FLOAT_TYPES:
         return encoding_named(dtype)
-    if dtype in _INTEGER_BYTES and not name.endswith(".weight"):
-        return _Integers(dtype, 1, _INTEGER_BYTES[dtype])
+    if dtype in _INTEGER_BYTES:  # for position ids and masks, which are stored but never used
+        return Encoding(dtype, 1, _INTEGER_BYTES[dtype])
     raise UnsupportedModelError(
         f"{path} stores {name} in the unknown or unsupported tensor type {quoted(dtype)}; "
         "weights must be F32, F16 or BF16."

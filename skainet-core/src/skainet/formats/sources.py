@@ -54,7 +54,7 @@ def _locate(source: Source, *, weights: bool) -> Path:
     """What exists on disk comes first. Only a string that is not a model file's is a hub id."""
     path = local_path(source)
     with reading(path):
-        if path.exists():
+        if path.exists() or path.is_symlink():
             return path
     request = hub.parse(source, weights=weights) if isinstance(source, str) else None
     if request is None or (request.variant is None and path.suffix.lower() in _OPENERS):

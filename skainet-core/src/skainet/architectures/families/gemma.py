@@ -9,6 +9,11 @@ from skainet.architectures.weights import Weights
 from skainet.graph import Value, ops
 from skainet.tensors import PackedTensor
 
+_OLLAMA_KEYS = {
+    "rope.global.freq_base": "rope.freq_base",
+    "rope.local.freq_base": "rope.freq_base_swa",
+}
+
 
 class Gemma(Decoder):
     """What every Gemma shares."""
@@ -102,6 +107,7 @@ class Gemma3(Gemma):
     name = "gemma3"
     model_types = ("gemma3_text", "gemma3")
     hf_defaults = Gemma.hf_defaults | {"rope_theta": 1e6, "vocab_size": 262208}
+    gguf_defaults = Gemma.gguf_defaults | {"rope.freq_base": 1e6}
     qk_norms = True
     window_period = 6
     layers_of_27b = 62
@@ -114,6 +120,17 @@ class Gemma3(Gemma):
 
     def rope_of(self, i: int) -> ops.Rope:
         return self.local_rope if self.is_local[i] else self.global_rope
+
+    @classmethod
+    def from_gguf(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Ollama's files have other keys for RoPE, and leave out some settings."""
+        implied = {key: values[own] for own, key in _OLLAMA_KEYS.items() if own in values}
+        has_vision = cls is Gemma3 and "mm.tokens_per_image" in values
+        if implied or has_vision:
+            implied["attention.layer_norm_rms_epsilon"] = 1e-6
+        if has_vision:  # the 4B, 12B and 27B models, all of which are scaled alike
+            implied |= {"rope.scaling.type": "linear", "rope.scaling.factor": 8.0}
+        return super().from_gguf(implied | values)
 
     @classmethod
     def translate_rope(cls, config: Setting, head_dim: int) -> dict[str, Any]:

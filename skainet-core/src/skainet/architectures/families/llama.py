@@ -6,6 +6,7 @@ from skainet.architectures import experts
 from skainet.architectures.decoder import Decoder, all_but_every
 from skainet.architectures.settings import Setting
 from skainet.architectures.weights import Weights
+from skainet.errors import UnsupportedModelError
 from skainet.graph import Value, ops
 
 
@@ -34,6 +35,21 @@ class Mistral(Llama):
     def translate(cls, config: Setting) -> dict[str, Any]:
         keys = super().translate(config)
         return keys | cls.translate_window(config, [True] * keys["block_count"])
+
+
+class MistralSmall(Llama):
+    """Mistral Small 3.1 and 3.2 in a GGUF. Ministral 3 has the same name, but is no Llama."""
+
+    name = "mistral3"
+
+    def __init__(self, settings: Setting, weights: Weights, *, hf_order: bool) -> None:
+        super().__init__(settings, weights, hf_order=hf_order)
+        scale = settings["attention.temperature_scale"].otherwise(settings["rope.scaling_beta"])
+        if scale.number(0):
+            raise UnsupportedModelError(
+                f"{settings.origin} scales its queries by their position, as Ministral 3 does, "
+                "which is not supported."
+            )
 
 
 class Mixtral(Mistral):

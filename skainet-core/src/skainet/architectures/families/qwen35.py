@@ -81,7 +81,8 @@ class Qwen35(Decoder):
         q = self.with_length(g.slice(qkv, 0, keys), self.key_dim**-0.5)
         k = self.with_length(g.slice(qkv, keys, keys), 1.0)
         state = StateCache(blk, (heads, self.key_dim, self.value_dim))
-        rule = ops.DeltaRule(state, "grouped" if self.hf_order else "tiled")
+        is_tiled = self.settings["ssm.v_head_reordered"].flag(not self.hf_order)
+        rule = ops.DeltaRule(state, "tiled" if is_tiled else "grouped")
         y = g.delta_rule(rule, q, k, g.slice(qkv, 2 * keys, values), log_decay, beta)
 
         y = self.norm(y, f"{blk}.ssm_norm", self.value_dim)
