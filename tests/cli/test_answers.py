@@ -30,12 +30,19 @@ def test_the_answer_goes_to_stdout_and_timings_to_stderr():
     assert "\x1b" not in result.stderr
 
 
+@pytest.mark.parametrize(("no_color", "is_dim"), [("", True), ("1", False)])
+def test_no_color_is_heeded(skainet_command, tiny, monkeypatch, no_color, is_dim):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("NO_COLOR", no_color)
+    assert ("\x1b[2m" in skainet_command("run", tiny, "a", "-n1").stderr) == is_dim
+
+
 def test_the_prompt_and_options_reach_the_model(skainet_command, real_model):
     messages = [{"role": "system", "content": "Be a pirate."}, {"role": "user", "content": "A\nB"}]
     chatted = real_model.chat(messages, seed=3, top_k=20, max_tokens=12)
     continued = real_model.generate("1, 2, 3,", temperature=0, stop=["7", "6"])
     arguments = "run", needs.REAL_MODEL, "--system=Be a pirate.", "--seed=3", "--top-k=20", "-n12"
-    report = json.loads(skainet_command(*arguments, "--json", stdin="\ufeffA\r\nB\r\n").stdout)
+    report = json.loads(skainet_command(*arguments, "--json", stdin="\ufeffA\r\nB\r\n \n").stdout)
     assert report["tokens"] == chatted.tokens
     assert report["usage"]["prompt_tokens"] == chatted.usage.prompt_tokens
     raw = skainet_command("run", *GREEDY, "1, 2, 3,", "--raw", "--stop=7", "--stop=6")
@@ -57,7 +64,9 @@ def test_an_empty_prompt_is_refused(skainet_command, tiny, arguments, stdin):
 
 
 def test_chat_remembers_until_it_is_cleared(skainet_command):
-    turns = "I am Tomasz.\n\nWhat is my name?\n/clear\nWhat is my name?\n/exit\nNever sent.\n"
+    turns = (
+        "I am Tomasz.\n\n/help\nWhat is my name?\n/clear\nWhat is my name?\n/exit\nNever sent.\n"
+    )
     _, remembered, forgotten = skainet_command(
         "chat", *GREEDY, "--stop=\n", stdin=turns
     ).stdout.splitlines()
@@ -146,3 +155,15 @@ def test_ctrl_c_stops_an_answer_but_not_the_chat():
             process.kill()
             os.close(ours)
             os.close(theirs)
+
+
+@posix
+def test_the_chart_of_race_fits_a_narrow_terminal():
+    ours, theirs = os.openpty()
+    arguments = "race", "--encoding=F32", "--backend=numpy"
+    with start(*arguments, stdout=theirs, env=os.environ | {"COLUMNS": "40"}) as process:
+        assert process.wait(60) == 0
+    lines = os.read(ours, 4096).decode().splitlines()
+    os.close(ours)
+    os.close(theirs)
+    assert {len(line) for line in lines if "1.0x" in line} == {40}

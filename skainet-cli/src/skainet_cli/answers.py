@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import skainet
-from skainet_cli.terminal import note, say
+from skainet_cli.terminal import counted, note, say
 
 
 def opening(system: str | None) -> list[dict[str, Any]]:
@@ -34,7 +34,8 @@ def note_timings(model: skainet.Model, completion: skainet.Completion) -> None:
     cached = f" ({usage.cached_tokens} cached)" if usage.cached_tokens else ""
     speed = f" at {usage.tokens_per_second:.1f} a second" if usage.tokens_per_second else ""
     note(
-        f"[{model.backend}, {model.threads} threads: {usage.prompt_tokens} prompt tokens{cached} "
+        f"[{model.backend}, {counted(model.threads, 'thread')}: "
+        f"{counted(usage.prompt_tokens, 'prompt token')}{cached} "
         f"in {usage.prompt_seconds:.2f} s, {usage.completion_tokens} generated{speed}]"
     )
     if completion.finish_reason == "length" and usage.total_tokens >= model.context_length:

@@ -1,5 +1,6 @@
 """Tables and bars. rich is imported on use, as `skainet --help` must not wait for it."""
 
+import shutil
 import sys
 from collections.abc import Container, Iterable, Sequence
 
@@ -32,7 +33,8 @@ def print_table(
     say("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 
-def bar(share: float) -> str:
-    """A bar for a share from 0 to 1, in characters that stdout can take."""
+def bar(share: float, taken: int) -> str:
+    """A bar for a share from 0 to 1, on a line whose other cells are `taken` characters wide."""
+    room = shutil.get_terminal_size().columns - taken if sys.stdout.isatty() else _BAR_WIDTH
     block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
-    return block * round(share * _BAR_WIDTH) or "|"
+    return block * round(share * max(1, min(room, _BAR_WIDTH))) or "|"

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 
 import click
@@ -25,7 +26,9 @@ def say(text: str = "", *, end: str = "\n") -> None:
 
 def note(text: str, *, end: str = "\n") -> None:
     """Write progress or a timing to stderr."""
-    click.echo(click.style(printable(text), dim=True) + end, nl=False, err=True)
+    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    shown = printable(text) if is_plain else click.style(printable(text), dim=True)
+    click.echo(shown + end, nl=False, err=True)
 
 
 def _finite(value: object) -> object:
@@ -48,3 +51,7 @@ def size(nbytes: float) -> str:
         if abs(nbytes) >= (10 if unit == "GB" else 1) * scale:
             return f"{nbytes / scale:.{0 if abs(nbytes) >= 100 * scale else 1}f} {unit}"
     return f"{nbytes:.0f} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -7,7 +7,7 @@ import click
 from skainet_cli import speed
 from skainet_cli.options import POSITIVE, ModelSpec, json_option, model_options_named
 from skainet_cli.tables import print_table
-from skainet_cli.terminal import note, print_json
+from skainet_cli.terminal import counted, note, print_json
 
 
 def _result(test: str, sequences: int, tokens: int, rate: float) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def bench(
     """
     with spec.load() as model:
         backend, threads = model.backend, model.threads
-        note(f"Measuring on {backend} with {threads} threads.")
+        note(f"Measuring on {backend} with {counted(threads, 'thread')}.")
         speed.warm_up(model)
         rate = speed.prefill_rate(model, prompt_tokens, repeats)
         results = [_result("prefill", 1, prompt_tokens, rate)]

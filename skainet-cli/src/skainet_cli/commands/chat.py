@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,7 @@ import click
 
 import skainet
 from skainet_cli import answers
-from skainet_cli.inputs import piped_lines
+from skainet_cli.inputs import is_typed, piped_lines
 from skainet_cli.options import (
     ModelSpec,
     model_options,
@@ -38,7 +37,8 @@ def _typed_message() -> str:
 
 def _typed_messages() -> Iterator[str]:
     with contextlib.suppress(ImportError):  # Windows's console edits lines by itself
-        importlib.import_module("readline")
+        # So that several pasted lines are one message, and not one each.
+        importlib.import_module("readline").parse_and_bind("set enable-bracketed-paste on")
     note(_HINT)
     while True:
         try:
@@ -75,14 +75,15 @@ def chat(
 ) -> None:
     """Talk with a model.
 
-    Ctrl-C stops an answer, /clear starts again, and /exit or Ctrl-D leaves. If stdin is not a
-    terminal, each of its lines is a message.
+    Ctrl-C stops an answer, /clear starts again, and /exit or Ctrl-D leaves. A message of several
+    lines can be pasted, or typed between triple quotes. If stdin is not a terminal, each of its
+    lines is a message.
 
     \b
     Example:
       skainet chat HuggingFaceTB/SmolLM2-135M-Instruct --system "Answer briefly."
     """
-    is_interactive = sys.stdin.isatty()
+    is_interactive = is_typed()
     with spec.load() as model:
         history = answers.opening(system)
         # A model that cannot chat, or a bad option, should be reported before anything is typed.
@@ -92,6 +93,9 @@ def chat(
                 return
             if text.strip() == "/clear":
                 history = answers.opening(system)
+                continue
+            if text.strip() in ("/help", "/?"):
+                note(_HINT)
                 continue
             messages = [*history, {"role": "user", "content": text}]
             try:

@@ -11,7 +11,7 @@ import click
 from skainet_cli.decoding import PROMPT, Figures, measure
 from skainet_cli.options import POSITIVE, ModelSpec, as_flags, json_option, model_options_named
 from skainet_cli.tables import print_table
-from skainet_cli.terminal import note, print_json, say
+from skainet_cli.terminal import counted, note, print_json, say
 
 _DEFAULT_CONTEXT = 2048
 
@@ -43,8 +43,8 @@ _ROWS: dict[str, Callable[[Figures], str]] = {
 
 def _print_report(columns: Sequence[Figures]) -> None:
     rows = [(name.format(**columns[0]), *map(cell, columns)) for name, cell in _ROWS.items()]
-    headings = ("context {context}, {threads} threads".format(**columns[0]),)
-    print_table(headings + tuple(c["backend"] for c in columns), rows, right=[1, 2])
+    setting = f"context {columns[0]['context']}, {counted(columns[0]['threads'], 'thread')}"
+    print_table((setting, *(column["backend"] for column in columns)), rows, right=[1, 2])
     say()
     slowest = [
         (op["op"], f"{op['ms_per_step']:.3f}", f"{op['share']:.1%}")

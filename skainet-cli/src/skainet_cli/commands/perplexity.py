@@ -18,13 +18,16 @@ def perplexity(spec: ModelSpec, text_file: BinaryIO, as_json: bool) -> None:
     """Measure how well a model predicts a text.
 
     Lower is better. TEXT_FILE is UTF-8, or "-" for stdin. Every token but the first is predicted
-    once, in separate windows of --context tokens: by default 2048, or the model's context.
+    once, white space included, in separate windows of --context tokens: by default 2048, or the
+    model's context.
 
     \b
     Example:
       skainet perplexity model.gguf article.txt --quantize Q4_0
     """
     text = read_text(text_file, getattr(text_file, "name", "The input"))
+    if not text:
+        raise click.ClickException("The text is empty; give a file with some.")
     with spec.load() as model:
         window = spec.options.get("context")
         found = model.perplexity(text, window=window, progress=sys.stderr.isatty())

@@ -13,8 +13,8 @@ import click
 import skainet
 from skainet_cli import speed
 from skainet_cli.options import POSITIVE, json_option
-from skainet_cli.tables import bar, print_table
-from skainet_cli.terminal import note, print_json, say
+from skainet_cli.tables import bar
+from skainet_cli.terminal import counted, note, print_json, say
 
 _USUAL_ENCODINGS = ("Q4_K", "Q6_K", "Q4_0", "Q8_0", "BF16", "F32")
 _WEIGHT_SHAPE = (2048, 2048)
@@ -66,7 +66,7 @@ def _kernel_laps(
         weight = _random_weight(encoding)
         for rows, racer in itertools.product(_ROWS, racers):
             if encoding in racer.encodings:
-                race = f"{encoding} matmul, {rows} row{'s' * (rows > 1)}"
+                race = f"{encoding} matmul, {counted(rows, 'row')}"
                 yield Lap(race, racer.name, _gigaflops(weight, rows, racer.name), "GFLOPS")
 
 
@@ -97,16 +97,17 @@ def _encodings(names: Sequence[str], racers: Sequence[skainet.ProviderStatus]) -
     return list(dict.fromkeys(map(str.upper, names or _USUAL_ENCODINGS)))
 
 
-def _chart(laps: Sequence[Lap]) -> Iterator[tuple[str, ...]]:
+def _chart(laps: Sequence[Lap]) -> Iterator[str]:
+    """Each provider's rate, as a multiple of the slowest and as a bar. It fits a phone's width."""
+    width = max((len(lap.provider) for lap in laps), default=0)
     for race, group in itertools.groupby(laps, key=lambda lap: lap.race):
         heat = list(group)
         slowest, fastest = min(lap.rate for lap in heat), max(lap.rate for lap in heat)
+        yield f"\n{race}, in {heat[0].unit}"
         for lap in heat:
-            figures = (
-                f"{lap.rate:.{1 if lap.rate >= 1 else 2}f} {lap.unit}",
-                f"{lap.rate / slowest:.1f}x",
-            )
-            yield race if lap is heat[0] else "", lap.provider, *figures, bar(lap.rate / fastest)
+            rate = f"{lap.rate:.{1 if lap.rate >= 1 else 2}f}"
+            figures = f"  {lap.provider:{width}} {rate:>7} {lap.rate / slowest:7.1f}x  "
+            yield figures + bar(lap.rate / fastest, len(figures))
 
 
 @click.command()
@@ -134,7 +135,8 @@ def race(
 ) -> None:
     """Race the providers on kernels, and on a model.
 
-    The slow providers take seconds for each token of a large model; leave them out with --backend.
+    Each rate is also shown as a multiple of the slowest. The slow providers take seconds for each
+    token of a large model; leave them out with --backend.
 
     \b
     Example:
@@ -151,5 +153,5 @@ def race(
         print_json({"machine": machine, "instruction_sets": instruction_sets, "results": results})
         return
     builds = "".join(f", {name} on {isa}" for name, isa in instruction_sets.items() if isa)
-    say(f"SKaiNET {skainet.__version__}, {machine}{builds}\n")
-    print_table(("race", "provider", "rate", "speed-up", ""), _chart(laps), right=[2, 3])
+    say(f"SKaiNET {skainet.__version__}, {machine}{builds}")
+    say("\n".join(_chart(laps)))
