@@ -88,6 +88,23 @@ def test_a_line_of_text_is_a_prompt(run):
     assert run("one\n")[0]["text"] == run('{"prompt": "one"}')[0]["text"]
 
 
+def test_a_whole_number_may_have_a_point(run):
+    assert run('{"prompt": "one", "max_tokens": 2.0}')[0]["completion_tokens"] == 2
+
+
+def test_a_text_file_may_have_a_prompt_that_looks_like_json(tiny, tmp_path):
+    (tmp_path / "in.txt").write_text('One\n{"a": 1} is\n')
+    assert "2 answers and no errors" in invoke(tiny, tmp_path / "in.txt", tmp_path / "out", "-n1")
+
+
+def test_the_summary_tells_of_errors_and_of_prompts_that_were_continued(tiny, tmp_path):
+    (tmp_path / "in").write_text('{"prompt": "a"}\n\n42\n{')
+    for _ in range(2):  # the second run finds everything done
+        summary = invoke(tiny, tmp_path / "in", tmp_path / "out", "-n1")
+        assert "1 answer and 2 errors, the first for line 3: The line must be an object" in summary
+        assert "--chat" in summary
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

@@ -15,7 +15,7 @@ from skainet_cli.jobs.job import Job, pinned
 from skainet_cli.jobs.prompts import Line, Prompts
 from skainet_cli.jobs.results import Results, open_results
 from skainet_cli.options import ModelSpec, model_options, sampling_options, system_option
-from skainet_cli.terminal import note
+from skainet_cli.terminal import counted, note, one_line
 
 
 def _records(job: Job, lines: Iterable[Line], address: str | None) -> Generator[str, None, None]:
@@ -37,6 +37,14 @@ def _write(records: Generator[str, None, None], results: Results, total: int) ->
         for record in records:
             results.append(record)
             bar.update()
+
+
+def _summary(results: Results, path: Path) -> str:
+    summary = f"{path} has {counted(results.n_records - results.n_errors, 'answer')}"
+    if not (first := results.first_error):
+        return f"{summary} and no errors."
+    errors = counted(results.n_errors, "error")
+    return f"{summary} and {errors}, the first for line {first['line']}: {one_line(first['error'])}"
 
 
 @click.command()
@@ -65,7 +73,11 @@ def batch(
     """Answer a file of prompts, in order and resumably.
 
     Each line is {"prompt": ...} or {"messages": ...}, with any options of its own; or the file is
-    plain text with a prompt on each line. Run the same command again to go on after a stop.
+    plain text with a prompt on each line. A prompt is continued as it is, with no chat template:
+    for questions and instructions, give --chat.
+
+    A bad line gets a record with an "error", and the job goes on and exits with status 0. Run the
+    same command again to go on after a stop.
 
     \b
     Examples:
@@ -81,4 +93,6 @@ def batch(
         if results.n_records < len(prompts):
             rest = islice(prompts, results.n_records, len(prompts))
             _write(_records(job, rest, address), results, len(prompts))
-    note(f"{output_path} has {results.n_records} records, {results.n_errors} with an error.")
+    if prompts.has_bare_prompts and not job.as_chat:
+        note("Prompts were continued as they are; --chat has them answered as a user's messages.")
+    note(_summary(results, output_path))

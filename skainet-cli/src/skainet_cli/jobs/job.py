@@ -11,6 +11,7 @@ from typing import Any
 
 import skainet
 from skainet_cli.answers import opening
+from skainet_cli.inputs import with_whole_numbers
 from skainet_cli.jobs.prompts import Line
 from skainet_cli.options import ModelSpec
 
@@ -58,7 +59,7 @@ class Job:
     ) -> skainet.Completion:
         given = {name: value for name, value in fields.items() if value is not None}
         options: Json = {**self.sampling, "seed": (self.sampling.get("seed", 0) + position) % 2**64}
-        options |= {name: given[name] for name in given.keys() & _option_names()}
+        options |= with_whole_numbers({n: given[n] for n in given.keys() & _option_names()})
         if ("prompt" in given) == ("messages" in given):
             raise skainet.ArgumentError('The line must have either "prompt" or "messages".')
         if "messages" in given:

@@ -73,12 +73,17 @@ class Prompts:
         if not path.is_file():
             raise click.ClickException(f"{path} must be a regular file, so that a job can resume.")
         self._path = path
-        self._count, self._is_json = 0, False
+        self._count, self._is_json, names_a_prompt = 0, False, False
+        is_named_text = path.suffix.lower() == ".txt"  # whose prompts may well be about JSON
         for _, text in self._numbered():
             if not self._count and "\0" in text:
                 raise click.ClickException(f"{path} is not UTF-8 text; save it as UTF-8.")
+            if not (self._is_json or (is_named_text and self._count)):
+                self._is_json = bool(_LOOKS_LIKE_JSON.match(text))
+            names_a_prompt = names_a_prompt or '"prompt"' in text
             self._count += 1
-            self._is_json = self._is_json or bool(_LOOKS_LIKE_JSON.match(text))
+        self.has_bare_prompts = names_a_prompt if self._is_json else self._count > 0
+        """As opposed to conversations alone."""
 
     def __len__(self) -> int:
         return self._count

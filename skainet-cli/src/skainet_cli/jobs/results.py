@@ -17,6 +17,7 @@ class Results:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.n_records = self.n_errors = 0
+        self.first_error: dict[str, Any] | None = None
 
     def resume(self, stamps: Iterable[dict[str, Any]]) -> None:
         """Count the records so far. Each must begin with its stamp, or nothing is touched."""
@@ -44,7 +45,9 @@ class Results:
         self._count(record)
 
     def _count(self, record: str | bytes) -> None:
-        self.n_errors += "error" in json.loads(record)
+        if "error" in (fields := json.loads(record)):
+            self.n_errors += 1
+            self.first_error = self.first_error or fields
         self.n_records += 1
 
     def _foreign(self) -> click.ClickException:
