@@ -7,8 +7,6 @@ import sys
 import time
 import warnings
 
-import httpx
-import openai
 import pytest
 
 import needs
@@ -18,6 +16,19 @@ TEMPLATE = (
     "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% if enable_thinking %}<think>{% endif %}{% endif %}"
 )
+
+
+class ModuleThatNeedsTheServer(pytest.Module):
+    """Checks for the extra `serve` and the clients before the module's own imports can fail."""
+
+    def collect(self):
+        for name in ("fastapi", "prometheus_client", "uvicorn", "httpx", "openai"):
+            needs.module(name)
+        return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return ModuleThatNeedsTheServer.from_parent(parent, path=module_path)
 
 
 class Server:
@@ -35,7 +46,7 @@ class Server:
         assert match, self.log
         self.url, self.address = match[0], (match[1], int(match[2]))
         self.http = stack.enter_context(
-            httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+            needs.module("httpx").Client(base_url=self.url, timeout=60, trust_env=False)
         )
         self.client = stack.enter_context(self.client_with("unused"))
 
@@ -45,7 +56,7 @@ class Server:
 
     def client_with(self, key):
         """The official client, made to check every response against its own types."""
-        return openai.OpenAI(
+        return needs.module("openai").OpenAI(
             base_url=f"{self.url}/v1", api_key=key, max_retries=0, _strict_response_validation=True
         )
 
@@ -69,7 +80,7 @@ class Server:
 
     def open_request(self, path, body, *, withheld=0):
         """The socket of a request whose answer nobody reads, less the last bytes of its body."""
-        content = httpx.Request("POST", self.url, json=body).content
+        content = self.http.build_request("POST", path, json=body).content
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content)}\r\n\r\n"
         connection = socket.socket()
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)

@@ -135,6 +135,26 @@ def test_a_tool_is_called_and_its_result_taken(smol, choice):
     assert follow_up.choices[0].message.content
 
 
+def test_a_strict_tool_leaves_the_model_free_to_answer(smol):
+    options = {"messages": user(FRANCE), "tools": [openai.pydantic_function_tool(Weather)]}
+    answer = smol.client.chat.completions.parse(model="any", stop=["\n", "."], **options)
+    assert answer.choices[0].message.content
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_only_a_strict_tool_is_held_to_its_schema(smol, strict):
+    tool = openai.pydantic_function_tool(Weather)
+    tool["function"] = {**tool["function"], "strict": strict}
+    question = user("Weather in Oslo?")
+    to_copy = {"function": {"name": "Weather", "arguments": '{"city": "Oslo"}'}}
+    messages = [*question, {"role": "assistant", "tool_calls": [to_copy]}, *question]
+    with smol.client.chat.completions.stream(
+        model="any", messages=messages, tools=[tool], max_tokens=40
+    ) as stream:
+        (call,) = stream.get_final_completion().choices[0].message.tool_calls
+    assert (json.loads(call.function.arguments)["city"] in ("Paris", "Rome")) == strict
+
+
 @pytest.mark.parametrize("how", [ask, assembled])
 @pytest.mark.parametrize(("parallel", "expected"), [(True, ["a", "b"]), (False, ["a"])])
 def test_parallel_tool_calls(smol, smol_file, how, parallel, expected):

@@ -47,6 +47,14 @@ def test_echo_scores_a_prompt_as_harnesses_expect(smol, smol_file, max_tokens):
     assert max(logprobs["top_logprobs"][len(context)].values()) == values[len(context)]
 
 
+def test_a_harness_gets_its_last_entry_even_if_that_ends_the_turn(smol, real_model):
+    prompt = real_model.tokenizer.encode("The capital of France is Paris.")
+    bias = {str(min(real_model.eos_ids)): 100}
+    choice = echoed(smol, prompt, max_tokens=1, logit_bias=bias)
+    assert len(choice["logprobs"]["token_logprobs"]) == len(prompt) + 1
+    assert choice["text"] == "The capital of France is Paris."
+
+
 def test_offsets_count_characters(smol):
     choice = echoed(smol, "Héllo 🦜 wörld", max_tokens=3)
     pairs = zip(choice["logprobs"]["tokens"], choice["logprobs"]["text_offset"], strict=True)

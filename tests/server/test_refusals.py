@@ -44,7 +44,7 @@ def schema(definition):
         ({"modalities": ["audio"]}, "modalities"),
         ({"reasoning_effort": "high"}, "'none' or 'medium'"),
         ({"tool_choice": "required"}, "no tools"),
-        ({"tools": [{"function": {"name": "f", "strict": True}}]}, "strict"),
+        ({"tools": [{"function": {"name": "f", "strict": "yes"}}]}, "strict"),
         ({"response_format": {"type": "json_schema"}}, "json_schema"),
         ({"response_format": schema({"type": "nonsense"})}, "cannot be enforced"),
     ],
@@ -101,6 +101,26 @@ def test_no_value_in_any_field_fails_the_server(tiny):
 def test_what_changes_nothing_is_accepted(tiny):
     body = HELLO | {"user": "me", "store": False, "audio": None, "modalities": ["text"], "stop": []}
     assert tiny.http.post(CHAT, content=json.dumps(body).encode("utf-8-sig")).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"stop": ""},
+        {"stop": [""]},
+        {"max_tokens": 2.0, "n": 1.0},
+        {"tools": [], "parallel_tool_calls": False, "stream_options": None},
+        {"metadata": {"a": "b"}, "service_tier": "auto", "cache_prompt": True},
+    ],
+    ids=str,
+)
+def test_what_clients_add_leaves_the_answer_as_it_is(tiny, change):
+    plain, changed = (tiny.http.post(CHAT, json=HELLO | {"seed": 1} | c) for c in ({}, change))
+    assert changed.json()["choices"] == plain.json()["choices"]
+
+
+def test_a_wrong_base_url_is_told_the_right_one(tiny):
+    assert CHAT in refusal(tiny.http.post("/chat/completions", json=HELLO), 404)["message"]
 
 
 @pytest.mark.parametrize("stream", [False, True])

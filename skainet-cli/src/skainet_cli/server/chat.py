@@ -32,21 +32,7 @@ def _options(request: ChatRequest) -> Json:
     }
     if request.max_completion_tokens is not None:
         options["max_tokens"] = request.max_completion_tokens
-    is_free = request.tool_choice == "auto" and options["json_schema"] is None
-    if is_free and any(map(_is_strict, request.tools or ())):
-        message = (
-            "A strict tool is enforced only when a call is certain; set tool_choice to "
-            '"required" or to the function, or leave out strict.'
-        )
-        raise ApiError(400, message, code="unsupported_parameter", param="tools")
     return options
-
-
-def _is_strict(tool: object) -> bool:
-    match tool:
-        case {"function": {"strict": True}}:
-            return True
-    return False
 
 
 class _Choice:

@@ -23,6 +23,10 @@ async def answer(service: Service, request: CompletionRequest) -> Response:
     options = {**_DEFAULTS, **service.defaults, **request.options(), "logprobs": request.logprobs}
     if request.echo:
         options["prompt_logprobs"] = request.logprobs
+        if request.logprobs is not None and options["max_tokens"] == 1:
+            # Harnesses drop the last entry as the generated one. Were an end of turn left out,
+            # they would drop the prompt's last token instead, and score too high.
+            options["ignore_eos"] = True
     prompts = await asyncio.to_thread(_prompts, service.model.tokenizer, request)
     choices = [
         _Choice(service.model, prompt, each, echo=request.echo)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import from_json
 
+from skainet_cli.inputs import with_whole_numbers
 from skainet_cli.server.wire import ApiError, Json
 
 MOST_CHOICES = 256
@@ -16,6 +17,7 @@ MOST_TEXTS = 2048
 
 _WITHOUT_EFFECT = frozenset(
     {
+        "cache_prompt",
         "include_obfuscation",
         "metadata",
         "prediction",
@@ -28,7 +30,7 @@ _WITHOUT_EFFECT = frozenset(
         "user",
     }
 )
-"""OpenAI's fields for billing, storage and speed, which leave the answer as it is."""
+"""Fields for billing, storage and speed, which leave the answer as it is."""
 
 Text = str | list[int]
 
@@ -38,11 +40,12 @@ class Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_what_says_nothing(cls, data: Any) -> Any:
+    def _tidy(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
         said = ((k, v) for k, v in data.items() if v is not None and k not in _WITHOUT_EFFECT)
-        return dict(islice(said, 1000))  # so many hold an unknown one, and each costs an error
+        some = dict(islice(said, 1000))  # so many hold an unknown one, and each costs an error
+        return with_whole_numbers(some)
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -144,6 +147,8 @@ class GenerationRequest(Sampling):
     def options(self) -> Json:
         given = self.model_fields_set & Sampling.model_fields.keys()
         options = {name: getattr(self, name) for name in given}
+        if self.stop in ("", [""]):  # a form's field that was left blank
+            options["stop"] = []
         return options | {"json_schema": self.response_format.constraint()}
 
 

@@ -41,6 +41,12 @@ class ApiError(Exception):
         match error:
             case ApiError():
                 return error
+            case HTTPException(status_code=404):
+                message = (
+                    "There is no such path; the API is /v1/chat/completions, /v1/completions, "
+                    "/v1/embeddings and /v1/models."
+                )
+                return cls(404, message, code="unknown_url")
             case HTTPException():
                 return cls(error.status_code, f"{error.detail}.")
             case skainet.ContextLengthError():
