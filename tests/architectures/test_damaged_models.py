@@ -116,6 +116,7 @@ def test_no_value_of_any_setting_gives_another_kind_of_error(tiny, file):
         ("hf", {"rope_scaling": {"rope_type": "linear"}}, "lacks the setting rope_scaling.factor"),
         ("hf", {"rms_norm_eps": -1.0}, "rms_norm_eps to -1.0, but it must be a positive number"),
         ("model.gguf", {"llama.block_count": None}, "lacks the setting llama.block_count"),
+        ("model.gguf", {"llama.block_count": 3.0}, "llama.block_count to 3.0"),
         ("model.gguf", {"llama.block_count": 2**32 - 1}, "llama.block_count to 4294967295"),
         ("model.gguf", {"llama.attention.head_count": 0}, "llama.attention.head_count to 0"),
         ("model.gguf", {"llama.attention.head_count_kv": 0}, "head_count_kv to 0"),

@@ -245,6 +245,20 @@ def test_yarn_extends_the_context_that_a_config_states():
     assert describe(replace(checkpoint, config=config)).trained_context == 4096
 
 
+def test_a_count_in_a_config_may_have_a_decimal_point():
+    checkpoint = tiny_model("llama", "hf")
+    config = {**checkpoint.config, "max_position_embeddings": 1024.0}
+    assert repr(describe(replace(checkpoint, config=config)).trained_context) == "1024"
+
+
+def test_ollamas_name_for_the_scales_of_gemmas_experts(tmp_path, error_of, as_gguf):
+    expected = save_decoder(tmp_path, *VARIANTS["gemma4 with experts and K = V"])
+    converted = as_gguf(open_checkpoint(tmp_path))
+    names = "ffn_down_exps.scale", "ffn_gate_inp.per_expert_scale"
+    tensors = {name.replace(*names): tensor for name, tensor in converted.tensors.items()}
+    assert error_of(replace(converted, tensors=tensors), IDS, expected) < 0.005
+
+
 def test_stored_rotary_tables_and_a_copy_of_a_tied_head_are_skipped():
     extras = "lm_head.weight", "model.layers.0.self_attn.rotary_emb.inv_freq"
     graph = describe(with_tensors(tiny_model("llama3", "hf"), *extras)).graph(8)
