@@ -18,6 +18,7 @@ from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.atomic import atomically
 from skainet.formats.gguf_writing import typed, write_gguf
 from skainet.formats.sources import local_path
+from skainet.formats.unfinished import refuse_unfinished
 from skainet.tensors import PackedTensor
 
 # Keys that tell how the source's own files are laid out.
@@ -38,6 +39,7 @@ def convert(source: Source, out: str | os.PathLike[str], *, quantize: str | None
         if path.exists() and any(map(path.samefile, checkpoint.mappings)):
             raise ArgumentError(f"{path} is the source of the conversion; write to another file.")
         architecture, settings, tensors = to_gguf(checkpoint, quantize)
+        refuse_unfinished(checkpoint)
         if checkpoint.format == "gguf":
             kept = typed(checkpoint.config)
             metadata = {key: kept[key] for key in kept if not key.startswith(_LAYOUT_KEYS)}

@@ -11,6 +11,7 @@ from skainet.architectures import Description, describe
 from skainet.backends import bind
 from skainet.errors import ArgumentError, InsufficientMemoryError
 from skainet.formats import Checkpoint, Source, open_checkpoint
+from skainet.formats.unfinished import refuse_unfinished
 from skainet.graph import PAGE_TOKENS, CacheSpec, Limits
 from skainet.runtime import advice, weights
 from skainet.runtime.cache_layout import CacheLayout, pages_for
@@ -116,6 +117,7 @@ class Prepared:
     def start(self) -> tuple[Program, dict[CacheSpec, NDArray[Any]]]:
         """Take the memory and compile. The GIL is free while pages are brought in."""
         self._refuse_unless_it_fits()
+        refuse_unfinished(self.checkpoint)
         if self.context > (trained := self.description.trained_context):
             _log.warning(
                 "%s was trained on %d tokens; its text will be poor beyond that length.",

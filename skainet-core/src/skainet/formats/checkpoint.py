@@ -2,11 +2,12 @@
 
 import mmap
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from skainet.formats.extents import TensorFile
 from skainet.formats.files import release
 from skainet.formats.hub_cache import repository_of
 from skainet.formats.vocabulary import Vocabulary
@@ -38,8 +39,12 @@ class Checkpoint:
     side_files: Mapping[str, Any] = field(default_factory=dict)
     """Small JSON files beside config.json, parsed, by relative path: generation_config.json, and
     modules.json, sentence_bert_config.json and 1_Pooling/config.json of sentence-transformers."""
-    mappings: Mapping[Path, mmap.mmap] = field(default_factory=dict, repr=False)
+    files: Sequence[TensorFile] = field(default=(), repr=False)
     """The files that hold the tensors."""
+
+    @property
+    def mappings(self) -> dict[Path, mmap.mmap]:
+        return {file.path: file.mapping for file in self.files}
 
     @property
     def name(self) -> str:

@@ -42,6 +42,7 @@ class TensorFile:
     mapping: mmap.mmap
     tensors: dict[str, PackedTensor]
     """Views of the mapping, which stays open for as long as any of them lives."""
+    extents: Sequence[Extent]
 
 
 def map_tensors(
@@ -56,7 +57,7 @@ def map_tensors(
             raise truncated(path, f"the tensor {name}", extent.end, len(mapping))
         tensors[name] = extent.view(mapping)
     _check_tiling(path, mapping, extents, header_end, alignment)
-    return TensorFile(path, mapping, tensors)
+    return TensorFile(path, mapping, tensors, extents)
 
 
 def joined(shards: Iterable[TensorFile]) -> dict[str, PackedTensor]:

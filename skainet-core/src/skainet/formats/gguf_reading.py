@@ -62,7 +62,7 @@ def open_gguf(path: Path) -> Checkpoint:
         config=metadata,
         tensors=tensors,
         tokenizer=lambda: vocabulary.from_gguf(metadata),
-        mappings={file.path: file.mapping for file in files},
+        files=files,
     )
 
 

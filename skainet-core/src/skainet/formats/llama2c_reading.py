@@ -59,17 +59,17 @@ def open_llama2c(path: Path) -> Checkpoint:
     mapping = map_file(path)
     header = _read_header(path, mapping)
     _check_sizes(path, header.sizes)
-    tensors = map_tensors(path, mapping, list(_extents(header)), header.end).tensors
-    tensors.pop("rope_tables.weight", None)
+    file = map_tensors(path, mapping, list(_extents(header)), header.end)
+    file.tensors.pop("rope_tables.weight", None)
     return Checkpoint(
         path,
         format="llama2c",
         dialect="gguf",
         architecture="llama",
         config=_metadata(header.sizes),
-        tensors=tensors,
+        tensors=file.tensors,
         tokenizer=lambda: vocabulary.from_gguf(tokenizer_metadata(path, header.sizes.vocab_size)),
-        mappings={path: mapping},
+        files=[file],
     )
 
 

@@ -61,7 +61,7 @@ def open_safetensors(path: Path) -> Checkpoint:
             for name, kind in SIDE_FILES.items()
             if (folder / name).exists()
         },
-        mappings={file.path: file.mapping for file in files},
+        files=files,
     )
 
 
