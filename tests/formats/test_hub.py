@@ -221,3 +221,14 @@ def test_a_cache_that_cannot_be_written(folder_hub, tmp_path):
     (tmp_path / "cache").write_text("a file where the folder should be")
     with pytest.raises(skainet.SourceError, match="cannot be saved in the cache"):
         open_checkpoint(REPO)
+
+
+def test_only_the_first_definition_of_a_tokenizer_is_downloaded(folder_hub):
+    folder_hub.files |= dict.fromkeys(["tokenizer.model", "vocab.txt"], b"x")
+    open_vocabulary(REPO)
+    assert sorted(folder_hub.downloaded) == SMALL_FILES
+
+
+def test_an_older_definition_of_a_tokenizer_will_do(hub):
+    hub.files["vocab.txt"] = b"[PAD]\n[UNK]\n[CLS]\n[SEP]\nhi\n"
+    assert skainet.load_tokenizer(REPO).encode("hi") == [2, 4, 3]

@@ -19,11 +19,11 @@ from skainet.formats.safetensors_reading import (
     read_index,
     refuse_quantised,
 )
+from skainet.formats.vocabulary import DEFINITION_FILES
 
 _SMALL_FILES = (
     CONFIG,
     *SIDE_FILES,
-    "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
@@ -47,6 +47,7 @@ class Request:
             yield from shard_names(name) if self.weights else [name]
             return
         yield from filter(_is_small_and_needed, snapshot.files)
+        yield from [name for name in DEFINITION_FILES if name in snapshot.files][:1]
         if not self.weights:
             return
         refuse_quantised(snapshot.folder)
@@ -62,16 +63,17 @@ class Request:
 
     def _gguf(self, files: list[str]) -> str | None:
         """The first shard of the GGUF to use, or None for the SafeTensors model."""
-        marks = (WEIGHTS, INDEX) if self.weights else ("tokenizer.json",)
-        if self.variant is None and any(name in files for name in marks):
+        has_weights = WEIGHTS in files or INDEX in files
+        if self.variant is None and (has_weights or (not self.weights and has_tokenizer(files))):
             return None
         models = first_shards(files)
         if not models:
+            mark = WEIGHTS if self.weights else DEFINITION_FILES[0]
             raise SourceError(
                 f"{self.repo} has no GGUF files; name it without :{self.variant}, or name a "
                 "repository of GGUF files."
                 if self.variant
-                else f"{self.repo} has neither {marks[0]} nor a GGUF file, so it cannot be used."
+                else f"{self.repo} has neither {mark} nor a GGUF file, so it cannot be used."
             )
         matches = models if self.variant is None else _matching(self.variant, models)
         if len(matches) == 1:
@@ -81,6 +83,12 @@ class Request:
             f"{self.repo} has {problem}{f' for {quoted(self.variant)}' if self.variant else ''}; "
             f"name it as {self.repo}:CHOICE, with one of: {', '.join(_choices(matches or models))}."
         )
+
+
+def has_tokenizer(files: list[str]) -> bool:
+    """The older kinds of file yield to a GGUF beside them, which also has the chat template."""
+    usable = DEFINITION_FILES[:1] if first_shards(files) else DEFINITION_FILES
+    return any(name in files for name in usable)
 
 
 def _is_small_and_needed(name: str) -> bool:

@@ -10,6 +10,7 @@ from skainet.formats import gguf_header, hub, safetensors_reading, vocabulary
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.files import map_file, names_in, quoted, reading
 from skainet.formats.gguf_reading import first_shards, open_gguf, read_gguf_vocabulary
+from skainet.formats.hub_selection import has_tokenizer
 from skainet.formats.llama2c_reading import open_llama2c
 from skainet.formats.safetensors_reading import open_safetensors
 
@@ -32,9 +33,9 @@ def open_vocabulary(source: Source) -> vocabulary.Vocabulary:
     """A model's tokenizer, from as few of its files as can give it."""
     path = _locate(source, weights=False)
     with reading(path):
-        if path.name == "tokenizer.json":
+        if path.name in vocabulary.DEFINITION_FILES:
             return vocabulary.from_folder(path.parent)
-        if path.is_dir() and not (path / "tokenizer.json").exists():
+        if path.is_dir() and not has_tokenizer(names_in(path)):
             path = _model_in(path)
         opener = _opener(path)
         if opener is open_safetensors:
