@@ -189,3 +189,17 @@ def test_damaged_metadata(tiny_folder, key, value, cause):
     metadata[f"tokenizer.ggml.{key}"] = value
     with pytest.raises(skainet.ModelFileError, match=cause):
         from_gguf({key: value for key, value in metadata.items() if value is not None})
+
+
+def test_ollamas_gemma4_is_read_by_its_merges_and_has_all_its_end_tokens():
+    keys = {
+        "model": "llama",
+        "pre": "gemma4",
+        "tokens": ["a", "b", "c", "ab", "bc", "END", "STOP"],
+        "scores": list(range(7)),
+        "merges": ["a b", "b c"],
+        "eos_token_ids": [5, 6],
+    }
+    tokenizer = Tokenizer(from_gguf({f"tokenizer.ggml.{key}": keys[key] for key in keys}))
+    assert tokenizer.encode("abc", add_bos=False) == [3, 2]
+    assert tokenizer.eos_ids == {5, 6}

@@ -60,6 +60,12 @@ class _Keys:
             raise damaged_tokenizer(f"{GGUF_PREFIX}{name} does not hold strings")
         return strings
 
+    def integers(self, name: str) -> list[int]:
+        integers = np.ravel(self._value(name) if name in self else [])
+        if integers.size and integers.dtype.kind not in "iu":
+            raise damaged_tokenizer(f"{GGUF_PREFIX}{name} does not hold integers")
+        return list(map(int, integers))
+
     def numbers(self, name: str, size: int, default: float) -> NDArray[Any]:
         numbers = np.asarray(self._value(name)) if name in self else np.full(size, default)
         if numbers.shape != (size,) or numbers.dtype.kind not in "iuf":
@@ -78,12 +84,7 @@ def _typed(key: str, value: object, kind: type[T]) -> T:
 def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     """From GGUF's metadata under its full keys."""
     keys = _Keys(metadata)
-    model = keys.get("model", str)
-    if model not in _DEFAULT_ROLES:
-        raise UnsupportedModelError(
-            f"The tokenizer model {quoted(model)} is not supported, "
-            f"only {', '.join(_DEFAULT_ROLES)}."
-        )
+    model = _model(keys)
     pre = _pre(keys) if model == "gpt2" else None
     pretokenizer = _pretokenizer(model, keys) if pre is None else pretokenizers.named(pre)
     merges = _packed(keys.strings("merges")) if model in ("gpt2", "gemma4") else None
@@ -105,8 +106,20 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
         add_bos=model == "bert" or keys.get("add_bos_token", bool, adds_bos),
         add_eos=model == "bert" or keys.get("add_eos_token", bool, False),
         templates=_templates(metadata),
+        more_eos_ids=frozenset(keys.integers("eos_token_ids")),  # Ollama's key
         strips_after=_phi3_turn_markers(ids) if is_phi3 else frozenset(),
     )
+
+
+def _model(keys: _Keys) -> str:
+    model = keys.get("model", str)
+    if model not in _DEFAULT_ROLES:
+        raise UnsupportedModelError(
+            f"The tokenizer model {quoted(model)} is not supported, "
+            f"only {', '.join(_DEFAULT_ROLES)}."
+        )
+    is_ollamas_gemma4 = model == "llama" and keys.get("pre", str, "") == "gemma4"
+    return "gemma4" if is_ollamas_gemma4 else model
 
 
 def _packed(strings: list[str]) -> Iterator[list[str]]:
