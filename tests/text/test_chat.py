@@ -226,6 +226,7 @@ def test_faulty_templates(prompt, template, cause):
         ("\udc00", {}, "lone surrogate"),
         (tool_turn("{oops"), {}, "not a JSON object"),
         ("Hi", {"tools": [{}]}, "tools\\[0\\]"),
+        ("Hi", {"tools": [{"type": "web_search", "name": "f"}]}, "of type 'web_search'"),
         ("Hi", {"tools": [TOOL, TOOL]}, "same name"),
         ("Hi", {"tools": [{"name": "f", "strict": "no"}]}, "true or false"),
         ("Hi", {"tool_choice": "required"}, "no tools"),

@@ -1,5 +1,6 @@
 import json
 import random
+from collections.abc import Callable
 from typing import Literal
 
 import llguidance
@@ -9,6 +10,7 @@ import pytest
 
 import skainet
 from skainet.text import ChatFormat, Detokenizer, grammar_tokenizer
+from skainet.text.schemas import schema_expression
 
 
 class Place(pydantic.BaseModel):
@@ -154,3 +156,11 @@ def test_forced_text_gets_no_leading_space(published):
     tokenizer = published("llama-spm")
     guide = grammar_tokenizer(tokenizer, tokenizer.size, tokenizer.eos_ids)
     assert b"".join(map(tokenizer.token_bytes, guide.tokenize_str('{"é": 1'))) == '{"é": 1'.encode()
+
+
+@pytest.mark.parametrize(
+    "model", [pydantic.BaseModel, pydantic.create_model("M", f=(Callable, ...))]
+)
+def test_a_class_without_a_json_schema_is_refused(model):
+    with pytest.raises(skainet.ConstraintError, match="has no JSON schema"):
+        schema_expression(model)

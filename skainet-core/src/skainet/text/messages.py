@@ -124,11 +124,17 @@ def _call(call: Any, where: str) -> Json:
     return wrapper | {"type": "function", "function": function}
 
 
+def _tool(tool: object, where: str) -> Json:
+    if isinstance(tool, Mapping) and (kind := tool.get("type")) not in (None, "function"):
+        raise ArgumentError(f'{where} is of type {quoted(kind)}; only "function" is supported.')
+    return _function(tool, where)
+
+
 def read_tools(tools: object) -> list[Json]:
     """Each as {"type": "function", "function": {"name": ..., ...}}."""
     if not isinstance(tools, list | tuple | None):
         raise ArgumentError("The tools must be a list of function definitions.")
-    functions = [_function(tool, f"tools[{i}]") for i, tool in enumerate(tools or ())]
+    functions = [_tool(tool, f"tools[{i}]") for i, tool in enumerate(tools or ())]
     if len({function["name"] for function in functions}) < len(functions):
         raise ArgumentError("Two of the tools have the same name.")
     for function in functions:

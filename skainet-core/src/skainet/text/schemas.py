@@ -17,7 +17,7 @@ _COMBINERS = {"allOf", "anyOf", "oneOf", "$ref"}
 def schema_expression(schema: Any) -> str:
     """JSON that satisfies a schema or a pydantic class."""
     if hasattr(schema, "model_json_schema"):
-        schema = schema.model_json_schema()
+        schema = _schema_of(schema)
     if not isinstance(schema, Mapping):
         raise ConstraintError("json_schema must be a dict or a pydantic class.")
     if _is_deeper(schema, DEEPEST_SCHEMA):
@@ -36,6 +36,14 @@ def regex_expression(regex: str) -> str:
 
     check_text(regex, "regex")
     return f"/{llguidance.regex_to_lark(regex, 'dw')}/" if regex else '""'
+
+
+def _schema_of(model: Any) -> Any:
+    try:
+        return model.model_json_schema()
+    except Exception as error:  # of many types, as the class's own hooks run too
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise ConstraintError(f"The pydantic class has no JSON schema: {cause}.") from error
 
 
 def _is_deeper(value: object, depth: int) -> bool:
