@@ -130,3 +130,8 @@ def test_what_an_encoder_refuses(embedding_server, path, body, words):
     response = embedding_server.http.post(f"/v1/{path}", json=body)
     assert response.status_code == 400
     assert words in response.json()["error"]["message"]
+
+
+def test_a_huge_prompt_is_refused_before_it_is_all_tokenized(tiny):
+    with pytest.raises(openai.BadRequestError, match="well over"):
+        tiny.complete("a b " * 300_000, echo=True, logprobs=1)

@@ -1,7 +1,7 @@
 """/v1/completions."""
 
 import asyncio
-from dataclasses import dataclass, field
+from functools import cached_property
 
 from starlette.responses import Response
 
@@ -36,25 +36,29 @@ async def answer(service: Service, request: CompletionRequest) -> Response:
     return await generation.answer(service, request, _KIND, choices)
 
 
-@dataclass(frozen=True)
 class _Prompt:
-    ids: list[int]
-    text: str
-    offsets: list[int] = field(default_factory=list)
-    """Of its tokens in its text, if they will be shown."""
+    """Text goes to the model as it is, which refuses a huge one without tokenizing it all."""
+
+    def __init__(self, tokenizer: skainet.Tokenizer, given: Text) -> None:
+        self._tokenizer = tokenizer
+        self.given = tokenizer.encode("") if given == "" else given  # a start token, if any
+        self.text = given if isinstance(given, str) else tokenizer.decode(given)
+
+    @cached_property
+    def ids(self) -> list[int]:
+        return self._tokenizer.encode(self.given) if isinstance(self.given, str) else self.given
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Of its tokens in its text."""
+        spelled = b"".join(map(self._tokenizer.token_bytes, self.ids)).decode(errors="replace")
+        has_added_space = spelled == " " + self.text  # as SentencePiece does
+        return Offsets(self._tokenizer, -has_added_space).of(self.ids)
 
 
 def _prompts(tokenizer: skainet.Tokenizer, request: CompletionRequest) -> list[_Prompt]:
-    def read(given: Text) -> _Prompt:
-        ids = tokenizer.encode(given) if isinstance(given, str) else given
-        text = given if isinstance(given, str) else tokenizer.decode(given)
-        if not request.echo or request.logprobs is None:
-            return _Prompt(ids, text)
-        spelled = b"".join(map(tokenizer.token_bytes, ids)).decode(errors="replace")
-        has_added_space = spelled == " " + text  # as SentencePiece does
-        return _Prompt(ids, text, Offsets(tokenizer, -has_added_space).of(ids))
-
-    return [read(given) for given in texts_of(request.prompt, "prompt", MOST_CHOICES // request.n)]
+    texts = texts_of(request.prompt, "prompt", MOST_CHOICES // request.n)
+    return [_Prompt(tokenizer, given) for given in texts]
 
 
 class _Choice:
@@ -64,10 +68,10 @@ class _Choice:
         self._offsets = Offsets(model.tokenizer, len(prompt.text))
 
     async def complete(self) -> skainet.Completion:
-        return await self._model.agenerate(self._prompt.ids, **self._options)
+        return await self._model.agenerate(self._prompt.given, **self._options)
 
     def stream(self) -> skainet.Stream:
-        return self._model.stream(self._prompt.ids, **self._options)
+        return self._model.stream(self._prompt.given, **self._options)
 
     def whole(self, completion: skainet.Completion) -> Json:
         written = self._written(completion)
