@@ -24,7 +24,7 @@ class Description:
     family: str
     n_vocab: int
     trained_context: int
-    """The longest sequence that the model can take."""
+    """The longest sequence that the model was trained for. Only an encoder cannot exceed it."""
     default_context: int
     """The context to use when none is given and memory allows; usually `trained_context`."""
     graph: Callable[[int], Graph]
