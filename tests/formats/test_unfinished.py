@@ -45,3 +45,11 @@ def test_megabytes_of_zero_rows_must_be_padding_or_sparse(tmp_path):
     refuse_unfinished(with_large_output(tmp_path / "sparse.gguf", ROWS, np.s_[:1000:7]))
     with pytest.raises(skainet.ModelFileError, match="ends in zeros"):
         refuse_unfinished(with_large_output(tmp_path / "cut.gguf", ROWS, np.s_[:1000]))
+
+
+def test_a_model_whose_last_matrices_are_zero_on_purpose_loads(tmp_path):
+    silenced = [name for name in samples.WEIGHTS if name.endswith(("down.weight", "up.weight"))]
+    kept = {name: values for name, values in samples.WEIGHTS.items() if name not in silenced}
+    weights = kept | {name: np.zeros_like(samples.WEIGHTS[name]) for name in silenced}
+    with skainet.load(samples.write_gguf(tmp_path / "m.gguf", weights=weights)) as model:
+        assert np.isfinite(model.logits([1, 5])).all()

@@ -1,7 +1,7 @@
 """Noticing a download that was given its full size beforehand, and then interrupted.
 
-Such a file ends in zeros. So can a sound one: in a tensor that is zero on purpose, or in the rows
-of a padded or sparse vocabulary. Of a file that does not, only the last bytes are read.
+Such a file ends in zeros. So can a sound one: in matrices that are zero on purpose, or in the
+rows of a padded or sparse vocabulary. Of a file that does not, only the last bytes are read.
 """
 
 import mmap
@@ -40,7 +40,7 @@ def _is_unfinished(file: TensorFile, checkpoint: Checkpoint) -> bool:
             return _breaks_off(file.mapping, extent, end, checkpoint)
         if not extent.name.endswith("bias"):  # these are often zero
             blank.append(extent)
-        if len(blank) > 1 and any(len(each.shape) > 1 for each in blank):
+        if len({len(each.shape) > 1 for each in blank}) == 2:  # a matrix, and a norm's weights
             return True
     return False
 
