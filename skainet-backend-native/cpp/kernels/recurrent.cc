@@ -10,23 +10,55 @@ float* state_of(const States& states, const Rows& rows, int row) {
   return states.slots[states.slot_of_sequence[rows.sequences[row]]];
 }
 
-// kVectors vectors of one head's columns, from `column` on; the last may have only `count` lanes.
+// kVectors vectors of one head's columns, from `column` on, each with `count` lanes.
 template <int kVectors>
-INLINE void delta_columns(const DeltaRule& args, const Rows& rows, int head, int column,
-                          int count) {
-  int n_heads = args.g.width, key_dim = args.key_dim, value_dim = args.v.width / n_heads;
-  int n_key_heads = args.k.width / key_dim;
-  int key_start = key_dim * (args.tiled ? head % n_key_heads : head / (n_heads / n_key_heads));
-  int value_start = head * value_dim + column;
-  for (int row = 0; row < rows.count; row++) {
-    Out state{state_of(args.states, rows, row) + head * key_dim * value_dim + column, value_dim};
-    const float *q = args.q[row] + key_start, *k = args.k[row] + key_start;
-    if (rows.positions[row] == 0) {
-      for (int i = 0; i < key_dim; i++) {
-        UNROLLED_FOR (int v = 0; v < kVectors; v++) store(state[i] + v * kLanes, Floats{}, count);
+class DeltaColumns {
+ public:
+  INLINE DeltaColumns(const DeltaRule& args, int head, int column, int count)
+      : args_(args),
+        head_(head),
+        column_(column),
+        count_(count),
+        value_dim_(args.v.width / args.g.width) {
+    int n_key_heads = args.k.width / args.key_dim;
+    key_start_ =
+        args.key_dim * (args.tiled ? head % n_key_heads : head / (args.g.width / n_key_heads));
+  }
+
+  // Within the state these columns fall into few sets of L1, so a prompt works on a compact copy.
+  INLINE void run(const Rows& rows) const {
+    constexpr int kMostCopied = 128;
+    alignas(kCacheLine) float compact[kMostCopied * kVectors * kLanes];
+    for (int row = 0, end; row < rows.count; row = end) {
+      for (end = row + 1; end < rows.count && rows.sequences[end] == rows.sequences[row];) end++;
+      Out stored{state_of(args_.states, rows, row) + head_ * args_.key_dim * value_dim_ + column_,
+                 value_dim_};
+      bool is_copied = end - row > 2 && args_.key_dim <= kMostCopied;
+      Out state = is_copied ? Out{compact, kVectors * kLanes} : stored;
+      if (rows.positions[row] == 0) {
+        copy({}, state);
+      } else if (is_copied) {
+        copy(stored, state);
+      }
+      for (int t = row; t < end; t++) step(t, state);
+      if (is_copied) copy(state, stored);
+    }
+  }
+
+ private:
+  // From nothing, zeros.
+  INLINE void copy(Out from, Out to) const {
+    for (int i = 0; i < args_.key_dim; i++) {
+      UNROLLED_FOR (int at = 0; at < kVectors * kLanes; at += kLanes) {
+        store(to[i] + at, from.data ? load(from[i] + at, count_) : Floats{}, count_);
       }
     }
-    Floats decay = exp(splat(args.g[row][head]));
+  }
+
+  INLINE void step(int row, Out state) const {
+    const int key_dim = args_.key_dim, count = count_, start = head_ * value_dim_ + column_;
+    const float *q = args_.q[row] + key_start_, *k = args_.k[row] + key_start_;
+    Floats decay = exp(splat(args_.g[row][head_]));
     Floats recalled[kVectors] = {}, delta[kVectors], y[kVectors] = {};
     for (int i = 0; i < key_dim; i++) {
       UNROLLED_FOR (int v = 0; v < kVectors; v++) {
@@ -34,8 +66,8 @@ INLINE void delta_columns(const DeltaRule& args, const Rows& rows, int head, int
       }
     }
     UNROLLED_FOR (int v = 0; v < kVectors; v++) {
-      Floats value = load(args.v[row] + value_start + v * kLanes, count);
-      delta[v] = (value - recalled[v] * decay) * args.beta[row][head];
+      Floats value = load(args_.v[row] + start + v * kLanes, count);
+      delta[v] = (value - recalled[v] * decay) * args_.beta[row][head_];
     }
     for (int i = 0; i < key_dim; i++) {
       Floats key = splat(k[i]), query = splat(q[i]);
@@ -46,9 +78,12 @@ INLINE void delta_columns(const DeltaRule& args, const Rows& rows, int head, int
       }
     }
     UNROLLED_FOR (int v = 0; v < kVectors; v++)
-      store(args.out[row] + value_start + v * kLanes, y[v], count);
+      store(args_.out[row] + start + v * kLanes, y[v], count);
   }
-}
+
+  const DeltaRule& args_;
+  int head_, column_, count_, value_dim_, key_start_;
+};
 
 }  // namespace
 
@@ -58,10 +93,10 @@ void delta_rule(const DeltaRule& args, const Context& context) {
   parallel(context, args.g.width * per_head, [&](int task, Worker&) {
     int head = task / per_head, column = task % per_head * kColumns;
     if (column + kColumns <= value_dim) {
-      return delta_columns<kVectors>(args, context.rows, head, column, kLanes);
+      return DeltaColumns<kVectors>(args, head, column, kLanes).run(context.rows);
     }
     for_vectors(value_dim - column, [&](int i, int count) {
-      delta_columns<1>(args, context.rows, head, column + i, count);
+      DeltaColumns<1>(args, head, column + i, count).run(context.rows);
     });
   });
 }
