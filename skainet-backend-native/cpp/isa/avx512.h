@@ -13,7 +13,7 @@ namespace skainet::SKAINET_BUILD {
 constexpr int kTileVectors = 2;
 constexpr int kIntegerTileRows = 6;
 constexpr int kFloatTileRows = 12;
-constexpr int kMostDirectRows = 4;  // at 8, panels are as fast
+constexpr int kMostDirectRows = 4;
 
 INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE float reduce_sum(Floats x) { return _mm512_reduce_add_ps(x); }

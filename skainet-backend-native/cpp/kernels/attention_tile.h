@@ -83,6 +83,7 @@ class AttentionTile {
         start_(index * kTileTokens),
         begin_(max(start_, queries.first_position())),
         end_(min(start_ + kTileTokens, queries.end_position())) {
+    if (begin_ == queries.first_position()) prefetch_keys();
     with_constant<kMostQueries>(queries.count, [&]<int kRows>() { score<kRows>(); });
     for (int t = 0; t < queries.count; t++) softmaxes_[t] = exponentiate(t);
     with_constant<kMostQueries>(queries.count, [&]<int kRows>() { weigh<kRows>(); });
@@ -92,6 +93,17 @@ class AttentionTile {
   const float* values(int t) const { return values_[t] + kChunk; }
 
  private:
+  // No earlier tile has asked for the first pages' keys.
+  void prefetch_keys() const {
+    const Pages& pages = args_.pages;
+    for (int position = begin_; position < min(end_, begin_ + 2 * kPageTokens);
+         position += kPageTokens) {
+      auto keys =
+          reinterpret_cast<uintptr_t>(keys_at(pages, queries_.sequence, queries_.head, position));
+      for (int at = 0; at < 2 * kPageTokens * pages.head_dim; at += kCacheLine) prefetch(keys + at);
+    }
+  }
+
   // While it reads a page's keys, it prefetches the page's values.
   template <int kRows>
   [[gnu::noinline]] void score() {

@@ -174,4 +174,9 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
   }
 };
 
+template <class Scheme>
+constexpr bool kHasFewScales = false;
+template <int kMaxCode, int kOffset, bool kHasMinimums>
+constexpr bool kHasFewScales<Groups<32, kMaxCode, kOffset, kHasMinimums>> = true;
+
 }  // namespace skainet::SKAINET_BUILD

@@ -71,9 +71,17 @@ class Spans {
   Padded<E> padded_;
 };
 
+// Where a block has few scales, 32 registers hold the sums of twice as many rows beside them.
+template <class E>
+constexpr int kDirectRows =
+    kMostDirectRows * (kLanes == 16 && kHasFewScales<typename E::Panel::Scheme> ? 2 : 1);
+
 // What is read of a tile before it prefetches anything of its own.
 INLINE Extent first_read(const Tile& tile, int n_activation_rows) {
-  int n_rows = n_activation_rows > kMostDirectRows ? tile.n_rows : min(tile.n_rows, kLanes);
+  int n_rows = tile.n_rows;
+  with_encoding(tile.weight->encoding, [&]<class E>() {
+    if (n_activation_rows <= kDirectRows<E>) n_rows = min(n_rows, kLanes);
+  });
   return {tile.extent.data, n_rows * tile.weight->row_bytes};
 }
 
@@ -120,11 +128,11 @@ template <class E>
 template <class E>
 void multiply_tile(const Tile& tile, Operand operand, Extent next, TileRow* sums,
                    const Epilogue* epilogue) {
-  if (operand.count > kMostDirectRows) {
+  if (operand.count > kDirectRows<E>) {
     multiply_through_panels<E>(tile, operand, next, sums, epilogue);
-  } else if constexpr (kMostDirectRows > 0) {
+  } else if constexpr (kDirectRows<E> > 0) {
     if (epilogue) epilogue->expect(0, operand.count);
-    with_constant<kMostDirectRows>(operand.count, [&]<int kRows>() {
+    with_constant<kDirectRows<E>>(operand.count, [&]<int kRows>() {
       multiply_directly<E, kRows>(tile, operand, next, sums);
     });
     if (epilogue) epilogue->write(0, operand.count, sums);
