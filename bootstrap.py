@@ -7,6 +7,7 @@
 It needs Python 3.11 or later and a C++ compiler; the rest comes from PyPI.
 """
 
+import compileall
 import hashlib
 import os
 import subprocess
@@ -51,6 +52,8 @@ def main(command: list[str]) -> None:
     install("pip", ["pip>=25.1"], [])
     editable = [word for folder in PURE for word in ("--editable", f"./{folder}")]
     install("the Python packages", editable, ROOT.glob("skainet-*/pyproject.toml"))
+    for sources in ROOT.glob("skainet-*/src"):  # pip does this for all but editable packages
+        compileall.compile_dir(sources, quiet=1)
     install("the native kernels", [str(NATIVE)], NATIVE.rglob("*"))
     if command[0] == "pytest":
         install("the test tools", ["--group", "test"], [ROOT / "pyproject.toml"])

@@ -188,7 +188,8 @@ def test_damaged_metadata(tiny_folder, key, value, cause):
     metadata = skainet.load_tokenizer(tiny_folder).vocabulary.to_gguf()
     metadata[f"tokenizer.ggml.{key}"] = value
     with pytest.raises(skainet.ModelFileError, match=cause):
-        from_gguf({key: value for key, value in metadata.items() if value is not None})
+        vocabulary = from_gguf({key: value for key, value in metadata.items() if value is not None})
+        skainet.Tokenizer(vocabulary).encode("A word that needs merging: zxqj")
 
 
 def test_ollamas_gemma4_is_read_by_its_merges_and_has_all_its_end_tokens():

@@ -26,6 +26,7 @@ from skainet.formats.files import (
     release,
     truncated,
 )
+from skainet.formats.gguf_strings import read_strings, skip_strings
 
 MAGIC = b"GGUF"
 MAX_HEADER_BYTES = 64 << 20
@@ -46,7 +47,6 @@ _SCALAR_CODES: Mapping[int, str] = {
     Type.FLOAT64: "d",
     Type.BOOL: "?",
 }
-_LENGTH = struct.Struct("<Q")
 
 
 class _Cursor:
@@ -100,53 +100,34 @@ class _Cursor:
         kind, count = self.value_head()
         count = 1 if count is None else count
         if kind == Type.STRING:
-            self._skip_strings(count)
+            self.skip(skip_strings(self.mapping, self.position, count) - self.position)
         else:
             self.skip(struct.calcsize(_SCALAR_CODES[kind]) * count)
-
-    def _skip_strings(self, count: int) -> None:
-        """Nearly all of the time to open a file is this loop, so it checks bounds only once."""
-        mapping, end, length_at = self.mapping, self.position, _LENGTH.unpack_from
-        try:
-            for _ in range(count):
-                end += 8 + length_at(mapping, end)[0]
-        except (struct.error, OverflowError):
-            end += 8  # a length lies beyond the file, which `skip` reports
-        self.skip(end - self.position)
 
     def value(self) -> Any:
         """Decodes a value that `skip_value` has found to be whole."""
         kind, count = self.value_head()
         n_items = 1 if count is None else count
         if kind == Type.STRING:
-            items = self._strings(n_items)
+            items = read_strings(self.mapping, self.position, n_items)
         else:
             items = list(self.numbers(_SCALAR_CODES[kind], n_items))
         return items[0] if count is None else items
-
-    def _strings(self, count: int) -> list[str]:
-        mapping, end, length_at, strings = self.mapping, self.position, _LENGTH.unpack_from, []
-        for _ in range(count):
-            start = end + 8
-            end = start + length_at(mapping, end)[0]
-            strings.append(mapping[start:end].decode("utf-8", "replace"))
-        self.position = end
-        return strings
 
 
 class Metadata(Mapping[str, Any]):
     """A file's keys. Each look-up decodes its value anew, so that a vocabulary is never kept."""
 
-    def __init__(self, path: Path, mapping: mmap.mmap, positions: dict[str, int]) -> None:
+    def __init__(self, path: Path, mapping: mmap.mmap, positions: dict[str, int], end: int) -> None:
+        self._end = end
         self._path = path
         self._mapping = mapping
         self._positions = positions
 
     def __getitem__(self, key: str) -> Any:
-        cursor = self._cursor(key)
-        value = cursor.value()
+        value = self._cursor(key).value()
         if isinstance(value, list):
-            release(self._mapping, cursor.position)
+            release(self._mapping, self._end)
         return value
 
     def __contains__(self, key: object) -> bool:
@@ -196,7 +177,8 @@ def read_header(path: Path) -> Header:
     positions = _locate_values(cursor, cursor.count("Q", MAX_ENTRIES, "keys"))
     tensors = [_tensor_entry(cursor, index) for index in range(n_tensors)]
     release(mapping, cursor.position)
-    return Header(path, mapping, Metadata(path, mapping, positions), tensors, cursor.position)
+    metadata = Metadata(path, mapping, positions, cursor.position)
+    return Header(path, mapping, metadata, tensors, cursor.position)
 
 
 def _check_version(path: Path, version: int) -> None:

@@ -1,6 +1,6 @@
 """Byte-pair encoding: a word's characters are merged, best pair first, until none can be.
 
-The `tokenizers` library does this faster, but needs about three times the time and the peak
+The `tokenizers` library does this faster, but needs several times the time and the peak
 memory to load Llama 3's vocabulary, which would decide both our start-up time and our footprint.
 """
 
@@ -36,7 +36,7 @@ def ranking(vocabulary: Vocabulary) -> Rank:
 
         return rank_by_score
 
-    tokens, cuts = vocabulary.merges.T
+    tokens, cuts = vocabulary.merge_table().T
     unsorted = np.where(is_text[tokens], tokens.astype(np.int64) << 32 | cuts, -1)
     order = np.argsort(unsorted, kind="stable")
     keys, ranks = np.append(unsorted[order], NEVER).data, order.astype(np.int32).data

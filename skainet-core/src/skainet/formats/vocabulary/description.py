@@ -1,7 +1,7 @@
 """What a tokenizer consists of, whichever file it came from."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import repeat
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from skainet.errors import ModelFileError
 from skainet.formats.files import quoted
+from skainet.formats.vocabulary.merges import Merges
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer, name_of
 
 Json = dict[str, Any]
@@ -60,8 +61,7 @@ class Vocabulary:
     ids: Mapping[str, int] = field(repr=False)
     kinds: NDArray[np.uint8]
     pretokenizer: PreTokenizer
-    merges: NDArray[np.int32] | None
-    """(merges, 2), first to last: the token that each makes, and the length of its left part."""
+    merges: Merges | None
     scores: NDArray[np.float32] | None
     """Without `merges`: any two neighbours that make a token merge, highest score first."""
     roles: Mapping[str, int]
@@ -118,6 +118,15 @@ class Vocabulary:
         found = np.flatnonzero(np.isin(self.kinds, kinds)).tolist()
         return {self.tokens[token]: token for token in found}
 
+    def merge_table(self) -> NDArray[np.int32]:
+        """`Merges.table`, checked. For a large vocabulary it takes longer than all the rest."""
+        assert self.merges is not None
+        table = self.merges.table(self.ids)
+        if (table < 0).any():
+            faulty = list(self.merges)[table.min(axis=1).argmin()]
+            raise damaged_tokenizer(f"the merge {quoted(faulty)} makes no token")
+        return table
+
     def to_gguf(self) -> dict[str, Any]:
         """The tokenizer.* keys, with unused tokens added to make up the model's size.
 
@@ -155,25 +164,21 @@ class Vocabulary:
                 "normalizer.strip_accents": self.pretokenizer.strip_accents,
             }
         if self.model == "bytes":
-            merges = list(self._spelled_merges())
+            merges = list(self.merges or ())
             return {"model": "gpt2", "pre": name_of(self.pretokenizer), "merges": merges}
         keys: dict[str, Any] = {"add_space_prefix": self.adds_space}
         keys[SPACE_PREFIX_KEY] = self.pretokenizer.space_prefix
         if self.merges is not None and "<turn|>" in self.ids:
-            return keys | {"model": "gemma4", "merges": list(self._spelled_merges())}
+            return keys | {"model": "gemma4", "merges": list(self.merges or ())}
         return keys | {"model": "llama", "scores": np.pad(self._scores(), (0, n_extra))}
-
-    def _spelled_merges(self) -> Iterator[str]:
-        for token, cut in () if self.merges is None else self.merges.tolist():
-            yield f"{self.tokens[token][:cut]} {self.tokens[token][cut:]}"
 
     def _scores(self) -> NDArray[np.float32]:
         """The merges of a SentencePiece model were made from its scores, and are in their order."""
         if self.scores is not None:
             return self.scores
-        assert self.merges is not None
-        scores = np.full(len(self.tokens), -len(self.merges), np.float32)
-        tokens, first_merge = np.unique(self.merges[:, 0], return_index=True)
+        merges = self.merge_table()
+        scores = np.full(len(self.tokens), -len(merges), np.float32)
+        tokens, first_merge = np.unique(merges[:, 0], return_index=True)
         scores[tokens] = -first_merge
         return scores
 
@@ -199,19 +204,6 @@ def filler(token: int) -> str:
 
 def index_tokens(tokens: Sequence[str]) -> dict[str, int]:
     return dict(zip(tokens, range(len(tokens)), strict=True))
-
-
-def index_merges(ids: Mapping[str, int], batches: Iterable[Sequence[str]]) -> NDArray[np.int32]:
-    """`Vocabulary.merges`, from batches of merges that are spelled "left right"."""
-    tables = [np.empty((0, 2), np.int32)]
-    for merges in batches:
-        tokens = [ids.get(merge.replace(" ", "", 1), -1) for merge in merges]
-        table = np.array([tokens, [merge.find(" ") for merge in merges]], np.int32).T
-        if (table < 0).any():
-            faulty = merges[int(table.min(axis=1).argmin())]
-            raise damaged_tokenizer(f"the merge {quoted(faulty)} makes no token")
-        tables.append(table)
-    return np.concatenate(tables)
 
 
 def damaged_tokenizer(cause: str) -> ModelFileError:

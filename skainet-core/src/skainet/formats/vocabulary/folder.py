@@ -16,9 +16,9 @@ from skainet.formats.vocabulary.description import (
     Kind,
     Vocabulary,
     filler,
-    index_merges,
     index_tokens,
 )
+from skainet.formats.vocabulary.merges import Merges
 from skainet.formats.vocabulary.pipeline import read_pretokenizer, steps, unsupported
 
 MAX_TOKENS = 1 << 21
@@ -59,7 +59,7 @@ def _vocabulary(folder: Path, definition: Json, settings: Json) -> Vocabulary:
         ids=ids,
         kinds=kinds,
         pretokenizer=read_pretokenizer(definition),
-        merges=index_merges(ids, [[m if isinstance(m, str) else " ".join(m) for m in merges]]),
+        merges=Merges([m if isinstance(m, str) else " ".join(m) for m in merges]),
         scores=None,
         roles=roles,
         add_bos="bos" in framing or bool(settings.get("add_bos_token")),

@@ -1,6 +1,6 @@
 """The tokenizer that GGUF's tokenizer.* keys describe."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar, cast, get_args
 
 import numpy as np
@@ -17,9 +17,9 @@ from skainet.formats.vocabulary.description import (
     Kind,
     Vocabulary,
     damaged_tokenizer,
-    index_merges,
     index_tokens,
 )
+from skainet.formats.vocabulary.merges import Merges
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer, SpacePrefix
 
 T = TypeVar("T")
@@ -31,8 +31,6 @@ _DEFAULT_ROLES = {
     "gemma4": {},
 }
 _WITH_BOS = ("llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2", "tekken", "pixtral")
-_BATCH = 4096
-_SEPARATOR = "\ud800"  # no decoded text holds a surrogate
 
 
 class _Keys:
@@ -87,7 +85,7 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     model = _model(keys)
     pre = _pre(keys) if model == "gpt2" else None
     pretokenizer = _pretokenizer(model, keys) if pre is None else pretokenizers.named(pre)
-    merges = _packed(keys.strings("merges")) if model in ("gpt2", "gemma4") else None
+    merges = Merges(keys.strings("merges")) if model in ("gpt2", "gemma4") else None
     tokens = keys.strings("tokens")
     ids = index_tokens(tokens)
     kinds = keys.numbers("token_type", len(tokens), Kind.NORMAL).astype(np.uint8)
@@ -100,7 +98,7 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
         ids=ids,
         kinds=kinds,
         pretokenizer=pretokenizer,
-        merges=None if merges is None else index_merges(ids, merges),
+        merges=merges,
         scores=scores,
         roles=_roles(model, keys),
         add_bos=model == "bert" or keys.get("add_bos_token", bool, adds_bos),
@@ -120,12 +118,6 @@ def _model(keys: _Keys) -> str:
         )
     is_ollamas_gemma4 = model == "llama" and keys.get("pre", str, "") == "gemma4"
     return "gemma4" if is_ollamas_gemma4 else model
-
-
-def _packed(strings: list[str]) -> Iterator[list[str]]:
-    """The strings in batches, each joined until it is needed: apart, Llama 3's take 25 MB."""
-    batches = [_SEPARATOR.join(strings[i : i + _BATCH]) for i in range(0, len(strings), _BATCH)]
-    return (batch.split(_SEPARATOR) for batch in batches)
 
 
 def _pre(keys: _Keys) -> str:
