@@ -14,9 +14,8 @@ import os
 import re
 import sys
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from statistics import median
 
 from peers import limits, report, workloads
 from peers.contenders import Contender, LlamaBench, PythonRuntime
@@ -51,16 +50,14 @@ def peers_for(work: workloads.Workload, args: argparse.Namespace) -> list[Conten
     is_usual = work.prompt == 512 and Path(work.model).stat().st_size < 2e9
     if importlib.util.find_spec("llama_cpp") and (is_usual or not peers):
         peers.append(PythonRuntime("llama-cpp-python", ("plain", "start")))
-    if args.openvino_python and is_usual and re.match(r"(1B|SmolLM2) Q", work.name):
+    if args.openvino_python and is_usual and re.match("1B Q|SmolLM2 Q8", work.name):
         peers.append(
             PythonRuntime(report.OPENVINO, ("plain",), ("unshare", "-rn", args.openvino_python))
         )
     return peers
 
 
-def measure(
-    work: workloads.Workload, args: argparse.Namespace, peaks: dict[str, float]
-) -> list[report.Row]:
+def measure(work: workloads.Workload, args: argparse.Namespace) -> list[report.Row]:
     rates: dict[str, dict[str, list[float]]] = {metric: defaultdict(list) for metric in work.must}
     for _ in range(args.rounds):
         ours = SKAINET.run(work, args.threads, {})
@@ -68,38 +65,35 @@ def measure(
         for name, result in ({SKAINET.name: ours} | results).items():
             for metric in work.must.keys() & result.keys():
                 rates[metric][name].append(result[metric])
-    has_limit = not work.isa and work.name.startswith(("1B", "8B", "SmolLM2"))
-    return [
-        report.Row(
-            work.name,
-            metric,
-            must,
-            dict(rates[metric]),
-            limits.limit(work, metric, peaks) if has_limit else None,
-        )
-        for metric, must in work.must.items()
-    ]
+    return [report.Row(work.name, m, must, dict(rates[m])) for m, must in work.must.items()]
+
+
+def with_limit(row: report.Row, work: workloads.Workload, peaks: dict[str, float]) -> report.Row:
+    is_dense_and_unrestricted = not work.isa and work.name.startswith(("1B", "8B", "SmolLM2"))
+    return (
+        replace(row, limit=limits.limit(work, row.metric, peaks))
+        if is_dense_and_unrestricted
+        else row
+    )
 
 
 def main() -> None:
     args = arguments()
     listed = workloads.full_table if args.models.is_dir() else workloads.for_file
     works = [work for work in listed(args.models) if Path(work.model).exists()]
-    rows: list[report.Row] = []
-    samples = []
+    measured, samples = [], []
     for work in works:
         if re.search(args.only, f"{work.name} {work.kind}"):
-            # Memory bandwidth drifts on a shared machine, so each row has its own reading.
             samples.append(limits.measure_rates(Path(works[0].model), args.threads))
-            rows += measure(work, args, samples[-1])
-            print(report.table(rows[-len(work.must) :]), samples[-1], sep="\n", file=sys.stderr)
-            if args.json:
-                args.json.write_text(json.dumps([asdict(row) for row in rows], indent=1))
-    print(report.table(rows))
-    print(
-        "Peak rates, billions a second:",
-        {key: median(s[key] for s in samples) for key in samples[0]},
-    )
+            rows = measure(work, args)
+            print(report.table(rows), file=sys.stderr)
+            measured += [(row, work) for row in rows]
+    # Bandwidth drifts on a shared machine, and a limit is what it allows at its best.
+    peaks = {key: max(sample[key] for sample in samples) for key in samples[0]}
+    rows = [with_limit(row, work, peaks) for row, work in measured]
+    print(report.table(rows), f"Peak rates, billions a second: {peaks}", sep="\n")
+    if args.json:
+        args.json.write_text(json.dumps([asdict(row) for row in rows], indent=1))
     if args.chart:
         report.chart(rows, args.chart)
 

@@ -15,7 +15,7 @@ class Row:
     metric: str
     must: float
     rates: dict[str, list[float]]
-    limit: float | None
+    limit: float | None = None
 
     def best_peer(self) -> str | None:
         peers = [name for name in self.rates if name not in (OURS, OPENVINO)]
