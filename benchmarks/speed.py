@@ -80,7 +80,7 @@ def with_limit(row: report.Row, work: workloads.Workload, peaks: dict[str, float
 def main() -> None:
     args = arguments()
     listed = workloads.full_table if args.models.is_dir() else workloads.for_file
-    works = [work for work in listed(args.models) if Path(work.model).exists()]
+    works = [work for work in listed(args.models.absolute()) if Path(work.model).exists()]
     measured, samples = [], []
     for work in works:
         if re.search(args.only, f"{work.name} {work.kind}"):

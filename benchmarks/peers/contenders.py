@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -84,7 +85,7 @@ class LlamaBench:
         return tests
 
     def _batched(self, work: Workload, threads: int) -> Rates:
-        binary = self.binary.with_name("llama-batched-bench")
+        binary = self.binary.absolute().with_name("llama-batched-bench")
         if not binary.exists():
             return {}
         sizes = ["-npp", work.prompt, "-ntg", work.generated, "-npl", work.sequences]
@@ -107,6 +108,7 @@ class LlamaBench:
             [str(word) for word in words],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            cwd=tempfile.gettempdir(),  # it writes a log there
             text=True,
             errors="replace",
         )

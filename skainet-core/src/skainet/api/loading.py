@@ -69,7 +69,7 @@ def _build_tokenizer_meanwhile(prepared: Prepared) -> Callable[[], Tokenizer]:
     def build() -> None:
         try:
             with phase(prepared.trace, "tokenizer"):
-                outcome.append(Tokenizer(prepared.checkpoint.tokenizer()))
+                outcome.append(Tokenizer(prepared.checkpoint.tokenizer(), eager=prepared.committed))
         except Exception as error:
             outcome.append(error)
 
@@ -81,6 +81,8 @@ def _build_tokenizer_meanwhile(prepared: Prepared) -> Callable[[], Tokenizer]:
 
     thread = threading.Thread(target=build, name="skainet-tokenizer")
     thread.start()
+    if prepared.committed:  # its temporaries must be gone before the whole plan is resident
+        thread.join()
     return wait
 
 

@@ -31,6 +31,9 @@ class TextModel(ABC):
     def encode_words(self, words: Iterable[str]) -> dict[str, list[int]]:
         """The ids of each word."""
 
+    def build_tables(self) -> None:  # noqa: B027
+        """Do now what would otherwise wait for the first text that needs it."""
+
     def spelled_bytes(self, spelling: str) -> bytes:
         """The bytes of text that a normal token stands for."""
         return spelling.replace(SPACE, " ").encode(errors="replace")
@@ -47,6 +50,9 @@ class _Bpe(TextModel):
         if not self._settings.whole_words:  # otherwise many short prompts need no merge at all
             self._ranking()
         self._patterns = [_splitter(p) for p in (*self._settings.patterns, *more_patterns)]
+
+    def build_tables(self) -> None:
+        self._ranking()
 
     def words(self, text: str) -> list[str]:
         words = [text]
