@@ -61,7 +61,7 @@ def chart(rows: list[Row], path: Path) -> None:
 
     colours = {"prefill": "#2a6fb0", "decode": "#e08a2c"}
     rated = [(row, row.ratio(peer)) for row in rows if (peer := row.best_peer())]
-    rated.sort(key=lambda item: item[0].metric != "prefill")
+    rated.sort(key=lambda item: (item[0].metric not in colours, item[0].metric != "prefill"))
     figure = Figure(figsize=(8, 0.8 + 0.22 * len(rated)), layout="constrained")
     axes = figure.subplots()
     bars = axes.barh(
