@@ -111,3 +111,28 @@ def test_damaged_tokenizer_json(tiny_folder, change, cause):
     update(tiny_folder / "tokenizer.json", change)
     with pytest.raises(skainet.ModelFileError, match=cause):
         skainet.load_tokenizer(tiny_folder)
+
+
+@pytest.mark.parametrize("name", ["llama", "llama3"])
+def test_version_2_of_tokenizer_json(tmp_path, name):
+    source = needs.shared("data", "tiny-models", name, "hf")
+    old = json.loads((source / "tokenizer.json").read_bytes())
+    (bos,) = old["post_processor"]["special_tokens"].values()
+    template = {"type": "TemplateProcessing", "single": [{"ids": bos["ids"]}, {"seq": "A"}]}
+    new = old | {"version": "2.0", "pre_tokenizer": None, "post_processor": template}
+    if name == "llama":
+        settings = {"prepend": "first", "replacement": "▁", "whitespace_match": "only_space"}
+        new["piece_normalizer"] = {"type": "Metaspace", **settings}
+    else:
+        split = old["pre_tokenizer"]["pretokenizers"][0]
+        new["pre_tokenizer"] = split | {
+            "pattern": {"Regex": {"pattern": split["pattern"]["Regex"]}}
+        }
+        new["model"]["byte_level"] = True
+    path = tmp_path / "tokenizer.json"
+    path.write_text(json.dumps(new))
+    expected, actual = skainet.load_tokenizer(source), skainet.load_tokenizer(tmp_path)
+    assert list(map(actual.encode, TEXTS)) == list(map(expected.encode, TEXTS))
+    update(path, {"version": "3.0"})
+    with pytest.raises(skainet.UnsupportedModelError, match="unknown version"):
+        skainet.load_tokenizer(tmp_path)

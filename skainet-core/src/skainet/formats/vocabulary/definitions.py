@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from skainet.errors import ModelFileError
-from skainet.formats.files import damaged, map_file, parse_json
+from skainet.errors import ModelFileError, UnsupportedModelError
+from skainet.formats.files import damaged, map_file, parse_json, quoted
 from skainet.formats.vocabulary.description import Json, index_tokens
 from skainet.formats.vocabulary.sentencepiece import sentencepiece_definition
+from skainet.formats.vocabulary.version2 import as_version_1
 
 DEFINITION_FILES = ("tokenizer.json", "tokenizer.model", "vocab.txt")
 """The first that a folder has is used."""
@@ -35,7 +36,10 @@ def read_definition(path: Path, settings: Json) -> Json:
     if path.name == "vocab.txt":
         return _bert_definition(data.decode("utf-8-sig"), settings)
     definition: Json = parse_json(path, data, "it")
-    return definition
+    version = definition.get("version", "1.0")
+    if version not in ("1.0", "2.0"):
+        raise UnsupportedModelError(f"{path} has the unknown version {quoted(version)}.")
+    return definition if version == "1.0" else as_version_1(definition)
 
 
 def named_token(settings: Json, role: str, default: str | None = None) -> str | None:
