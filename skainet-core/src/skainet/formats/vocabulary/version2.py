@@ -29,7 +29,7 @@ def _metaspace(step: Json) -> Json:
 def _splitter(step: Json) -> Json:
     match step:
         case {"pattern": {"Regex": {"pattern": pattern}}}:
-            return step | {"pattern": {"Regex": pattern}}
+            return {"behavior": "Isolated"} | step | {"pattern": {"Regex": pattern}}
     return step
 
 
