@@ -18,6 +18,7 @@ import numpy as np
 import threadpoolctl
 
 import skainet
+from peers.drivers import seconds
 from skainet.runtime.threads import thread_count
 from skainet.testing import random_weight
 
@@ -46,24 +47,14 @@ class Comparison:
         return f"{self.name:<34}{figures}{self.ratio:9.2f}{self.target:8.1f}  {verdict}"
 
 
-def seconds(call: Callable[[], object]) -> float:
-    """The median of a burst of calls, after one to warm up."""
-    call()
-    times: list[float] = []
-    while sum(times) < BURST_SECONDS:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return median(times)
-
-
 def interleaved(
     calls: Mapping[str, Callable[[], object]], rounds: int, pause: float = 0
 ) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            times[name].append(seconds(call))
+            call()  # to warm up
+            times[name].append(seconds(call, BURST_SECONDS))
             time.sleep(pause)
     return times
 

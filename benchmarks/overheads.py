@@ -51,9 +51,8 @@ def decoding_costs(model: skainet.Model, rounds: int) -> dict[str, float]:
     def generating(settings: dict[str, Any]) -> Callable[[], skainet.Completion]:
         return lambda: model.generate(PROMPT, **(usual | settings))
 
-    ways = {name: generating(settings) for name, settings in SETTINGS.items()} | {
-        "streaming": streamed
-    }
+    ways = {name: generating(settings) for name, settings in SETTINGS.items()}
+    ways["streaming"] = streamed
     for way in ways.values():
         way()
     ratios = defaultdict(list)

@@ -152,9 +152,8 @@ def mixed_request(rng: random.Random, can_chat: bool) -> tuple[str, dict[str, An
     )
     if can_chat and rng.random() < 0.5:
         return "/v1/chat/completions", body | {"messages": [{"role": "user", "content": text}]}
-    return "/v1/completions", body | {"prompt": text} | rng.choice(
-        [{}, {"echo": True, "logprobs": 2}]
-    )
+    scoring = rng.choice([{}, {"echo": True, "logprobs": 2}])
+    return "/v1/completions", body | {"prompt": text} | scoring
 
 
 def visit(server: Server, can_chat: bool, seed: int) -> str:

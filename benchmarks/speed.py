@@ -51,9 +51,8 @@ def peers_for(work: workloads.Workload, args: argparse.Namespace) -> list[Conten
     if importlib.util.find_spec("llama_cpp") and (is_usual or not peers):
         peers.append(PythonRuntime("llama-cpp-python", ("plain", "start")))
     if args.openvino_python and is_usual and re.match("1B Q|SmolLM2 Q8", work.name):
-        peers.append(
-            PythonRuntime(report.OPENVINO, ("plain",), ("unshare", "-rn", args.openvino_python))
-        )
+        without_network = ("unshare", "-rn", args.openvino_python)
+        peers.append(PythonRuntime(report.OPENVINO, ("plain",), without_network))
     return peers
 
 
@@ -69,12 +68,10 @@ def measure(work: workloads.Workload, args: argparse.Namespace) -> list[report.R
 
 
 def with_limit(row: report.Row, work: workloads.Workload, peaks: dict[str, float]) -> report.Row:
-    is_dense_and_unrestricted = not work.isa and work.name.startswith(("1B", "8B", "SmolLM2"))
-    return (
-        replace(row, limit=limits.limit(work, row.metric, peaks))
-        if is_dense_and_unrestricted
-        else row
-    )
+    is_plain_llama = work.name.startswith(("1B", "8B", "SmolLM2"))
+    if work.isa or not is_plain_llama:  # the peaks are of the best build, the model of a Llama
+        return row
+    return replace(row, limit=limits.limit(work, row.metric, peaks))
 
 
 def main() -> None:

@@ -40,9 +40,9 @@ class PythonRuntime:
             *self.python, DRIVERS, self.name, settings, threads, SKAINET_ISA=work.isa or ""
         )
         rates: Rates = json.loads(output.splitlines()[-1]) if output else {}
-        return (
-            {"start": 1 / (rates["first_token_at"] - start)} if "first_token_at" in rates else rates
-        )
+        if "first_token_at" in rates:
+            return {"start": 1 / (rates["first_token_at"] - start)}
+        return rates
 
 
 @dataclass(frozen=True)
@@ -64,23 +64,20 @@ class LlamaBench:
     def run(self, work: Workload, threads: int, ours: Rates) -> Rates:
         if work.kind == "plain":
             repeats = 1 if work.prompt > 64 and Path(work.model).stat().st_size > 4e8 else 3
-            tests = self._bench(
-                work, threads, "-p", work.prompt, "-n", work.generated, "-r", repeats
-            )
+            sizes = ["-p", work.prompt, "-n", work.generated]
+            tests = self._bench(work, threads, *sizes, "-r", repeats)
             return {"decode" if test["n_gen"] else "prefill": test["avg_ts"] for test in tests}
         if work.kind == "copy":  # without speculation, its time depends on the counts alone
             pairs = [word for n, m in ours["counts"] for word in ("-pg", f"{n},{m}")]
             tests = self._bench(work, threads, "-p", 0, "-n", 0, "-r", 1, *pairs)
-            return {
-                "copying": 1e9 * sum(t["n_gen"] for t in tests) / sum(t["avg_ns"] for t in tests)
-            }
+            seconds = sum(test["avg_ns"] for test in tests) / 1e9
+            return {"copying": sum(test["n_gen"] for test in tests) / seconds}
         return self._batched(work, threads) if work.kind == "batch" else {}
 
     def _bench(self, work: Workload, threads: int, *options: object) -> list[dict[str, Any]]:
         mode = ["-rtr", 1] if self.repack else []
-        output = _output(
-            self.binary, "-m", work.model, "-t", threads, "-o", "json", *mode, *options
-        )
+        usual = ["-m", work.model, "-t", threads, "-o", "json"]
+        output = _output(self.binary, *usual, *mode, *options)
         tests: list[dict[str, Any]] = json.loads(output[output.index("[\n") :]) if output else []
         return tests
 
@@ -90,19 +87,8 @@ class LlamaBench:
             return {}
         sizes = ["-npp", work.prompt, "-ntg", work.generated, "-npl", work.sequences]
         mode = ["-rtr"] if self.repack else []
-        words = [
-            binary,
-            "-m",
-            work.model,
-            "-c",
-            2 * work.context,
-            "-t",
-            threads,
-            "-tb",
-            threads,
-            *sizes,
-            *mode,
-        ]
+        settings = ["-c", 2 * work.context, "-t", threads, "-tb", threads]
+        words = [binary, "-m", work.model, *settings, *sizes, *mode]
         # One fork prints its table to stdout and the other to stderr.
         done = subprocess.run(
             [str(word) for word in words],

@@ -107,9 +107,9 @@ def openvino(work: Any, threads: int) -> Rates:
     return plain(work, generate)
 
 
+DRIVERS = {"skainet": skainet, "llama-cpp-python": llama_cpp_python, "OpenVINO": openvino}
+
 if __name__ == "__main__":
     runtime, workload, n_threads = sys.argv[1:]
-    drive = {"skainet": skainet, "llama-cpp-python": llama_cpp_python, "OpenVINO": openvino}[
-        runtime
-    ]
-    print(json.dumps(drive(SimpleNamespace(**json.loads(workload)), int(n_threads))), flush=True)
+    rates = DRIVERS[runtime](SimpleNamespace(**json.loads(workload)), int(n_threads))
+    print(json.dumps(rates), flush=True)

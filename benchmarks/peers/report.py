@@ -27,9 +27,9 @@ class Row:
 
     def shown(self, name: str) -> str:
         rate = median(self.rates[name])
-        return (
-            f"{1 / rate:.2f} s" if self.metric == "start" else f"{rate:.{1 if rate < 100 else 0}f}"
-        )
+        if self.metric == "start":
+            return f"{1 / rate:.2f} s"
+        return f"{rate:.{1 if rate < 100 else 0}f}"
 
 
 def _line(row: Row, others: list[str]) -> list[str]:

@@ -47,26 +47,19 @@ def full_table(folder: Path) -> list[Workload]:
 
     usual, prefill, one_b = {"prefill": 1.5, "decode": 1.0}, {"prefill": 1.5}, "1b-Q4_K_M"
     batch = {"kind": "batch", "prompt": 16, "generated": 32}
-    rows = [
-        *(row(f"1B {kind}", f"1b-{kind}", usual) for kind in ("Q4_K_M", "Q4_0", "Q8_0")),
+    long = {"kind": "batch", "prompt": 4096, "generated": 32}
+    return [
+        row("1B Q4_K_M", one_b, usual),
+        row("1B Q4_0", "1b-Q4_0", usual),
+        row("1B Q8_0", "1b-Q8_0", usual),
         row("8B Q4_K_M", "8b-Q4_K_M", usual, generated=16),
-        *(
-            row(f"SmolLM2 {kind}", f"smol-{kind}", usual, generated=128)
-            for kind in ("Q8_0", "Q4_K_M")
-        ),
+        row("SmolLM2 Q8_0", "smol-Q8_0", usual, generated=128),
+        row("SmolLM2 Q4_K_M", "smol-Q4_K_M", usual, generated=128),
         row("SmolLM2 BF16", "smol-bf16", {"prefill": 1.15, "decode": 1.0}, generated=128),
-        *(
-            row(f"1B Q4_K_M, {n} tokens", one_b, prefill, prompt=n, generated=0)
-            for n in (7, 33, 397)
-        ),
-        row(
-            "1B Q4_K_M, 4096 tokens",
-            one_b,
-            {"prefill": 1.5, "decode": 1.5},
-            kind="batch",
-            prompt=4096,
-            generated=32,
-        ),
+        row("1B Q4_K_M, 7 tokens", one_b, prefill, prompt=7, generated=0),
+        row("1B Q4_K_M, 33 tokens", one_b, prefill, prompt=33, generated=0),
+        row("1B Q4_K_M, 397 tokens", one_b, prefill, prompt=397, generated=0),
+        row("1B Q4_K_M, 4096 tokens", one_b, {"prefill": 1.5, "decode": 1.5}, **long),
         row("1B Q4_K_M, 4 sequences", one_b, {"decode": 1.6}, sequences=4, **batch),
         row("1B Q4_K_M, 8 sequences", one_b, {"decode": 2.5}, sequences=8, **batch),
         row("1B Q4_K_M, 16 sequences", one_b, {"decode": 2.5}, sequences=16, **batch),
@@ -74,13 +67,8 @@ def full_table(folder: Path) -> list[Workload]:
         row("1B Q4_K_M", one_b, {"start": 2.0}, kind="start"),
         row("1B Q4_K_M, AVX2", one_b, usual, isa="avx2"),
         row("1B Q4_K_M, AVX2 without VNNI", one_b, usual, isa="avx2-fma"),
-    ]
-    families = {
-        "qwen3-0.6b": "Qwen3-0.6B",
-        "qwen35": "Qwen3.5",
-        "gemma": "Gemma 3",
-        "moe": "Qwen3 MoE",
-    }
-    return rows + [
-        row(f"{name} Q4_K_M", f"{stem}-Q4_K_M", usual) for stem, name in families.items()
+        row("Qwen3-0.6B Q4_K_M", "qwen3-0.6b-Q4_K_M", usual),
+        row("Qwen3.5 Q4_K_M", "qwen35-Q4_K_M", usual),
+        row("Gemma 3 Q4_K_M", "gemma-Q4_K_M", usual),
+        row("Qwen3 MoE Q4_K_M", "moe-Q4_K_M", usual),
     ]
