@@ -83,8 +83,6 @@ class Grammars:
 
     def _build_tokenizer(self) -> "LLTokenizer":
         tokenizer, n_vocab = self._source
-        if not tokenizer.eos_ids:
-            raise ConstraintError("The model has no token that ends a text, which a grammar needs.")
         with self._lock:
             if not self._tokenizer:
                 self._tokenizer = grammar_tokenizer(tokenizer, n_vocab, tokenizer.eos_ids)

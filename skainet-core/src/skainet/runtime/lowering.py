@@ -31,10 +31,6 @@ class Lowered:
             Binding.of(node.op, part.provider) for part in self.runs for node in part.run.nodes
         )
 
-    @property
-    def batch_invariant(self) -> bool:
-        return all(part.provider.batch_invariant for part in self.runs)
-
 
 def lower(graph: Graph, providers: Sequence[Provider], limits: Limits, threads: int) -> Lowered:
     """Cut the graph into runs of one provider (one is given for each node), and lower each."""
