@@ -62,8 +62,8 @@ def _stretches(
 
 def _plain_run(data: Bytes) -> NDArray[np.intp]:
     """The offsets of the plain strings with which the data begins, and that of their end."""
-    is_zero = data == 0
-    starts = np.flatnonzero(is_zero[1:-8] > is_zero[:-9])
+    is_zero = np.equal(data, 0)  # not operators, whose results atheris never frees
+    starts = np.flatnonzero(np.greater(is_zero[1:-8], is_zero[:-9]))
     if not len(starts) or starts[0]:
         return starts[:0]
     words = np.ndarray(len(data) - 7, "<i8", data, strides=(1,))
