@@ -206,6 +206,8 @@ GROW = "{% set n = namespace(v=FIRST) %}" + FOREVER.replace("BODY", "{% set n.v 
         ("{{ '%9999999999d' % 1 }}", "width"),
         ("{{ '{:9999999999}'.format(1) }}", "width"),
         ("{# nothing #}", "empty prompt"),
+        ("<html>404</html>", "404.*never reads the messages"),
+        ("{{ messages }}{{ '\\ud800' }}", "surrogate"),
     ],
     ids=lambda value: value[-30:],
 )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from skainet.errors import ArgumentError, TemplateError
+from skainet.formats.files import quoted
 from skainet.text import calls, reasoning
 from skainet.text.added import Part
 from skainet.text.grammar import Lark
@@ -113,8 +114,11 @@ class ChatFormat:
         extra = _read_template_kwargs(template_kwargs)
         conversation = read_messages(messages, template.source)
         rendering = render(self._tokenizer, template, conversation, offered, extra)
+        ids, history_length = self._encode(rendering.parts, rendering.parts_of_history)
+        _check_reads_messages(template)
         return ChatPrompt(
-            *self._encode(rendering.parts, rendering.parts_of_history),
+            ids,
+            history_length,
             _tokenizer=self._tokenizer,
             _reasoning=rendering.reasoning,
             _calls=(rendering.calls or calls.Hermes()) if offered else None,
@@ -149,6 +153,15 @@ class ChatFormat:
         differing = (i for i, (a, b) in enumerate(zip(whole, past, strict=False)) if a != b)
         n_shared = next(differing, len(past))
         return ids, max(0, len(ids) - len(self._tokenizer.encode_parts(whole[n_shared:])))
+
+
+def _check_reads_messages(template: "Template") -> None:
+    """Any text is valid Jinja, even an error page that was saved under the template's name."""
+    if "messages" not in template.variables:
+        raise TemplateError(
+            f"The model's chat template, {quoted(template.source)}, never reads the messages; "
+            "download it again."
+        )
 
 
 def _read_template_kwargs(given: object) -> Json:

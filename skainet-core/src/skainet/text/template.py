@@ -94,4 +94,6 @@ class Template:
         seconds = _SECONDS + _SECONDS_PER_MESSAGE * len(variables["messages"])
         budget = Budget(seconds + _SECONDS_PER_CHARACTER * size, _SIZE + _SIZE_PER_CHARACTER * size)
         with _blaming_the_template(), limited(budget):
-            return self._compiled.render(variables)
+            text = self._compiled.render(variables)
+            text.encode()  # fails on a lone surrogate, which an escape in a string can make
+        return text
