@@ -21,7 +21,11 @@ IMPOSTORS = {
     "HTML": b"\xef\xbb\xbf\n<!DOCTYPE html><html><body>404</body></html>",
     "Git LFS pointer": LFS_POINTER,
     "PyTorch checkpoint": b"PK\x03\x04" + bytes(60),
-    "not a (GGUF|SafeTensors|llama2.c) model": b"Entry not found, or some other text of a server",
+    "error message": b"Entry not found",
+    "gated": b"Access to model owner/repo is restricted.",
+    "redirect": b"Found. Redirecting to https://huggingface.co/owner/repo",
+    "starts with zeros": bytes(4096),
+    "not a (GGUF|SafeTensors|llama2.c) model": b"Some other text, longer than any fixed header",
 }
 
 

@@ -77,6 +77,28 @@ def test_vocab_txt_alone(tmp_path, start, line_end, lowercase):
     assert "tokenizer.ggml.token_type_count" not in ours.vocabulary.to_gguf()
 
 
+def test_a_cut_vocab_txt_is_told_from_a_padded_model(tmp_path):
+    (tmp_path / "config.json").write_text('{"vocab_size": 5}')
+    for rest in "a\n", "a\nbc":
+        (tmp_path / "vocab.txt").write_text(f"[UNK]\n[CLS]\n[SEP]\n{rest}")
+        assert skainet.load_tokenizer(tmp_path).encode("a") == [1, 3, 2]
+    (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\na")
+    with pytest.raises(skainet.ModelFileError, match="cut off in line 4 of 5"):
+        skainet.load_tokenizer(tmp_path)
+
+
+def test_the_tokenizer_of_a_larger_model_is_refused(tiny_folder):
+    update(tiny_folder / "config.json", {"vocab_size": 300})
+    with pytest.raises(skainet.ModelFileError, match=r"tokenizer .* vocab_size of 300"):
+        skainet.load_tokenizer(tiny_folder)
+
+
+def test_a_template_in_another_encoding_is_named(tiny_folder):
+    (tiny_folder / "chat_template.jinja").write_text("{{ messages }}", encoding="utf-16")
+    with pytest.raises(skainet.ModelFileError, match=r"chat_template\.jinja.*not UTF-8"):
+        skainet.load_tokenizer(tiny_folder)
+
+
 def test_an_idle_control_token_beyond_the_weights_is_left_out(tiny_folder):
     image = {"416": {"content": "<image_soft_token>", "special": True}}
     update(tiny_folder / "tokenizer_config.json", {"added_tokens_decoder": image})

@@ -26,6 +26,14 @@ _IMPOSTORS = {
     (b"<!doctype", b"<html", b"<head", b"<?xml"): (
         "is an HTML or XML page, probably a server's error page; download the file itself again"
     ),
+    (b"entry not found", b"repository not found", b"invalid username", b'{"error"'): (
+        "is a server's error message; check the address and download the file again"
+    ),
+    (b"access to model",): "is a server's refusal of a gated model; download it with a token",
+    (b"found. redirecting", b"temporary redirect"): (
+        "is a server's redirect; download it again and follow redirects, as `curl -L` does"
+    ),
+    (bytes(256),): "starts with zeros, as an interrupted download does; download it again",
     (b"pk\x03\x04",): "is a zip archive or a PyTorch checkpoint; use SafeTensors or GGUF weights",
     (b"lmgg", b"fmgg", b"tjgg"): "is in the GGML format that GGUF replaced; use a GGUF file",
 }
@@ -96,6 +104,14 @@ def release(mapping: mmap.mmap, end: int) -> None:
     """Lets the pages before `end` leave resident memory. They come back if they are read again."""
     if hasattr(mmap, "MADV_DONTNEED"):
         mapping.madvise(mmap.MADV_DONTNEED, 0, end)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with reading(path):
+            return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise damaged(path, f"it is not UTF-8 at byte {error.start:,}") from None
 
 
 def parse_json(path: Path, data: bytes, what: str) -> Any:

@@ -25,7 +25,7 @@ def find_definition(folder: Path) -> Path:
     )
 
 
-def read_definition(path: Path, settings: Json) -> Json:
+def read_definition(path: Path, settings: Json, model_size: int) -> Json:
     """`settings`, from tokenizer_config.json, say what the two older kinds of file leave open."""
     with map_file(path) as mapping:
         if len(mapping) > MAX_DEFINITION_BYTES:
@@ -34,6 +34,9 @@ def read_definition(path: Path, settings: Json) -> Json:
     if path.name == "tokenizer.model":
         return sentencepiece_definition(data, settings)
     if path.name == "vocab.txt":
+        # Either alone is sound: a model may have spare rows, and a file no last line break.
+        if (n_lines := data.count(b"\n") + 1) < model_size and not data.endswith(b"\n"):
+            raise damaged(path, f"it is cut off in line {n_lines:,} of {model_size:,}")
         return _bert_definition(data.decode("utf-8-sig"), settings)
     definition: Json = parse_json(path, data, "it")
     version = definition.get("version", "1.0")

@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.formats.files import damaged, quoted, read_json, reading
+from skainet.errors import ModelFileError
+from skainet.formats.files import damaged, quoted, read_json, read_text
 from skainet.formats.vocabulary.definitions import find_definition, named_token, read_definition
 from skainet.formats.vocabulary.description import (
     SPACE,
@@ -34,21 +35,27 @@ def from_folder(folder: Path) -> Vocabulary:
     settings |= _optional(folder / "tokenizer_config.json")
     if path.name == "tokenizer.model":
         settings = _SENTENCEPIECE_SETTINGS | settings
+    config = _optional(folder / "config.json")
     try:
-        return _vocabulary(folder, read_definition(path, settings), settings)
+        definition = read_definition(path, settings, _model_size(config))
+        return _vocabulary(folder, definition, settings, config)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"it or its settings have a missing or mistyped entry ({quoted(str(error))})"
         raise damaged(path, cause) from None
 
 
-def _vocabulary(folder: Path, definition: Json, settings: Json) -> Vocabulary:
-    config = _optional(folder / "config.json")
+def _vocabulary(folder: Path, definition: Json, settings: Json, config: Json) -> Vocabulary:
     model, templates = _model(definition), _templates(folder, settings)
     model_size = _model_size(config)
     added = _added_tokens(folder, definition, settings)
     if model_size:
         added = _without_idle_surplus(added, model_size, " ".join(templates.values()))
     tokens, kinds = _tokens(definition["model"], added, model)
+    if model_size and Kind.NORMAL in kinds[model_size:]:
+        raise ModelFileError(
+            f"The tokenizer in {folder} has {len(tokens):,} tokens, but config.json gives a "
+            f"vocab_size of {model_size:,}; use the tokenizer that the model was trained with."
+        )
     ids = index_tokens(tokens)
     framing = _framing(definition)
     roles = _roles(definition, settings, ids) | framing
@@ -177,6 +184,5 @@ def _templates(folder: Path, settings: Json) -> dict[str, str]:
     files["default"] = folder / "chat_template.jinja"
     for name, path in files.items():
         if path.exists():
-            with reading(path):
-                templates[name] = path.read_text(encoding="utf-8-sig")
+            templates[name] = read_text(path)
     return templates
