@@ -33,7 +33,7 @@ enum class Encoding { SKAINET_ENCODINGS(ENUMERATOR) };
 enum class Function { identity, silu, gelu_tanh, gelu_erf, sigmoid, tanh, softplus };
 
 // The form in which a matmul reads its activations.
-enum class Layout { floats, bfloats, q8_per_32, q8_per_256 };
+enum class Layout { floats, bfloats, q8_per_32, q8_with_sums, q8_with_partials };
 
 template <class T>
 struct Matrix {

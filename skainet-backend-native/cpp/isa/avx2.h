@@ -116,6 +116,10 @@ struct Dot {
   INLINE static Ints factor(Ints scale) {
     return (Ints)((Words)scale << 16 | ((Words)scale & 0xffff));
   }
+  INLINE static Ints times(Ints partial, int16_t by) {
+    using Shorts = uint16_t __attribute__((vector_size(32)));
+    return (Ints)((Shorts)partial * static_cast<uint16_t>(by));
+  }
   INLINE static Ints widen(Ints total, Ints partial) {
     return dot_pairs(total, (Words)partial, Words{} + 0x10001);
   }

@@ -83,6 +83,11 @@ struct Dot : WideDot {
     asm("vpdpbusd %2, %1, %0" : "+v"(partial) : "v"(codes), "v"(x));
     return partial;
   }
+  INLINE static Ints add_splat(Ints partial, Words codes, const int8_t* four) {
+    const auto& x = *reinterpret_cast<const int8_t (*)[4]>(four);
+    asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(partial) : "v"(codes), "m"(x));
+    return partial;
+  }
 };
 
 #ifdef __AVX512BF16__

@@ -18,7 +18,9 @@
 // Dot<kMaxCode> multiplies codes from 0 to kMaxCode by activations from -127 to 127. `add` may be
 // chained kRun times from zero; `widen` then adds the partial sums to an int32 total, and
 // `widen_scaled` adds them times a factor that was made by `factor`. If kIsWide, partial sums are
-// int32 already, so a chain may as well start from the total.
+// int32 already, so a chain may as well start from the total. If not, they wrap around, so a longer
+// chain is right as long as its result fits. `times` multiplies them by a constant.
+// Where one instruction can read four activations for all lanes and `add`, that is `add_splat`.
 #pragma once
 
 #include <cstddef>
@@ -43,6 +45,7 @@ struct WideDot {
   static constexpr bool kIsWide = true;
   static constexpr int kRun = 8;
   INLINE static Ints factor(Ints scale) { return scale; }
+  INLINE static Ints times(Ints partial, int16_t by) { return partial * by; }
   INLINE static Ints widen(Ints total, Ints partial) { return total + partial; }
   INLINE static Ints widen_scaled(Ints total, Ints partial, Ints by) {
     return total + partial * by;

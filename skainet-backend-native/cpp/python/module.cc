@@ -50,7 +50,8 @@ void define_enums(py::module_& module) {
       .value("floats", Layout::floats)
       .value("bfloats", Layout::bfloats)
       .value("q8_per_32", Layout::q8_per_32)
-      .value("q8_per_256", Layout::q8_per_256)
+      .value("q8_with_sums", Layout::q8_with_sums)
+      .value("q8_with_partials", Layout::q8_with_partials)
       .finalize();
   py::native_enum<Domain>(module, "Domain", "enum.Enum")
       .value("tokens", Domain::tokens)

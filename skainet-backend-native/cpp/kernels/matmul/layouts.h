@@ -42,21 +42,27 @@ INLINE float quantize(const Floats* x, int8_t* codes) {
   return limit < kInfinity ? limit / 127.0f : __builtin_nanf("");
 }
 
-// The sums of each 16 of 256 codes. Read as rows of 16 bytes, they need no horizontal step.
-INLINE void sum_by_16(const int8_t* codes, int32_t* sums) {
+// out[i] = finish(the partial sum of the i-th 16 of 256 codes). Read as rows of 16 bytes, they need
+// no horizontal step.
+template <class Finish>
+INLINE void sum_by_16(const int8_t* codes, int32_t* out, const Finish& finish) {
   UNROLLED_FOR (int first = 0; first < 16; first += kLanes) {
     Words columns[4];
     load_columns<16>(reinterpret_cast<const uint8_t*>(codes) + 16 * first, 16, columns);
     Ints partial{};
     UNROLLED_FOR (Words four : columns) partial = Dot<1>::add(partial, Words{} + 0x01010101, four);
-    Ints total = Dot<1>::widen(Ints{}, partial);
-    __builtin_memcpy(sums + first, &total, sizeof total);
+    Ints finished = finish(partial);
+    __builtin_memcpy(out + first, &finished, sizeof finished);
   }
 }
 
-// One scale for the span, for encodings whose groups have integer scales.
-struct alignas(kCacheLine) Q8Span {
-  static constexpr Layout kLayout = Layout::q8_per_256;
+INLINE void sum_by_16(const int8_t* codes, int32_t* sums) {
+  sum_by_16(codes, sums, [](Ints partial) { return Dot<1>::widen(Ints{}, partial); });
+}
+
+// One scale for the span, for encodings whose groups have integer scales and minimums.
+struct Q8WithSums {
+  static constexpr Layout kLayout = Layout::q8_with_sums;
   static constexpr int kSize = 256;
   int8_t codes[kSize];
   int16_t sums_of_16[16];
@@ -69,6 +75,20 @@ struct alignas(kCacheLine) Q8Span {
     sum_by_16(codes, sums);
     for (int i = 0; i < 16; i++) sums_of_16[i] = static_cast<int16_t>(sums[i]);
     for (int i = 0; i < 8; i++) sums_of_32[i] = static_cast<int16_t>(sums[2 * i] + sums[2 * i + 1]);
+  }
+};
+
+// The same for groups without minimums. One span for both would be a fifth larger, and crowd L2.
+struct Q8WithPartials {
+  static constexpr Layout kLayout = Layout::q8_with_partials;
+  static constexpr int kSize = 256;
+  int8_t codes[kSize];
+  int32_t negated_partials[16];  // of each 16 codes, in the form of a `Dot`'s partial sum
+  float scale;
+
+  void fill(const Floats* x, int) {
+    scale = quantize<kSize>(x, codes);
+    sum_by_16(codes, negated_partials, [](Ints partial) { return Dot<1>::times(partial, -1); });
   }
 };
 
@@ -92,7 +112,8 @@ struct alignas(kCacheLine) Q8Blocks {
 // body.operator()<Span>() for the span type of a layout.
 template <class Body>
 INLINE auto with_layout(Layout layout, const Body& body) {
-  if (layout == Layout::q8_per_256) return body.template operator()<Q8Span>();
+  if (layout == Layout::q8_with_sums) return body.template operator()<Q8WithSums>();
+  if (layout == Layout::q8_with_partials) return body.template operator()<Q8WithPartials>();
   if (layout == Layout::q8_per_32) return body.template operator()<Q8Blocks>();
 #ifdef SKAINET_DOT_BFLOATS
   if (layout == Layout::bfloats) return body.template operator()<BfloatSpan>();

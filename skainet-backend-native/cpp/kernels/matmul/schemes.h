@@ -33,8 +33,12 @@ struct Codes {
                                   const Code& code, int first) {
     UNROLLED_FOR (int i = 0; i < kWords; i++)
       FOR_TILE (t, v) {
-        Words inputs = splat_word(x[t].codes + column + 4 * i);
-        partial[t][v] = Product::add(partial[t][v], code(v, first + i), inputs);
+        const int8_t* inputs = x[t].codes + column + 4 * i;
+        if constexpr (kVectors == 1 && requires { Product::add_splat; }) {
+          partial[t][v] = Product::add_splat(partial[t][v], code(v, first + i), inputs);
+        } else {
+          partial[t][v] = Product::add(partial[t][v], code(v, first + i), splat_word(inputs));
+        }
       }
   }
 };
@@ -94,58 +98,58 @@ template <int kGroupSize, int kMaxCode, int kGivenOffset, bool kHasMinimums = fa
 struct Groups : Codes<kMaxCode, kGivenOffset> {
   using Base = Codes<kMaxCode, kGivenOffset>;
   using Product = typename Base::Product;
-  using Span = Q8Span;
+  using Span = std::conditional_t<kHasMinimums, Q8WithSums, Q8WithPartials>;
   static constexpr int kSize = 256;
   static constexpr int kGroups = kSize / kGroupSize;
 
-  struct Scales {
-    Floats scale, minimum_scale;
+  struct GroupScales {
+    Floats scale;
     Ints factors[kGroups];
-    // What each group's sum of activations is multiplied by, as pairs of int16: its minimum, or
-    // else its scale times minus the offset.
-    Words per_sum[kGroups / 2];
 
+    GroupScales() = default;
     template <class OfGroup>
-    INLINE Scales(Floats scale, const OfGroup& group_scale) : scale(scale) {
+    INLINE GroupScales(Floats scale, const OfGroup& group_scale) : scale(scale) {
       UNROLLED_FOR (int g = 0; g < kGroups; g++) factors[g] = Product::factor(group_scale(g));
-      set_per_sum([&](int g) ALWAYS_INLINE { return group_scale(g) * -Base::kOffset; });
     }
-    template <class OfGroup, class MinimumOfGroup>
-    INLINE Scales(Floats scale, const OfGroup& group_scale, Floats minimum_scale,
-                  const MinimumOfGroup& group_minimum)
-        : Scales(scale, group_scale) {
-      this->minimum_scale = minimum_scale;
-      set_per_sum(group_minimum);
-    }
-    Scales() = default;
+  };
+  struct ScalesAndMinimums : GroupScales {
+    Floats minimum_scale;
+    Words minimums[kGroups / 2];  // pairs of int16
 
-    template <class OfGroup>
-    INLINE void set_per_sum(const OfGroup& term) {
+    ScalesAndMinimums() = default;
+    template <class OfGroup, class MinimumOfGroup>
+    INLINE ScalesAndMinimums(Floats scale, const OfGroup& group_scale, Floats minimum_scale,
+                             const MinimumOfGroup& minimum)
+        : GroupScales(scale, group_scale), minimum_scale(minimum_scale) {
       UNROLLED_FOR (int pair = 0; pair < kGroups / 2; pair++) {
-        per_sum[pair] = ((Words)term(2 * pair) & 0xffff) | (Words)term(2 * pair + 1) << 16;
+        minimums[pair] = (Words)minimum(2 * pair) | (Words)minimum(2 * pair + 1) << 16;
       }
     }
   };
+  using Scales = std::conditional_t<kHasMinimums, ScalesAndMinimums, GroupScales>;
 
   static float value(const Scales& scales, int i, uint8_t code) {
     int group = i / kGroupSize;
     auto factor = static_cast<int16_t>(scales.factors[group][0]);
-    auto minimum = static_cast<int16_t>(scales.per_sum[group / 2][0] >> (group % 2 * 16));
     float scaled = scales.scale[0] * factor * Base::number(code);
-    return kHasMinimums ? scaled - scales.minimum_scale[0] * minimum : scaled;
+    if constexpr (kHasMinimums) {
+      auto minimum = static_cast<int16_t>(scales.minimums[group / 2][0] >> (group % 2 * 16));
+      scaled -= scales.minimum_scale[0] * minimum;
+    }
+    return scaled;
   }
 
   template <int kRows, int kVectors, bool kUnrolled, class Sums, class Code, class ScalesOf>
   INLINE static void multiply(Sums& sums, const Span* x, int /* block */, const Code& code,
                               const ScalesOf& scales, Lookahead& lookahead) {
-    constexpr int kRun = Product::kRun < kGroupSize / 4 ? Product::kRun : kGroupSize / 4;
     Ints totals[kRows][kVectors] = {};
     auto add_32 = [&](int part) ALWAYS_INLINE {
       lookahead.advance(cost_of_32(kRows * kVectors));
       UNROLLED_FOR (int word = 0; word < 8; word += kRun) {
-        Ints partial[kRows][kVectors] = {};
-        Base::template add_products<kRun>(partial, x, 32 * part + 4 * word, code, 8 * part + word);
         int group = part * (32 / kGroupSize) + 4 * word / kGroupSize;
+        Ints partial[kRows][kVectors];
+        FOR_TILE (t, v) partial[t][v] = start_of(group, x[t]);
+        Base::template add_products<kRun>(partial, x, 32 * part + 4 * word, code, 8 * part + word);
         FOR_TILE (t, v) {
           totals[t][v] =
               Product::widen_scaled(totals[t][v], partial[t][v], scales(v).factors[group]);
@@ -162,15 +166,37 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
   }
 
  private:
-  INLINE static Floats scaled(Ints total, const Scales& scales, const Span& x) {
-    if constexpr (!kHasMinimums && Base::kOffset == 0) return scales.scale * to_floats(total);
-    const int16_t* group_sums = kGroupSize == 16 ? x.sums_of_16 : x.sums_of_32;
-    Ints terms = kHasMinimums ? Ints{} : total;
-    UNROLLED_FOR (int pair = 0; pair < kGroups / 2; pair++) {
-      terms = dot_pairs(terms, scales.per_sum[pair], splat_word(group_sums + 2 * pair));
+  // With an offset, a run is a whole group: around zero its sums fit even pairs of int16.
+  static constexpr int kRun =
+      Base::kOffset || Product::kRun > kGroupSize / 4 ? kGroupSize / 4 : Product::kRun;
+  static_assert(Product::kIsWide || 2 * kRun * Base::kOffset * 127 <= INT16_MAX);
+
+  // A group's sum starts from minus the offset times its activations, which takes no multiplier.
+  INLINE static Ints start_of(int group, const Span& x) {
+    if constexpr (Base::kOffset == 0) {
+      return Ints{};
+    } else {
+      const int32_t* partials = x.negated_partials + group * (kGroupSize / 16);
+      Ints negated = (Ints)splat_word(partials);
+      if constexpr (kGroupSize == 32) {
+        static_assert(Product::kIsWide);
+        negated += (Ints)splat_word(partials + 1);
+      }
+      return Product::times(negated, Base::kOffset);
     }
-    if constexpr (!kHasMinimums) return scales.scale * to_floats(terms);
-    return fma(-scales.minimum_scale, to_floats(terms), scales.scale * to_floats(total));
+  }
+
+  INLINE static Floats scaled(Ints total, const Scales& scales, const Span& x) {
+    Floats product = scales.scale * to_floats(total);
+    if constexpr (kHasMinimums) {
+      const int16_t* group_sums = kGroupSize == 16 ? x.sums_of_16 : x.sums_of_32;
+      Ints terms{};
+      UNROLLED_FOR (int pair = 0; pair < kGroups / 2; pair++) {
+        terms = dot_pairs(terms, scales.minimums[pair], splat_word(group_sums + 2 * pair));
+      }
+      product = fma(-scales.minimum_scale, to_floats(terms), product);
+    }
+    return product;
   }
 };
 
