@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from typing import Any
 
 SAMPLING: dict[str, Any] = {"temperature": 0.8, "top_k": 40, "top_p": 0.95}
+FIRST_PROMPT = "Once upon a Zanzibarian time"  # a rare word needs all of a tokenizer
 PROMPTS = Path(__file__).resolve().parents[3] / "shared" / "data" / "speculation.json"
 Rates = dict[str, Any]
 
@@ -57,7 +58,7 @@ def skainet(work: Any, threads: int) -> Rates:
     import skainet
 
     if work.kind == "start":
-        skainet.load(work.model, threads=threads).generate("Once upon a time", max_tokens=1)
+        skainet.load(work.model, threads=threads).generate(FIRST_PROMPT, max_tokens=1)
         return {"first_token_at": time.time()}
     if work.kind == "copy":
         return copying(skainet.load(work.model, threads=threads))
@@ -81,7 +82,7 @@ def llama_cpp_python(work: Any, threads: int) -> Rates:
 
     settings = {"n_threads": threads, "n_threads_batch": threads, "verbose": False}
     if work.kind == "start":
-        Llama(work.model, **settings).create_completion("Once upon a time", max_tokens=1)
+        Llama(work.model, **settings).create_completion(FIRST_PROMPT, max_tokens=1)
         return {"first_token_at": time.time()}
     model = Llama(work.model, n_ctx=work.context, **settings)
 

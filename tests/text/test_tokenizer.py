@@ -178,7 +178,10 @@ def test_bad_arguments(published, call, cause):
         ("model", "rwkv", "tokenizer model 'rwkv'"),
         ("tokens", None, "tokens is missing"),
         ("tokens", [1, 2], "does not hold strings"),
-        ("merges", ["no such"], "makes no token"),
+        ("merges", ["no such"], "'no such' makes no token"),
+        ("merges", ["a"], "'a' makes no token"),
+        ("merges", [""], "'' makes no token"),
+        ("merges", [1, 2], "does not hold strings"),
         ("token_type", [1], "a number for each"),
         ("eos_token_id", 416, "outside the vocabulary"),
         ("bos_token_id", "1", "not of type int"),
@@ -188,8 +191,15 @@ def test_damaged_metadata(tiny_folder, key, value, cause):
     metadata = skainet.load_tokenizer(tiny_folder).vocabulary.to_gguf()
     metadata[f"tokenizer.ggml.{key}"] = value
     with pytest.raises(skainet.ModelFileError, match=cause):
-        vocabulary = from_gguf({key: value for key, value in metadata.items() if value is not None})
-        skainet.Tokenizer(vocabulary).encode("A word that needs merging: zxqj")
+        from_gguf({key: value for key, value in metadata.items() if value is not None})
+
+
+def test_a_merge_is_cut_at_its_first_space_and_may_hold_any_character():
+    merges = ["a b", "ab  c", "\0 \0", "😀é a", "a \0"]
+    tokens = ["a\0", "ab", "ab c", "\0\0", "😀éa"]
+    keys = {"model": "gemma4", "tokens": tokens, "merges": merges}
+    vocabulary = from_gguf({f"tokenizer.ggml.{key}": value for key, value in keys.items()})
+    assert vocabulary.merges.tolist() == [[1, 1], [2, 2], [3, 1], [4, 2], [0, 1]]
 
 
 def test_ollamas_gemma4_is_read_by_its_merges_and_has_all_its_end_tokens():

@@ -69,7 +69,7 @@ def _build_tokenizer_meanwhile(prepared: Prepared) -> Callable[[], Tokenizer]:
     def build() -> None:
         try:
             with phase(prepared.trace, "tokenizer"):
-                outcome.append(Tokenizer(prepared.checkpoint.tokenizer(), eager=prepared.committed))
+                outcome.append(Tokenizer(prepared.checkpoint.tokenizer()))
         except Exception as error:
             outcome.append(error)
 

@@ -26,7 +26,7 @@ from skainet.formats.files import (
     release,
     truncated,
 )
-from skainet.formats.gguf_strings import read_strings, skip_strings
+from skainet.formats.gguf_strings import read_strings, read_texts, skip_strings
 
 MAGIC = b"GGUF"
 MAX_HEADER_BYTES = 64 << 20
@@ -142,6 +142,13 @@ class Metadata(Mapping[str, Any]):
     def item_type(self, key: str) -> Type:
         """The type in which the file stores a value, or the items of an array."""
         return Type(self._cursor(key).value_head()[0])
+
+    def texts(self, key: str) -> Iterator[str] | None:
+        """An array of strings as `read_texts` gives it, or None if the value is anything else."""
+        cursor = self._cursor(key)
+        kind, count = cursor.value_head()
+        is_strings = kind == Type.STRING and count is not None
+        return read_texts(self._mapping, cursor.position, count or 0) if is_strings else None
 
     def _cursor(self, key: str) -> _Cursor:
         return _Cursor(self._path, self._mapping, self._positions[key], key)

@@ -36,7 +36,7 @@ def ranking(vocabulary: Vocabulary) -> Rank:
 
         return rank_by_score
 
-    tokens, cuts = vocabulary.merge_table().T
+    tokens, cuts = vocabulary.merges.T
     unsorted = np.where(is_text[tokens], tokens.astype(np.int64) << 32 | cuts, -1)
     order = np.argsort(unsorted, kind="stable")
     keys, ranks = np.append(unsorted[order], NEVER).data, order.astype(np.int32).data

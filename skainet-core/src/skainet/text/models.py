@@ -1,8 +1,7 @@
 """The three ways in which plain text becomes tokens, and a token's spelling becomes bytes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from functools import cache, partial
+from collections.abc import Iterable
 from itertools import chain
 
 import regex
@@ -31,9 +30,6 @@ class TextModel(ABC):
     def encode_words(self, words: Iterable[str]) -> dict[str, list[int]]:
         """The ids of each word."""
 
-    def build_tables(self) -> None:  # noqa: B027
-        """Do now what would otherwise wait for the first text that needs it."""
-
     def spelled_bytes(self, spelling: str) -> bytes:
         """The bytes of text that a normal token stands for."""
         return spelling.replace(SPACE, " ").encode(errors="replace")
@@ -46,13 +42,8 @@ class TextModel(ABC):
 class _Bpe(TextModel):
     def __init__(self, vocabulary: Vocabulary, more_patterns: Iterable[str] = ()) -> None:
         super().__init__(vocabulary)
-        self._ranking = cache(partial(bpe.ranking, vocabulary))
-        if not self._settings.whole_words:  # otherwise many short prompts need no merge at all
-            self._ranking()
+        self._rank = bpe.ranking(vocabulary)
         self._patterns = [_splitter(p) for p in (*self._settings.patterns, *more_patterns)]
-
-    def build_tables(self) -> None:
-        self._ranking()
 
     def words(self, text: str) -> list[str]:
         words = [text]
@@ -61,17 +52,17 @@ class _Bpe(TextModel):
         return words
 
     def encode_words(self, words: Iterable[str]) -> dict[str, list[int]]:
-        merger = cache(lambda: bpe.Merger(self._ranking()))
+        merger = bpe.Merger(self._rank)
         return {word: self._encode(self._spell(word), merger) for word in words}
 
     def _spell(self, word: str) -> str:
         return word
 
-    def _encode(self, spelling: str, merger: Callable[[], bpe.Merger]) -> list[int]:
+    def _encode(self, spelling: str, merger: bpe.Merger) -> list[int]:
         if self._settings.whole_words and (whole := self._normal_id(spelling)) is not None:
             return [whole]
         ids = []
-        for piece in merger().pieces(spelling):
+        for piece in merger.pieces(spelling):
             if piece in self._ids:
                 ids.append(self._ids[piece])
             else:

@@ -16,8 +16,7 @@ from skainet.text.normalization import normalized
 class Tokenizer:
     """A model's tokenizer. It never changes, so threads and forked processes may share it."""
 
-    def __init__(self, vocabulary: Vocabulary, *, eager: bool = False) -> None:
-        """If `eager`, it takes all its memory now rather than when a text first needs it."""
+    def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.size = len(vocabulary.tokens)
         """The number of tokens. A model may have more logits, which stand for no text."""
@@ -29,8 +28,6 @@ class Tokenizer:
         self._model = text_model(vocabulary)
         self._n_ids = max(self.size, vocabulary.model_size)
         self._kinds = vocabulary.kinds.data
-        if eager:
-            self._model.build_tables()
         _trim_heap()
 
     def encode(self, text: str, *, add_bos: bool | None = None, special: bool = False) -> list[int]:

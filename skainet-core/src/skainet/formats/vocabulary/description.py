@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from skainet.errors import ModelFileError
 from skainet.formats.files import quoted
-from skainet.formats.vocabulary.merges import Merges
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer, name_of
 
 Json = dict[str, Any]
@@ -61,7 +60,8 @@ class Vocabulary:
     ids: Mapping[str, int] = field(repr=False)
     kinds: NDArray[np.uint8]
     pretokenizer: PreTokenizer
-    merges: Merges | None
+    merges: NDArray[np.int32] | None
+    """A row for each, first to last: the token that it makes, and the length of its left part."""
     scores: NDArray[np.float32] | None
     """Without `merges`: any two neighbours that make a token merge, highest score first."""
     roles: Mapping[str, int]
@@ -118,15 +118,6 @@ class Vocabulary:
         found = np.flatnonzero(np.isin(self.kinds, kinds)).tolist()
         return {self.tokens[token]: token for token in found}
 
-    def merge_table(self) -> NDArray[np.int32]:
-        """`Merges.table`, checked. For a large vocabulary it takes longer than all the rest."""
-        assert self.merges is not None
-        table = self.merges.table(self.ids)
-        if (table < 0).any():
-            faulty = list(self.merges)[table.min(axis=1).argmin()]
-            raise damaged_tokenizer(f"the merge {quoted(faulty)} makes no token")
-        return table
-
     def to_gguf(self) -> dict[str, Any]:
         """The tokenizer.* keys, with unused tokens added to make up the model's size.
 
@@ -164,21 +155,26 @@ class Vocabulary:
                 "normalizer.strip_accents": self.pretokenizer.strip_accents,
             }
         if self.model == "bytes":
-            merges = list(self.merges or ())
+            merges = self._spelled_merges()
             return {"model": "gpt2", "pre": name_of(self.pretokenizer), "merges": merges}
         keys: dict[str, Any] = {"add_space_prefix": self.adds_space}
         keys[SPACE_PREFIX_KEY] = self.pretokenizer.space_prefix
         if self.merges is not None and "<turn|>" in self.ids:
-            return keys | {"model": "gemma4", "merges": list(self.merges or ())}
+            return keys | {"model": "gemma4", "merges": self._spelled_merges()}
         return keys | {"model": "llama", "scores": np.pad(self._scores(), (0, n_extra))}
+
+    def _spelled_merges(self) -> list[str]:
+        assert self.merges is not None
+        made = ((self.tokens[token], cut) for token, cut in self.merges.tolist())
+        return [f"{spelling[:cut]} {spelling[cut:]}" for spelling, cut in made]
 
     def _scores(self) -> NDArray[np.float32]:
         """The merges of a SentencePiece model were made from its scores, and are in their order."""
         if self.scores is not None:
             return self.scores
-        merges = self.merge_table()
-        scores = np.full(len(self.tokens), -len(merges), np.float32)
-        tokens, first_merge = np.unique(merges[:, 0], return_index=True)
+        assert self.merges is not None
+        scores = np.full(len(self.tokens), -len(self.merges), np.float32)
+        tokens, first_merge = np.unique(self.merges[:, 0], return_index=True)
         scores[tokens] = -first_merge
         return scores
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from skainet.errors import ModelFileError
 from skainet.formats.files import damaged, quoted, read_json, read_text
+from skainet.formats.gguf_strings import END
 from skainet.formats.vocabulary.definitions import find_definition, named_token, read_definition
 from skainet.formats.vocabulary.description import (
     SPACE,
@@ -19,7 +20,7 @@ from skainet.formats.vocabulary.description import (
     filler,
     index_tokens,
 )
-from skainet.formats.vocabulary.merges import Merges
+from skainet.formats.vocabulary.merges import merge_table
 from skainet.formats.vocabulary.pipeline import read_pretokenizer, steps, unsupported
 
 MAX_TOKENS = 1 << 21
@@ -59,14 +60,15 @@ def _vocabulary(folder: Path, definition: Json, settings: Json, config: Json) ->
     ids = index_tokens(tokens)
     framing = _framing(definition)
     roles = _roles(definition, settings, ids) | framing
-    merges = definition["model"].get("merges", ())
+    listed = definition["model"].get("merges", ())
+    merges = (merge if isinstance(merge, str) else " ".join(merge) for merge in listed)
     return Vocabulary(
         model=model,
         tokens=tokens,
         ids=ids,
         kinds=kinds,
         pretokenizer=read_pretokenizer(definition),
-        merges=Merges([m if isinstance(m, str) else " ".join(m) for m in merges]),
+        merges=merge_table([END.join([*merges, ""])], ids),
         scores=None,
         roles=roles,
         add_bos="bos" in framing or bool(settings.get("add_bos_token")),

@@ -1,6 +1,6 @@
 """The tokenizer that GGUF's tokenizer.* keys describe."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, cast, get_args
 
 import numpy as np
@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from skainet.errors import UnsupportedModelError
 from skainet.formats.files import quoted
+from skainet.formats.gguf_header import Metadata
+from skainet.formats.gguf_strings import END
 from skainet.formats.vocabulary import pretokenizers
 from skainet.formats.vocabulary.description import (
     GGUF_PREFIX,
@@ -19,7 +21,7 @@ from skainet.formats.vocabulary.description import (
     damaged_tokenizer,
     index_tokens,
 )
-from skainet.formats.vocabulary.merges import Merges
+from skainet.formats.vocabulary.merges import merge_table
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer, SpacePrefix
 
 T = TypeVar("T")
@@ -58,6 +60,13 @@ class _Keys:
             raise damaged_tokenizer(f"{GGUF_PREFIX}{name} does not hold strings")
         return strings
 
+    def texts(self, name: str) -> Iterable[str]:
+        """The strings, each followed by END. A file gives them without making one for each."""
+        file, key = self._metadata, GGUF_PREFIX + name
+        if isinstance(file, Metadata) and key in file and (texts := file.texts(key)):
+            return texts
+        return [END.join([*self.strings(name), ""])]
+
     def integers(self, name: str) -> list[int]:
         integers = np.ravel(self._value(name) if name in self else [])
         if integers.size and integers.dtype.kind not in "iu":
@@ -85,9 +94,9 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     model = _model(keys)
     pre = _pre(keys) if model == "gpt2" else None
     pretokenizer = _pretokenizer(model, keys) if pre is None else pretokenizers.named(pre)
-    merges = Merges(keys.strings("merges")) if model in ("gpt2", "gemma4") else None
     tokens = keys.strings("tokens")
     ids = index_tokens(tokens)
+    merges = merge_table(keys.texts("merges"), ids) if model in ("gpt2", "gemma4") else None
     kinds = keys.numbers("token_type", len(tokens), Kind.NORMAL).astype(np.uint8)
     scores = keys.numbers("scores", len(tokens), 0).astype(np.float32) if model == "llama" else None
     adds_bos = pre is None or pre in _WITH_BOS
