@@ -102,6 +102,16 @@ def test_decode_refuses_before_running(skainet_command, tiny, tmp_path):
     assert "folder" in skainet_command("decode", tiny, "--trace", tmp_path / "a/b", status=2).stderr
 
 
+def test_a_trace_replaces_an_older_one_but_not_a_model(skainet_command, tiny, tmp_path):
+    model, trace = tmp_path / "model", tmp_path / "trace.json"
+    model.write_bytes(tiny.read_bytes())
+    assert "not be replaced" in skainet_command("decode", model, "--trace", model, status=2).stderr
+    assert model.read_bytes() == tiny.read_bytes()
+    trace.write_text("{}")
+    skainet_command("decode", model, "-n2", "--trace", trace)
+    assert "traceEvents" in json.loads(trace.read_text())
+
+
 def test_convert_writes_a_model_that_runs(skainet_command, tiny, tmp_path):
     out = tmp_path / "out.gguf"
     assert (

@@ -65,10 +65,18 @@ def _measure_apart(spec: ModelSpec, tokens: int) -> Figures:
     return figures
 
 
-def _check_folder(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
-    if path and not Path(path).absolute().parent.is_dir():
-        raise click.BadParameter(f"the folder of {path!r} does not exist.")
-    return path
+def _check_trace_path(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
+    """A slip of the hand must not cost a model."""
+    if not name:
+        return None
+    path = Path(name).absolute()
+    if not path.parent.is_dir():
+        raise click.BadParameter(f"the folder of {name!r} does not exist.")
+    if path.is_file():
+        with path.open("rb") as file:
+            if b"\0" in file.read(64):  # every model's format has one in its first numbers
+                raise click.BadParameter(f"{name!r} is not text, so it will not be replaced.")
+    return name
 
 
 @click.command()
@@ -80,7 +88,7 @@ def _check_folder(_: click.Context, __: click.Parameter, path: str | None) -> st
     "--trace",
     "trace_path",
     type=click.Path(dir_okay=False, writable=True),
-    callback=_check_folder,
+    callback=_check_trace_path,
     help="Write a trace here, to open at ui.perfetto.dev.",
 )
 @click.option("--compare", metavar="BACKEND", help="Add a column for the same run on this backend.")
