@@ -9,6 +9,7 @@ import needs
 import skainet
 from formats import samples
 from skainet.formats import open_checkpoint, open_vocabulary
+from skainet.tensors import encoding_named
 
 ENCODINGS = ["F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0"]
 TINY_MODELS = (
@@ -173,4 +174,23 @@ def test_no_file_of_the_source_is_replaced(source, tmp_path):
 def test_bad_arguments(source, tmp_path, out, quantize, cause):
     with pytest.raises(skainet.SkainetError, match=cause):
         skainet.convert(source, tmp_path / out, quantize=quantize)
+    assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.parametrize("quantize", ["F16", "Q8_0", "Q4_1"])
+def test_a_large_matrix_is_encoded_in_slices_as_it_would_be_whole(quantize):
+    values = np.random.default_rng(0).standard_normal((2999, 352), np.float32)
+    whole = gguf.quantize(values, gguf.GGMLQuantizationType[quantize])
+    encoded = skainet.PackedTensor.from_array(values).encoded(encoding_named(quantize))
+    assert encoded.data.tobytes() == whole.tobytes()
+
+
+@pytest.mark.filterwarnings("error")
+def test_weights_that_are_not_finite_are_not_quantised(tmp_path):
+    output = samples.WEIGHTS["output.weight"].copy()
+    output[3, 5] = np.nan
+    weights = samples.WEIGHTS | {"output.weight": output}
+    source = samples.write_gguf(tmp_path / "m.gguf", weights=weights)
+    with pytest.raises(skainet.ModelFileError, match=r"output\.weight has values that are not fin"):
+        skainet.convert(source, tmp_path / "out.gguf", quantize="Q8_0")
     assert list(tmp_path.iterdir()) == [source]
