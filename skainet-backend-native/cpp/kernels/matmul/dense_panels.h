@@ -53,6 +53,7 @@ struct DensePanel {
     Floats tile[kRows][kVectors];
     FOR_TILE (t, v) tile[t][v] = sums[t][v];
     auto step = [&](ptrdiff_t i) ALWAYS_INLINE {
+      prefetch_next_rows<kRows, Span::kSize / kPerStep>(x, i);
       FOR_TILE (t, v) {
         tile[t][v] =
             Steps::step(tile[t][v], panels[v].vectors[i], splat_word(x[t].values + i * kPerStep));

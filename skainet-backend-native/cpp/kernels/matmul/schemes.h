@@ -3,7 +3,8 @@
 // `multiply` adds the product of one block with kRows activation rows to `sums`, for kVectors
 // vectors of weight rows. It asks code(v, i) for the block's i-th four codes and scales(v) for its
 // scales, so the same arithmetic runs on a stored panel and on bytes that are still in registers.
-// The latter need constant indices, and say so with kUnrolled. `block` counts within the span.
+// The latter is kIsDirect: it needs constant indices, and no rows follow its own. `block` counts
+// within the span.
 #pragma once
 
 #include <type_traits>
@@ -65,10 +66,11 @@ struct Blocks : Codes<kMaxCode, kGivenOffset> {
     return scaled;
   }
 
-  template <int kRows, int kVectors, bool kUnrolled, class Sums, class Code, class ScalesOf>
+  template <int kRows, int kVectors, bool kIsDirect, class Sums, class Code, class ScalesOf>
   INLINE static void multiply(Sums& sums, const Span* x, int block, const Code& code,
                               const ScalesOf& scales, Lookahead& lookahead) {
     lookahead.advance(cost_of_32(kRows * kVectors));
+    if constexpr (!kIsDirect) prefetch_next_rows<kRows, 8>(x, block);
     Ints dots[kRows][kVectors];
     FOR_TILE (t, v) dots[t][v] = (Ints)(splat_word(x[t].negated_sums + block) * Base::kOffset);
     if constexpr (Product::kIsWide) {
@@ -139,12 +141,13 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
     return scaled;
   }
 
-  template <int kRows, int kVectors, bool kUnrolled, class Sums, class Code, class ScalesOf>
+  template <int kRows, int kVectors, bool kIsDirect, class Sums, class Code, class ScalesOf>
   INLINE static void multiply(Sums& sums, const Span* x, int /* block */, const Code& code,
                               const ScalesOf& scales, Lookahead& lookahead) {
     Ints totals[kRows][kVectors] = {};
     auto add_32 = [&](int part) ALWAYS_INLINE {
       lookahead.advance(cost_of_32(kRows * kVectors));
+      if constexpr (!kIsDirect) prefetch_next_rows<kRows, 8>(x, part);
       UNROLLED_FOR (int word = 0; word < 8; word += kRun) {
         int group = part * (32 / kGroupSize) + 4 * word / kGroupSize;
         Ints partial[kRows][kVectors];
@@ -156,7 +159,7 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
         }
       }
     };
-    if constexpr (kUnrolled) {
+    if constexpr (kIsDirect) {
       UNROLLED_FOR (int part = 0; part < 8; part++) add_32(part);
     } else {
       ROLLED_FOR (int part = 0; part < 8; part++) add_32(part);
