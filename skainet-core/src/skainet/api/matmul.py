@@ -12,7 +12,7 @@ from skainet.backends import bind, registry
 from skainet.errors import ArgumentError
 from skainet.graph import Builder, Limits
 from skainet.runtime.lowering import lower
-from skainet.runtime.program import Program, Segment
+from skainet.runtime.program import Program
 from skainet.runtime.threads import thread_count
 from skainet.tensors import Floats, PackedTensor
 
@@ -101,7 +101,7 @@ def _multiply(x: Floats, weight: PackedTensor, out: Floats, backend: str | None)
         for start in range(0, len(x), rows):
             count = min(rows, len(x) - start)
             program.inputs[0][:count] = x[start : start + count]
-            program.run([Segment([0] * count)])  # any ids will do
+            program.run_on_inputs(count)
             out[start : start + count] = program.results["y"][:count]
     finally:
         if program.lowered.runs[0].provider.slow:  # each call is to be warned of, or refused

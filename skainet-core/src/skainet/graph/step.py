@@ -23,12 +23,15 @@ class Limits:
 
 
 class Rows:
-    """The rows of one domain. A sequence's rows are adjacent, at consecutive positions."""
+    """The rows of one domain. A sequence's rows are adjacent, at consecutive positions.
+
+    They start as one sequence from position 0, which is valid at any `count`.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.count = 0
         self.tokens = np.zeros(capacity, np.int32)
-        self.positions = np.zeros(capacity, np.int32)
+        self.positions = np.arange(capacity, dtype=np.int32)
         self.sequences = np.zeros(capacity, np.int32)
         """For each row, an index into the step's page tables and state slots."""
 

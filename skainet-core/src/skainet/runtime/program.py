@@ -79,6 +79,12 @@ class Program:
             return False
         return True
 
+    def run_on_inputs(self, n_rows: int) -> None:
+        """Run a graph that starts from `inputs`, not from tokens, and so needs no description."""
+        self.step.tokens.count = n_rows
+        for runner in self._runners:
+            runner(None)
+
     def _run_traced(self, trace: Trace, segments: Sequence[Segment]) -> None:
         is_decode = all(each.start and each.n_outputs == len(each.tokens) for each in segments)
         with trace.step("decode" if is_decode else "prefill", self.step.tokens.count) as number:
