@@ -36,11 +36,12 @@ class Jobs {
 
   // body(queries) for as few sets of queries as make up the job.
   template <class Body>
-  void for_queries(int job, const Body& body) const {
+  void for_queries(int job, int next_job, const Body& body) const {
     int first_row = job % jobs_per_head_ * rows_per_job_;
     int end = min(rows_.count, first_row + rows_per_job_) * group_;
     Queries queries;
     queries.head = job / jobs_per_head_;
+    Stretch after_job = stretch_of(next_job < 0 ? job : next_job);
     for (int next = first_row * group_; next < end;) {
       queries.count = 0;
       queries.sequence = rows_.sequences[next / group_];
@@ -49,11 +50,19 @@ class Jobs {
         add(queries, next / group_, queries.head * group_ + next % group_);
         next++;
       }
+      queries.following = next < end ? stretch_of(queries.head, next / group_) : after_job;
       body(queries);
     }
   }
 
  private:
+  Stretch stretch_of(int head, int row) const {
+    return {rows_.sequences[row], head, begin_of(row), rows_.positions[row] + 1};
+  }
+  Stretch stretch_of(int job) const {
+    return stretch_of(job / jobs_per_head_, job % jobs_per_head_ * rows_per_job_);
+  }
+
   void add(Queries& queries, int row, int head) const {
     int t = queries.count++, head_dim = args_.pages.head_dim;
     queries.begin[t] = begin_of(row);
@@ -71,8 +80,8 @@ class Jobs {
 void attend_whole(const Attend& args, const Context& context, const Jobs& jobs) {
   int head_dim = args.pages.head_dim;
   Out out{args.out.data, head_dim};
-  parallel(context, jobs.count(), [&](int job, Worker&) {
-    jobs.for_queries(job, [&](const Queries& queries) {
+  parallel(context, jobs.count(), [&](int job, Worker& worker) {
+    jobs.for_queries(job, worker.next_task, [&](const Queries& queries) {
       Softmax merged[kMostQueries] = {};
       int first = queries.first_position() / kTileTokens;
       for (int index = first; index * kTileTokens < queries.end_position(); index++) {
@@ -109,7 +118,7 @@ void attend_split(const Attend& args, const Context& context, const Jobs& jobs, 
   int head_dim = parts.head_dim, n_tiles = parts.n_tiles;
   parallel(context, jobs.count() * n_tiles, [&](int task, Worker&) {
     int part = task % n_tiles, start = (first_tile + part) * kTileTokens;
-    jobs.for_queries(task / n_tiles, [&](const Queries& queries) {
+    jobs.for_queries(task / n_tiles, -1, [&](const Queries& queries) {
       for (int t = 0; t < queries.count; t++) parts.softmax(queries.index[t], part) = {};
       if (start >= queries.end_position() || start + kTileTokens <= queries.first_position())
         return;

@@ -49,11 +49,17 @@ struct Softmax {
   }
 };
 
+// The positions [begin, end) of one KV head.
+struct Stretch {
+  int sequence, head, begin, end;
+};
+
 // Queries of one sequence that share a KV head. Query i sees the positions [begin[i], end[i]).
 struct Queries {
   int count, sequence, head;
   int begin[kMostQueries], end[kMostQueries];
   int index[kMostQueries];  // row * n_heads + query head
+  Stretch following;        // what the thread is likely to read after these queries' keys
   // Scaled, and side by side so that one pointer serves a register tile.
   float columns[kMaxHeadDim][kMostQueries];
 
@@ -93,7 +99,7 @@ class AttentionTile {
   const float* values(int t) const { return values_[t] + kChunk; }
 
  private:
-  // No earlier tile has asked for the first pages' keys.
+  // A thread's first tile has had no other to ask for its keys.
   void prefetch_keys() const {
     const Pages& pages = args_.pages;
     for (int position = begin_; position < min(end_, begin_ + 2 * kPageTokens);
@@ -146,6 +152,17 @@ class AttentionTile {
     return {top, reduce_sum(total)};
   }
 
+  // The page that is read a tile later, by these queries or by the following ones.
+  const uint16_t* keys_ahead_of(int position) const {
+    int begin = queries_.first_position(), end = queries_.end_position();
+    end = ceil_div(end, kPageTokens) * kPageTokens;
+    int later = position + min(kTileTokens, end - begin);
+    if (later < end) return keys_at(args_.pages, queries_.sequence, queries_.head, later);
+    const Stretch& next = queries_.following;
+    return keys_at(args_.pages, next.sequence, next.head,
+                   min(next.begin + later - end, next.end - 1));
+  }
+
   // While it reads a page's values, it prefetches keys of the next tile. The last chunk of columns
   // ends with the head; if that is narrower than a chunk, what lies before it is read and dropped.
   template <int kRows>
@@ -158,12 +175,10 @@ class AttentionTile {
       for (int position = begin_, steps; position < end_; position += steps) {
         int slot = position % kPageTokens;
         steps = min(kPageTokens - slot, end_ - position);
-        int later = min(position + kTileTokens, queries_.end_position() - 1);
         add_products<kRows, kTileTokens, 1>(
             tile, scores_[0] + position - start_,
             values_at(pages, queries_.sequence, queries_.head, position) + slot * head_dim + column,
-            head_dim, steps,
-            keys_at(pages, queries_.sequence, queries_.head, later) + chunk * kPageTokens);
+            head_dim, steps, keys_ahead_of(position) + chunk * kPageTokens);
       }
       FOR_TILE (t, v) store(values_[t] + kChunk + column + v * kLanes, tile[t][v]);
     }
