@@ -1,6 +1,5 @@
 """Checks on the texts, ids and lists that callers pass."""
 
-import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skainet.errors import ArgumentError, ContextLengthError
-from skainet.text import Tokenizer
+from skainet.text.tokenizer import Tokenizer, token_list
 
 Ids = Sequence[int] | NDArray[np.integer[Any]]
 Item = TypeVar("Item")
@@ -19,22 +18,8 @@ _SLICE = 1 << 16
 
 
 def checked_ids(ids: Ids, n_vocab: int) -> list[int]:
-    try:
-        if isinstance(ids, str | bytes | bytearray | Mapping):
-            raise TypeError
-        tokens = list(map(operator.index, ids))
-    except TypeError:
-        raise ArgumentError(
-            f"Expected a flat sequence of token ids, but got {ids!r:.60}; "
-            "`tokenizer.encode` makes one from text, and `chat` takes messages."
-        ) from None
-    if not tokens:
+    if not (tokens := token_list(ids, n_vocab)):
         raise ArgumentError("The prompt is empty; give at least one token.")
-    for token in (min(tokens), max(tokens)):
-        if not 0 <= token < n_vocab:
-            raise ArgumentError(
-                f"The token id {token} is outside the vocabulary of {n_vocab} tokens."
-            )
     return tokens
 
 

@@ -3,8 +3,9 @@
 import ctypes
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
+from typing import SupportsIndex
 
 from skainet.errors import ArgumentError
 from skainet.formats.vocabulary import SPACE, Kind, Vocabulary
@@ -80,22 +81,11 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int], *, special: bool = False) -> str:
         """The text of `ids`. Control tokens are left out unless `special` is true."""
-        data = b"".join(self.token_bytes(token, special=special) for token in self._checked(ids))
+        tokens = token_list(ids, self._n_ids)
+        data = b"".join(self.token_bytes(token, special=special) for token in tokens)
         if self.vocabulary.adds_space:
             data = data.removeprefix(b" ")
         return data.decode(errors="replace")
-
-    def _checked(self, ids: Iterable[int]) -> list[int]:
-        try:
-            tokens = list(map(operator.index, ids))
-        except TypeError:
-            raise ArgumentError("Token ids must be a sequence of integers.") from None
-        for token in tokens:
-            if not 0 <= token < self._n_ids:
-                raise ArgumentError(
-                    f"The token id {token} is outside the vocabulary of {self._n_ids:,} tokens."
-                )
-        return tokens
 
     def token_bytes(self, token: int, *, special: bool = False) -> bytes:
         """The UTF-8 that a token stands for, which may be part of a character.
@@ -119,6 +109,25 @@ def _trim_heap() -> None:
     """glibc keeps the megabytes that reading a vocabulary frees, unless it is told not to."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
+
+
+def token_list(ids: Iterable[SupportsIndex], n_vocab: int) -> list[int]:
+    """A caller's ids, each of which must be below `n_vocab`."""
+    try:
+        if isinstance(ids, str | bytes | bytearray | Mapping):
+            raise TypeError
+        tokens = list(map(operator.index, ids))
+    except TypeError:
+        raise ArgumentError(
+            f"Expected a flat sequence of token ids, which are integers, but got {ids!r:.60}; "
+            "`tokenizer.encode` makes one from text, and `chat` takes messages."
+        ) from None
+    for token in (min(tokens), max(tokens)) if tokens else ():
+        if not 0 <= token < n_vocab:
+            raise ArgumentError(
+                f"The token id {token} is outside the vocabulary of {n_vocab} tokens."
+            )
+    return tokens
 
 
 def check_text(text: object, what: str) -> None:
