@@ -2,10 +2,9 @@
 
 import math
 import operator
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,8 +17,7 @@ Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int32]
 
-_VALUES_PER_SLICE = 1 << 18  # re-encoding works on 1 MB of floats at a time
-_MOST_THREADS = 4  # each keeps several slices' worth of memory, and they take turns at the GIL
+_VALUES_PER_SLICE = 1 << 19  # re-encoding works on 2 MB of floats at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,22 +115,20 @@ class PackedTensor:
     def slices(self, encoding: Encoding) -> Iterator[Bytes]:
         """The rows in an encoding, a few at a time, so that no dense copy is ever whole."""
         step = max(1, _VALUES_PER_SLICE // self.shape[-1])
-        parts = (self.data[start : start + step] for start in range(0, self.n_rows, step))
-        if encoding == self.encoding:
-            return parts
-        recode = partial(self._recode, encoding)
-        return map(recode, parts) if self.n_rows <= step else _on_threads(recode, parts)
+        for start in range(0, self.n_rows, step):
+            rows = self.data[start : start + step]
+            yield rows if encoding == self.encoding else self._recode(rows, encoding)
 
-    def _recode(self, encoding: Encoding, rows: Bytes) -> Bytes:
-        """As one long row, since gguf goes through 16 rows at a time, however short they are."""
-        with np.errstate(all="ignore"):
-            values = self.encoding.decode(rows.reshape(1, -1))
-            if not np.isfinite(values).all():
-                raise ModelFileError(
-                    f"The tensor {self.name} has values that are not finite, so the model's "
-                    "weights are damaged; download it again."
-                )
-            return encoding.encode(values).reshape(len(rows), -1)
+    @np.errstate(all="ignore")
+    def _recode(self, rows: Bytes, encoding: Encoding) -> Bytes:
+        """On one thread: others would each keep megabytes of heap, beyond the memory plan."""
+        values = self.encoding.decode(rows)
+        if not np.isfinite(values).all():
+            raise ModelFileError(
+                f"The tensor {self.name} has values that are not finite, so the model's weights "
+                "are damaged; download it again."
+            )
+        return encoding.encode(values)
 
     def encoded(self, encoding: Encoding) -> "PackedTensor":
         """This tensor if it has that encoding, or else a copy that has."""
@@ -148,10 +144,3 @@ class PackedTensor:
             return data
 
         return PackedTensor(self.name, self.shape, encoding, read, f"{self.encoding} to {encoding}")
-
-
-def _on_threads(function: Callable[[Bytes], Bytes], parts: Iterator[Bytes]) -> Iterator[Bytes]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
-        yield from pool.map(function, parts)
