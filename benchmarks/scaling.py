@@ -1,4 +1,4 @@
-"""Times every public call and command on an input, and on one about ten times as large.
+"""Times the main calls and commands on an input, and on one about ten times as large.
 
     python benchmarks/scaling.py SMALL.gguf LARGE.gguf
 
