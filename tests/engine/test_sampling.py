@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import skainet
-from skainet.engine.options import Settings
+from skainet.engine.options import SamplingOptions
 from skainet.engine.sampling import Sampler
 from skainet.engine.vocabulary_scores import VocabularyScores
 
@@ -66,7 +66,7 @@ def test_draws_follow_the_textbook_distribution(options, spread, is_masked):
     logits[PROMPT] = np.sort(logits)[[-2, -9, 200]] + 0.01
     allowed = rng.random(N_VOCAB) < (0.6 if is_masked else 2)
     mask = np.packbits(allowed, bitorder="little").tobytes() if is_masked else None
-    settings = Settings(temperature=1, seed=7).updated(options, N_VOCAB)
+    settings = SamplingOptions(temperature=1, seed=7).updated(options, N_VOCAB)
     sampler = Sampler(settings, PROMPT, VocabularyScores(N_VOCAB))
     results = results_of(logits, settings.temperature)
     drawn = [sampler.choose(results, 0, position, mask) for position in range(N_DRAWS)]

@@ -49,35 +49,26 @@ _LOADING: dict[str, Decorator] = {
     "draft": click.option("--draft", metavar="MODEL", help="A small model that drafts tokens."),
 }
 
-_SAMPLING: dict[str, Decorator] = {
-    "max_tokens": click.option(
-        "-n", "--max-tokens", type=int, metavar="N", help="Default: until the turn ends."
-    ),
-    "temperature": click.option(
-        "--temperature", type=float, help="0 is greedy. Sampling defaults are the model's own."
-    ),
-    "top_k": click.option(
-        "--top-k", type=int, metavar="N", help="Sample from the N likeliest tokens."
-    ),
-    "top_p": click.option("--top-p", type=float, help="Sample from this much of the probability."),
-    "min_p": click.option(
-        "--min-p", type=float, help="Drop tokens below this share of the likeliest."
-    ),
-    "repetition_penalty": click.option("--repetition-penalty", type=float, help="1 is no penalty."),
-    "presence_penalty": click.option("--presence-penalty", type=float, help="0 is no penalty."),
-    "frequency_penalty": click.option("--frequency-penalty", type=float, help="0 is no penalty."),
-    "seed": click.option("--seed", type=int, metavar="N", help="Repeat a sampled answer exactly."),
-    "stop": click.option(
-        "--stop", metavar="TEXT", multiple=True, help="Stop here. May be repeated."
-    ),
-    "ignore_eos": click.option(
-        "--ignore-eos", is_flag=True, default=None, help="Go on past the end of the turn."
-    ),
-    "speculate": click.option(
-        "--speculate/--no-speculate",
-        default=None,
-        help="Draft tokens ahead, which never changes the text. Default: on.",
-    ),
+
+def _flag(name: str, option: skainet.Option) -> Decorator:
+    """The flag for an option of generation. It gives None or () unless the user sets it."""
+    flag = "--" + name.replace("_", "-")
+    if option.kind is bool:
+        flags = f"{flag}/--no-{flag[2:]}" if option.default else flag
+        return click.option(flags, is_flag=True, default=None, help=option.help)
+    if option.kind is list:
+        return click.option(flag, multiple=True, help=f"{option.help} May be repeated.")
+    short = ["-n"] if name == "max_tokens" else []
+    metavar = "N" if option.kind is int else None
+    return click.option(*short, flag, type=option.kind, metavar=metavar, help=option.help)
+
+
+_WITHOUT_FLAG = {"logit_bias", "logprobs", "prompt_logprobs", "json_schema", "regex", "cache_salt"}
+"""Options that a command line has no use for, or that only `run` takes."""
+_SAMPLING = {
+    name: _flag(name, option)
+    for name, option in skainet.OPTIONS.items()
+    if name not in _WITHOUT_FLAG
 }
 
 

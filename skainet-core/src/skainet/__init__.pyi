@@ -22,6 +22,8 @@ from .backends.registry import ProviderStatus as ProviderStatus
 from .backends.registry import Registry as Registry
 from .backends.registry import registry as registry
 from .engine.logprobs import TokenLogprob as TokenLogprob
+from .engine.options import OPTIONS as OPTIONS
+from .engine.options import Option as Option
 from .engine.options import Options as Options
 from .errors import ArgumentError as ArgumentError
 from .errors import BackendError as BackendError

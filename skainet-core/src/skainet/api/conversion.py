@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import gguf
 from skainet.api.defaults import GGUF_SAMPLING_KEYS, default_settings
 from skainet.architectures import to_gguf
 from skainet.architectures.weights import target_encoding
-from skainet.engine.options import Settings
+from skainet.engine.options import SamplingOptions
 from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.atomic import atomically
@@ -65,7 +64,7 @@ def _check_replaceable(path: Path) -> None:
 def _sampling_keys(checkpoint: Checkpoint) -> dict[str, Any]:
     """The sampling defaults that `load` would take from the source."""
     published = checkpoint.side_files.get("generation_config.json", {})
-    settings, usual = asdict(default_settings(checkpoint, n_vocab=0)), asdict(Settings())
+    settings, usual = vars(default_settings(checkpoint, n_vocab=0)), vars(SamplingOptions())
     return {
         key: settings[name]
         for name, key in GGUF_SAMPLING_KEYS.items()

@@ -2,7 +2,7 @@
 
 import logging
 
-from skainet.engine.options import Settings
+from skainet.engine.options import SamplingOptions
 from skainet.errors import ArgumentError
 from skainet.formats.checkpoint import Checkpoint
 
@@ -16,7 +16,7 @@ GGUF_SAMPLING_KEYS = {
 }
 
 
-def default_settings(checkpoint: Checkpoint, n_vocab: int) -> Settings:
+def default_settings(checkpoint: Checkpoint, n_vocab: int) -> SamplingOptions:
     published = checkpoint.side_files.get("generation_config.json", {})
     given = {
         name: published.get(name, checkpoint.config.get(key))
@@ -24,7 +24,7 @@ def default_settings(checkpoint: Checkpoint, n_vocab: int) -> Settings:
     }
     if published.get("do_sample") is False:
         given["temperature"] = 0
-    settings = Settings()
+    settings = SamplingOptions()
     for name, value in given.items():
         try:
             settings = settings.updated({name: value}, n_vocab)

@@ -6,7 +6,7 @@ from typing import Any
 from skainet.api.inputs import Ids, Item, check_fits, check_may_fit, checked_ids
 from skainet.engine.constraints import Grammars
 from skainet.engine.generation import Decoding, Generation
-from skainet.engine.options import Options, Settings
+from skainet.engine.options import Options, SamplingOptions
 from skainet.engine.vocabulary_scores import VocabularyScores
 from skainet.errors import ArgumentError
 from skainet.text import ChatFormat, ChatPrompt, Tokenizer
@@ -30,7 +30,7 @@ class Requests:
     """Makes the generations of one model. It is safe for threads."""
 
     def __init__(
-        self, tokenizer: Tokenizer, n_vocab: int, context: int, defaults: Settings
+        self, tokenizer: Tokenizer, n_vocab: int, context: int, defaults: SamplingOptions
     ) -> None:
         self.tokenizer, self.n_vocab, self.context = tokenizer, n_vocab, context
         self._defaults = defaults
@@ -98,7 +98,7 @@ class Requests:
     def _job(
         self,
         ids: list[int],
-        settings: Settings,
+        settings: SamplingOptions,
         grammar: str | None,
         chat: ChatPrompt | None = None,
     ) -> Generation:
@@ -130,7 +130,7 @@ def _texts_shown(messages: object) -> Iterator[str]:
                     yield text.strip()
 
 
-def _answer_expression(settings: Settings) -> str | None:
+def _answer_expression(settings: SamplingOptions) -> str | None:
     if settings.json_schema is not None:
         return schema_expression(settings.json_schema)
     return None if settings.regex is None else regex_expression(settings.regex)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from skainet.engine.constraints import Constraint
 from skainet.engine.job import Job, Results
 from skainet.engine.logprobs import TokenLogprob, log_total, token_logprob
-from skainet.engine.options import Settings
+from skainet.engine.options import SamplingOptions
 from skainet.engine.sampling import Sampler
 from skainet.engine.vocabulary_scores import VocabularyScores
 from skainet.text import ChatPrompt, Detokenizer, StopMatcher, Tokenizer
@@ -42,7 +42,7 @@ class Generation(Job):
     def __init__(
         self,
         prompt: Sequence[int],
-        settings: Settings,
+        settings: SamplingOptions,
         decoding: Decoding,
         constraint: Constraint | None = None,
         chat: ChatPrompt | None = None,

@@ -1,113 +1,131 @@
-"""The options of a generation: their names, their defaults and their checks."""
+"""The options of a generation, each written once: its type, meaning, default and range.
 
-import dataclasses
+To add an option, add a field to `Options`. The checks, the flags of the command line and the
+fields of the server follow from it. This module imports no NumPy, so that `--help` stays quick.
+"""
+
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, TypedDict
+from types import MappingProxyType, SimpleNamespace
+from typing import Annotated, Any, Self, TypedDict
 
-from skainet.architectures.description import N_CANDIDATES
 from skainet.errors import ArgumentError
 
 MOST_STOPS = 1024
+MOST_LOGPROBS = 64
+_LARGEST_BIAS = 1e30  # as good as infinite, and still a float32 when a logit is added
+
+
+@dataclass(frozen=True)
+class Option:
+    """Describes one field of `Options`, for the checks and for front ends."""
+
+    kind: type
+    """`int`, `float`, `bool` or `str`; `list` for strings, and `dict` for a mapping."""
+    help: str
+    default: Any = None
+    least: float = 0
+    most: float = math.inf
 
 
 class Options(TypedDict, total=False):
     """The keyword arguments of every call that generates. None stands for the default."""
 
-    max_tokens: int | None
-    temperature: float | None
-    top_k: int | None
-    top_p: float | None
-    min_p: float | None
-    repetition_penalty: float | None
-    presence_penalty: float | None
-    frequency_penalty: float | None
-    logit_bias: Mapping[int, float] | Mapping[str, float] | None
-    seed: int | None
-    stop: str | Sequence[str] | None
-    ignore_eos: bool | None
-    logprobs: int | None
-    prompt_logprobs: int | None
-    speculate: bool | None
-    json_schema: Mapping[str, Any] | type | None
-    regex: str | None
+    max_tokens: Annotated[int | None, Option(int, "Default: until the turn ends.")]
+    temperature: Annotated[
+        float | None,
+        Option(float, "0 is greedy. Sampling defaults are the model's own.", 0.7, most=10**6),
+    ]
+    top_k: Annotated[int | None, Option(int, "Sample from the N likeliest tokens.", 0)]
+    top_p: Annotated[
+        float | None, Option(float, "Sample from this much of the probability.", 1.0, most=1)
+    ]
+    min_p: Annotated[
+        float | None, Option(float, "Drop tokens below this share of the likeliest.", 0.0, most=1)
+    ]
+    repetition_penalty: Annotated[float | None, Option(float, "1 is no penalty.", 1.0, 1e-3, 10**6)]
+    presence_penalty: Annotated[
+        float | None, Option(float, "0 is no penalty.", 0.0, -(10**6), 10**6)
+    ]
+    frequency_penalty: Annotated[
+        float | None, Option(float, "0 is no penalty.", 0.0, -(10**6), 10**6)
+    ]
+    logit_bias: Annotated[
+        Mapping[int, float] | Mapping[str, float] | None,
+        Option(dict, "Numbers to add to the logits, by token id.", MappingProxyType({})),
+    ]
+    seed: Annotated[
+        int | None, Option(int, "Repeat a sampled answer exactly.", None, -(2**63), 2**64 - 1)
+    ]
+    stop: Annotated[str | Sequence[str] | None, Option(list, "Stop here.", ())]
+    ignore_eos: Annotated[bool | None, Option(bool, "Go on past the end of the turn.", False)]
+    logprobs: Annotated[
+        int | None,
+        Option(int, "Report each token's probability, and N alternatives.", most=MOST_LOGPROBS),
+    ]
+    prompt_logprobs: Annotated[
+        int | None, Option(int, "The same for the tokens of the prompt.", most=MOST_LOGPROBS)
+    ]
+    speculate: Annotated[
+        bool | None,
+        Option(bool, "Draft tokens ahead, which never changes the text. Default: on.", True),
+    ]
+    json_schema: Annotated[
+        Mapping[str, Any] | type | None, Option(dict, "A JSON schema that the answer must follow.")
+    ]
+    regex: Annotated[str | None, Option(str, "A pattern that the answer must match.")]
+    cache_salt: Annotated[
+        str | None, Option(str, "Calls with different salts share no cached prefix.", "")
+    ]
 
 
-_WHOLE_NUMBERS = {
-    "max_tokens": (0, math.inf),
-    "top_k": (0, math.inf),
-    "seed": (-(2**63), 2**64 - 1),
-    "logprobs": (0, N_CANDIDATES),
-    "prompt_logprobs": (0, N_CANDIDATES),
-}
-_NUMBERS = {
-    "temperature": (0, 1_000_000),
-    "top_p": (0, 1),
-    "min_p": (0, 1),
-    "repetition_penalty": (0.001, 1_000_000),
-    "presence_penalty": (-1_000_000, 1_000_000),
-    "frequency_penalty": (-1_000_000, 1_000_000),
-}
-_LARGEST_BIAS = 1e30  # as good as infinite, and still a float32 when a logit is added
+OPTIONS: Mapping[str, Option] = MappingProxyType(
+    {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
+)
+"""The description of each field of `Options`, by name."""
 
 
-@dataclass(frozen=True)
-class Settings:
-    """Options that have been checked and completed."""
+class SamplingOptions(SimpleNamespace):
+    """Every option as an attribute, checked and with its default filled in."""
 
-    max_tokens: int | None = None
-    temperature: float = 0.7
-    top_k: int = 0
-    top_p: float = 1.0
-    min_p: float = 0.0
-    repetition_penalty: float = 1.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    logit_bias: Mapping[int, float] = field(default_factory=dict)
-    seed: int | None = None
-    stop: tuple[str, ...] = ()
-    ignore_eos: bool = False
-    logprobs: int | None = None
-    prompt_logprobs: int | None = None
-    speculate: bool = True
-    json_schema: Mapping[str, Any] | type | None = None
-    regex: str | None = None
+    def __init__(self, **checked: Any) -> None:
+        super().__init__(**{name: option.default for name, option in OPTIONS.items()} | checked)
 
-    def updated(self, options: Mapping[str, Any], n_vocab: int) -> "Settings":
-        """These settings with a caller's options in their place."""
-        for name in options.keys() - Options.__optional_keys__:
+    def updated(self, options: Mapping[str, Any], n_vocab: int) -> Self:
+        """A copy with a caller's options in place of these. A bad one raises `ArgumentError`."""
+        for name in options.keys() - OPTIONS.keys():
             raise _unknown_option(name)
         given = {name: value for name, value in options.items() if value is not None}
         if "json_schema" in given and "regex" in given:
             raise ArgumentError("Give either json_schema or regex, not both.")
         checked = {name: _checked(name, value, n_vocab) for name, value in given.items()}
-        return dataclasses.replace(self, **checked)
+        return type(self)(**vars(self) | checked)
 
 
 def _unknown_option(name: str) -> ArgumentError:
     import difflib
 
-    names = list(Options.__annotations__)
-    near = difflib.get_close_matches(name, names, 1)
-    hint = f"did you mean {near[0]!r}?" if near else f"the options are {', '.join(names)}."
+    near = difflib.get_close_matches(name, OPTIONS, 1)
+    hint = f"did you mean {near[0]!r}?" if near else f"the options are {', '.join(OPTIONS)}."
     return ArgumentError(f"There is no option {name!r}; {hint}")
 
 
 def _checked(name: str, value: Any, n_vocab: int) -> Any:
+    option = OPTIONS[name]
     if name.endswith("logprobs") and isinstance(value, bool):  # as OpenAI's chat API has it
         return 0 if value else None
-    if name in _WHOLE_NUMBERS:
-        return int(_in_range(name, value, Integral, *_WHOLE_NUMBERS[name]))
-    if name in _NUMBERS:
-        return float(_in_range(name, value, Real, *_NUMBERS[name]))
     if name == "logit_bias":
         return _checked_bias(value, n_vocab)
     if name == "stop":
         return _checked_stops(value)
-    if name in ("ignore_eos", "speculate") and not isinstance(value, bool):
-        raise ArgumentError(f"{name} must be True or False, not {value!r}.")
+    if option.kind in (int, float):
+        kind = Integral if option.kind is int else Real
+        return option.kind(_in_range(name, value, kind, option.least, option.most))
+    if option.kind in (bool, str) and not isinstance(value, option.kind):
+        expected = "True or False" if option.kind is bool else "a string"
+        raise ArgumentError(f"{name} must be {expected}, not {value!r}.")
     return value
 
 

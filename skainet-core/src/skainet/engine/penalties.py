@@ -6,13 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.engine.options import Settings
+from skainet.engine.options import SamplingOptions
 
 
 class Penalties:
     """The repetition penalty counts the prompt too; presence and frequency only the output."""
 
-    def __init__(self, settings: Settings, prompt: Iterable[int]) -> None:
+    def __init__(self, settings: SamplingOptions, prompt: Iterable[int]) -> None:
         self._settings = settings
         self._biased = np.array(list(settings.logit_bias), np.intp)
         self._biases = np.array(list(settings.logit_bias.values()), np.float32)
@@ -21,7 +21,7 @@ class Penalties:
         self._index_of = {token: index for index, token in enumerate(self._seen)}
 
     @staticmethod
-    def are_set(settings: Settings) -> bool:
+    def are_set(settings: SamplingOptions) -> bool:
         return bool(
             settings.logit_bias
             or settings.repetition_penalty != 1

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from skainet.engine.draws import draw_index, uniforms
 from skainet.engine.job import Results
-from skainet.engine.options import Settings
+from skainet.engine.options import SamplingOptions
 from skainet.engine.penalties import Penalties
 from skainet.engine.vocabulary_scores import BLOCK, VocabularyScores
 from skainet.errors import ArgumentError
@@ -25,7 +25,9 @@ _NEGLIGIBLE = 1e-9
 class Sampler:
     """The choices of one generation."""
 
-    def __init__(self, settings: Settings, prompt: Iterable[int], scores: VocabularyScores) -> None:
+    def __init__(
+        self, settings: SamplingOptions, prompt: Iterable[int], scores: VocabularyScores
+    ) -> None:
         is_greedy = settings.temperature < _COLDEST or settings.top_k == 1 or not settings.top_p
         self.temperature = 0.0 if is_greedy else settings.temperature
         self._top_k = settings.top_k if settings.top_k < scores.n_vocab else 0
