@@ -1,7 +1,10 @@
+import contextlib
+
 import pytest
 
 import needs
 import skainet
+from tiny import fixed_reply
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +24,15 @@ def real_model(native):
         needs.missing(f"{needs.REAL_MODEL} ({error})")
     with model:
         yield model
+
+
+@pytest.fixture
+def replying(tmp_path_factory):
+    """Loads a model that has a template, given by name or as source, and one reply to anything."""
+    with contextlib.ExitStack() as models:
+
+        def load(template, reply="Hello", **options):
+            folder = fixed_reply.write_model(template, reply, tmp_path_factory.mktemp("fixed"))
+            return models.enter_context(skainet.load(folder, **options))
+
+        yield load

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -19,10 +20,15 @@ def missing(what):
 
 def shared(*parts):
     """A path in the folder of test data and tools beside the checkout."""
-    path = ROOT.parent.joinpath("shared", *parts)
+    path = SHARED.joinpath(*parts)
     if not path.exists():
         missing(f"../shared/{'/'.join(parts)}")
     return path
+
+
+def outside(cases):
+    """The parameters of a test over outside data. Without that, one stands for all, and skips."""
+    return list(cases)[: None if SHARED.exists() else 1]
 
 
 def program(name):

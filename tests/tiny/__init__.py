@@ -1,0 +1,1 @@
+"""Tiny models, vocabularies and chat templates that the tests make for themselves."""
