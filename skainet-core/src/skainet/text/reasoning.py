@@ -14,9 +14,13 @@ class Reasoning:
     label: str = ""
     is_open: bool = False
     """The prompt has written the opener, so the reply starts inside the reasoning."""
+    is_closed: bool = False
+    """The prompt has written the closer. A model may write the markers even so."""
 
     def grammar(self, lark: Lark) -> str:
         """Whatever may come before the answer."""
+        if self.is_closed:
+            return ""
         rest = f"{lark.until(self.closer)} /\\n{{1,2}}/?"
         label = lark.text(self.label) if self.label else ""
         return rest if self.is_open else f"({lark.marker(self.opener)} {label} {rest})?"
