@@ -7,6 +7,7 @@ import sys
 import click
 import pytest
 
+import skainet
 from cli import reference
 from runtime import synthetic
 from skainet_cli.main import main
@@ -23,6 +24,18 @@ def test_the_reference_is_current():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_an_example(skainet_command, name):
     assert f"skainet {name}" in skainet_command(name, "--help").stdout.partition("Example")[2]
+
+
+def test_each_option_of_load_is_a_flag():
+    run = main.get_command(click.Context(main), "run")
+    flags = {option.name for option in run.params}
+    assert set(skainet.LoadOptions.__annotations__) - flags == {"trace"}  # `decode` has --trace
+
+
+@pytest.mark.parametrize("call", [skainet.load, skainet.plan])
+def test_a_misspelt_option_of_load_is_named(call):
+    with pytest.raises(skainet.ArgumentError, match="'contex'; did you mean 'context'"):
+        call("nowhere.gguf", contex=None)
 
 
 def test_help_imports_nothing_heavy():

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 import skainet
-from skainet.api.preparation import prepare
+from skainet.assembly.preparation import prepare
 from skainet.backends import Runner
 from skainet.runtime.memory import commit, reserve
 from skainet.runtime.program import Segment

@@ -10,8 +10,8 @@ import pytest
 import needs
 import skainet
 from runtime import synthetic
-from skainet.api import preparation
-from skainet.api.preparation import prepare
+from skainet.assembly import preparation
+from skainet.assembly.preparation import prepare
 from skainet.runtime import weights
 from skainet.runtime.cache_layout import CacheLayout
 from skainet.runtime.counts import parse_size
@@ -152,7 +152,7 @@ def test_every_kind_of_cache_and_view_is_planned_as_it_is_allocated(family, sour
 
 GROWTH = """
 import json, sys, psutil
-from skainet.api.preparation import prepare
+from skainet.assembly.preparation import prepare
 prepared = prepare(sys.argv[1], **json.loads(sys.argv[2]))
 before = psutil.Process().memory_info().rss
 started = prepared.start()

@@ -8,7 +8,7 @@ import needs
 import skainet
 from runtime import synthetic
 from runtime.harness import PROMPT, decode
-from skainet.api.preparation import prepare
+from skainet.assembly.preparation import prepare
 from skainet.runtime.events import Label
 from skainet.runtime.program import Segment
 

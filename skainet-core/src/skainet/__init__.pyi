@@ -5,9 +5,9 @@ from .api.inspection import ModelInfo as ModelInfo
 from .api.inspection import TensorInfo as TensorInfo
 from .api.inspection import inspect as inspect
 from .api.loading import load as load
+from .api.loading import plan as plan
 from .api.matmul import matmul as matmul
 from .api.model import Model as Model
-from .api.planning import plan as plan
 from .api.requests import ChatOptions as ChatOptions
 from .api.results import Chunk as Chunk
 from .api.results import Completion as Completion
@@ -17,6 +17,7 @@ from .api.results import Score as Score
 from .api.results import Usage as Usage
 from .api.stream import Stream as Stream
 from .api.tokenizer import load_tokenizer as load_tokenizer
+from .assembly.options import LoadOptions as LoadOptions
 from .backends.binding import Binding as Binding
 from .backends.registry import ProviderStatus as ProviderStatus
 from .backends.registry import Registry as Registry

@@ -1,5 +1,7 @@
 """Every expected failure. A message is one sentence that names the cause, and the cure if any."""
 
+from collections.abc import Collection
+
 
 class SkainetError(Exception):
     """The base of every expected failure."""
@@ -47,3 +49,12 @@ class ClosedError(SkainetError):
 
 class SlowBackendWarning(UserWarning):
     """A matmul was bound to a slow provider although none was asked for by name."""
+
+
+def unknown_option(name: str, known: Collection[str]) -> ArgumentError:
+    """The error for a misspelt option, with the nearest known name."""
+    import difflib
+
+    near = difflib.get_close_matches(name, known, 1)
+    hint = f"did you mean {near[0]!r}?" if near else f"the options are {', '.join(known)}."
+    return ArgumentError(f"There is no option {name!r}; {hint}")

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from skainet.api.embedding import Embedder
 from skainet.api.inputs import Ids, checked_list
-from skainet.api.preparation import Prepared
 from skainet.api.progress import Progress, reporting
 from skainet.api.reading import completion_of
 from skainet.api.requests import ChatOptions, Requests
 from skainet.api.results import Completion, Perplexity, Score
 from skainet.api.scoring import Scorer
 from skainet.api.stream import Stream
+from skainet.assembly.preparation import Prepared
 from skainet.engine.generation import Generation
 from skainet.engine.options import Options
 from skainet.engine.stepper import Stepper, closed_error
@@ -47,7 +47,9 @@ class Model:
         self.n_vocab = prepared.description.n_vocab
         self.context_length = prepared.context
         self.eos_ids = parts.tokenizer.eos_ids
-        self.is_encoder = prepared.description.pooling is not None
+        self.task = prepared.description.task
+        """What the model is for: "generate" or "embed"."""
+        self.is_encoder = prepared.description.is_encoder
         """An encoder embeds, and does nothing else."""
         self.has_chat_template = bool(parts.tokenizer.vocabulary.templates)
         self.bindings = prepared.lowered.bindings

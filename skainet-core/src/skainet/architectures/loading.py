@@ -66,11 +66,16 @@ def describe(checkpoint: Checkpoint, quantize: str | None = None) -> Description
     encoding = target_encoding(quantize)
     model, usual_graph = build(checkpoint, encoding, long=False)
     long_graph = cache(lambda: build(checkpoint, encoding, long=True)[1])
+
+    def graph(context: int) -> Graph:
+        return long_graph() if context > model.default_context else usual_graph
+
     return Description(
         family=model.name,
+        task="embed" if model.pooling else "generate",
         n_vocab=model.n_vocab,
         trained_context=model.trained_context,
         default_context=model.default_context,
-        graph=lambda context: long_graph() if context > model.default_context else usual_graph,
+        graphs={"encoder" if model.pooling else "decoder": graph},
         pooling=model.pooling,
     )

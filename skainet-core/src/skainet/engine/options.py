@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from types import MappingProxyType, SimpleNamespace
 from typing import Annotated, Any, Self, TypedDict
 
-from skainet.errors import ArgumentError
+from skainet.errors import ArgumentError, unknown_option
 
 MOST_STOPS = 1024
 MOST_LOGPROBS = 64
@@ -96,20 +96,12 @@ class SamplingOptions(SimpleNamespace):
     def updated(self, options: Mapping[str, Any], n_vocab: int) -> Self:
         """A copy with a caller's options in place of these. A bad one raises `ArgumentError`."""
         for name in options.keys() - OPTIONS.keys():
-            raise _unknown_option(name)
+            raise unknown_option(name, OPTIONS)
         given = {name: value for name, value in options.items() if value is not None}
         if "json_schema" in given and "regex" in given:
             raise ArgumentError("Give either json_schema or regex, not both.")
         checked = {name: _checked(name, value, n_vocab) for name, value in given.items()}
         return type(self)(**vars(self) | checked)
-
-
-def _unknown_option(name: str) -> ArgumentError:
-    import difflib
-
-    near = difflib.get_close_matches(name, OPTIONS, 1)
-    hint = f"did you mean {near[0]!r}?" if near else f"the options are {', '.join(OPTIONS)}."
-    return ArgumentError(f"There is no option {name!r}; {hint}")
 
 
 def _checked(name: str, value: Any, n_vocab: int) -> Any:

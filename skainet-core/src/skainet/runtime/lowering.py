@@ -26,6 +26,11 @@ class Lowered:
     slab: SlabLayout
 
     @property
+    def batch_invariant(self) -> bool:
+        """Whether a row's results have the same bits whatever else its step holds."""
+        return all(part.provider.batch_invariant for part in self.runs)
+
+    @property
     def bindings(self) -> tuple[Binding, ...]:
         return tuple(
             Binding.of(node.op, part.provider) for part in self.runs for node in part.run.nodes

@@ -3,11 +3,12 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 from numpy.typing import NDArray
 
 from skainet.architectures import Description, describe
+from skainet.assembly.options import MAX_TOKENS, LoadOptions, checked_options
 from skainet.backends import bind
 from skainet.errors import ArgumentError, InsufficientMemoryError
 from skainet.formats import Checkpoint, Source, open_checkpoint
@@ -15,7 +16,7 @@ from skainet.formats.unfinished import refuse_unfinished
 from skainet.graph import PAGE_TOKENS, CacheSpec, Limits
 from skainet.runtime import advice, weights
 from skainet.runtime.cache_layout import CacheLayout, pages_for
-from skainet.runtime.counts import checked_count, megabytes
+from skainet.runtime.counts import megabytes
 from skainet.runtime.lowering import Lowered, lower
 from skainet.runtime.memory import available_bytes, commit
 from skainet.runtime.plan import BYTES_PER_VOCABULARY_ENTRY, INTERPRETER_BYTES, MemoryPlan
@@ -24,9 +25,11 @@ from skainet.runtime.threads import thread_count
 from skainet.runtime.trace import Trace, phase
 
 _log = logging.getLogger(__name__)
-MAX_TOKENS = 1 << 30
 _DEFAULT_CONTEXT_SHARE = 0.9
 """Of the budget, what a context that we choose may fill; the rest is for the user's own work."""
+
+Started = tuple[Program, dict[CacheSpec, NDArray[Any]]]
+"""A program and its caches."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,18 @@ class Prepared:
 
     checkpoint: Checkpoint
     description: Description
-    backend: str | None
+    options: LoadOptions
+    """As the user gave them. The fields below are what was chosen."""
     threads: int
     context: int
     cache_tokens: int
     committed: bool
     budget_bytes: int
-    trace: Trace | None
     draft_source: "Prepared | None"
+
+    @property
+    def trace(self) -> Trace | None:
+        return self.options.get("trace")
 
     @cached_property
     def draft(self) -> "Prepared | None":
@@ -60,12 +67,12 @@ class Prepared:
     @cached_property
     def lowered(self) -> Lowered:
         graph = self.description.graph(self.context)
-        providers = bind(graph, self.backend, report=False)
+        providers = bind(graph, self.options.get("backend"), report=False)
         return lower(graph, providers, self._limits(), self.threads)
 
     def _limits(self) -> Limits:
         usual = Limits(self.context)
-        if self.description.pooling:  # an encoder sees a whole text in one step
+        if self.description.is_encoder:  # an encoder sees a whole text in one step
             return replace(usual, rows=max(usual.rows, self.context))
         rows = min(usual.rows, pages_for(self.cache_tokens) * PAGE_TOKENS)
         return Limits(self.context, rows, min(usual.outputs, rows), min(usual.sequences, rows))
@@ -73,7 +80,7 @@ class Prepared:
     @cached_property
     def cache_layout(self) -> CacheLayout:
         graph, limits = self.lowered.graph, self.lowered.limits
-        if self.description.pooling:
+        if self.description.is_encoder:
             return CacheLayout.for_encoder(graph, limits, committed=self.committed)
         return CacheLayout.for_decoder(graph, limits, self.cache_tokens, committed=self.committed)
 
@@ -114,7 +121,7 @@ class Prepared:
         plan = self._bare_plan
         return plan if plan.fits else replace(plan, suggestions=advice.suggest(plan, self._replan))
 
-    def start(self) -> tuple[Program, dict[CacheSpec, NDArray[Any]]]:
+    def start(self) -> Started:
         """Take the memory and compile. The GIL is free while pages are brought in."""
         self._refuse_unless_it_fits()
         refuse_unfinished(self.checkpoint)
@@ -125,7 +132,7 @@ class Prepared:
                 trained,
             )
         graph = self.lowered.graph
-        bind(graph, self.backend)  # only a model that will run is worth a warning of slowness
+        bind(graph, self.options.get("backend"))  # warns of slow providers, as `plan` must not
         with phase(self.trace, "weights"):
             weights.bring_in(graph, self.checkpoint, everything=self.committed, trace=self.trace)
         with phase(self.trace, "caches"):
@@ -140,38 +147,17 @@ class Prepared:
         plan = self.plan
         if not plan.fits:
             helpful = [suggestion for suggestion in plan.suggestions if suggestion.fits]
-            cure = helpful[0] if helpful else "use a smaller model, or see `skainet plan`"
+            hint = helpful[0] if helpful else "use a smaller model, or see `skainet plan`"
             raise InsufficientMemoryError(
                 f"{self.checkpoint.name} needs {megabytes(plan.total_bytes)} with a context "
-                f"of {self.context}, but {megabytes(plan.budget_bytes)} is available; {cure}."
+                f"of {self.context}, but {megabytes(plan.budget_bytes)} is available; {hint}."
             )
-
-
-def _check_options(backend: object, quantize: object, trace: object) -> None:
-    for name, value in (("backend", backend), ("quantize", quantize)):
-        if not isinstance(value, str | None):
-            raise ArgumentError(f"{name} must be a name or None, not {value!r}.")
-    if not isinstance(trace, Trace | None):
-        raise ArgumentError(f"trace must be a skainet.Trace or None, not {trace!r}.")
-
-
-def _checked_sizes(context: int | None, cache_tokens: int | None) -> tuple[int | None, int | None]:
-    if context is not None:
-        context = checked_count("context", context, MAX_TOKENS)
-    if cache_tokens is not None:
-        cache_tokens = checked_count("cache_tokens", cache_tokens, MAX_TOKENS)
-    if context and cache_tokens and cache_tokens < context:
-        raise ArgumentError(
-            f"A cache of {cache_tokens} tokens cannot hold a context of {context}; "
-            "raise cache_tokens or lower context."
-        )
-    return context, cache_tokens
 
 
 def _context_for(description: Description, context: int | None, cache_tokens: int | None) -> int:
     if context is None:
         return min(description.default_context, cache_tokens or MAX_TOKENS)
-    if description.pooling and context > description.trained_context:  # positions are a table
+    if description.is_encoder and context > description.trained_context:
         raise ArgumentError(
             f"A context of {context} is more than the {description.trained_context} tokens that "
             "this embedding model can take; lower it."
@@ -180,41 +166,32 @@ def _context_for(description: Description, context: int | None, cache_tokens: in
 
 
 def prepare(
-    source: Source,
-    *,
-    backend: str | None = None,
-    threads: int | None = None,
-    context: int | None = None,
-    cache_tokens: int | None = None,
-    quantize: str | None = None,
-    draft: Source | None = None,
-    trace: Trace | None = None,
-    budget_bytes: int | None = None,
+    source: Source, budget_bytes: int | None = None, /, **given: Unpack[LoadOptions]
 ) -> Prepared:
     """Check the options of `load`, read the model's header, bind its ops and plan its memory."""
-    _check_options(backend, quantize, trace)
-    context, cache_tokens = _checked_sizes(context, cache_tokens)
-    threads = thread_count(threads)
+    options = checked_options(given)
+    backend, trace = options.get("backend"), options.get("trace")
+    context, cache_tokens = options.get("context"), options.get("cache_tokens")
+    threads = thread_count(options.get("threads"))
     committed = bool(context or cache_tokens)
     if budget_bytes is None:
         budget_bytes = available_bytes() + INTERPRETER_BYTES  # which this process already holds
     with phase(trace, "header"):
         checkpoint = open_checkpoint(source)
-        description = describe(checkpoint, quantize)
+        description = describe(checkpoint, options.get("quantize"))
     context = _context_for(description, context, cache_tokens)
     draft_source = None
-    if draft is not None:
+    if (draft := options.get("draft")) is not None:
         draft_source = prepare(draft, backend=backend, threads=threads, trace=trace)
     prepared = Prepared(
         checkpoint=checkpoint,
         description=description,
-        backend=backend,
+        options=options,
         threads=threads,
         context=context,
         cache_tokens=cache_tokens or context,
         committed=committed,
         budget_bytes=budget_bytes,
-        trace=trace,
         draft_source=draft_source,
     )
     with phase(trace, "plan"):

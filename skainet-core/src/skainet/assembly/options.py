@@ -1,0 +1,51 @@
+"""The options of `load` and `plan`. To add one, add a field here and a flag in the CLI."""
+
+from collections.abc import Mapping
+from typing import Any, TypedDict, cast
+
+from skainet.errors import ArgumentError, unknown_option
+from skainet.formats import Source
+from skainet.runtime.counts import checked_count
+from skainet.runtime.trace import Trace
+
+MAX_TOKENS = 1 << 30
+
+
+class LoadOptions(TypedDict, total=False):
+    """The keyword arguments of `load` and `plan`. None stands for the default."""
+
+    backend: str | None
+    """The highest provider to use."""
+    threads: int | None
+    """The threads of the kernels."""
+    context: int | None
+    """The most tokens in one sequence. With this or `cache_tokens`, all memory is taken at once."""
+    cache_tokens: int | None
+    """The most tokens that all sequences together may cache."""
+    quantize: str | None
+    """An encoding, such as "Q8_0", in which to pack the weights while loading."""
+    draft: Source | None
+    """A smaller model with the same vocabulary, for speculation."""
+    trace: Trace | None
+    """Records the load and every step."""
+
+
+def checked_options(options: Mapping[str, Any]) -> LoadOptions:
+    """Check the options as far as can be done without the model, and drop those that are None."""
+    for name in options:
+        if name not in LoadOptions.__annotations__:
+            raise unknown_option(name, LoadOptions.__annotations__)
+    given = {name: value for name, value in options.items() if value is not None}
+    for name, value in given.items():
+        if name in ("context", "cache_tokens"):
+            given[name] = checked_count(name, value, MAX_TOKENS)
+        elif name in ("backend", "quantize") and not isinstance(value, str):
+            raise ArgumentError(f"{name} must be a name or None, not {value!r}.")
+        elif name == "trace" and not isinstance(value, Trace):
+            raise ArgumentError(f"trace must be a skainet.Trace or None, not {value!r}.")
+    if given.get("cache_tokens", MAX_TOKENS) < given.get("context", 0):
+        raise ArgumentError(
+            f"A cache of {given['cache_tokens']} tokens cannot hold a context of "
+            f"{given['context']}; raise cache_tokens or lower context."
+        )
+    return cast(LoadOptions, given)

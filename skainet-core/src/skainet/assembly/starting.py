@@ -1,0 +1,98 @@
+"""Starts a prepared model: its programs, its tokenizer, and the scheduler for its task."""
+
+import logging
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from skainet.assembly.preparation import Prepared, Started
+from skainet.engine.draft_model import DraftModel
+from skainet.engine.encoding import EncoderScheduler
+from skainet.engine.scheduler import DecoderScheduler
+from skainet.engine.speculation import Speculator
+from skainet.engine.stepper import Stepper
+from skainet.errors import ArgumentError
+from skainet.graph import StateCache
+from skainet.runtime.cache_manager import CacheManager
+from skainet.runtime.trace import phase
+from skainet.text import Tokenizer
+
+_log = logging.getLogger(__name__)
+
+
+def start(prepared: Prepared) -> tuple[Tokenizer, Stepper]:
+    """Take the model's memory, and give its tokenizer and the stepper that runs its jobs."""
+    wait_for_tokenizer = _build_tokenizer_meanwhile(prepared)
+    started = prepared.start()
+    tokenizer = wait_for_tokenizer()
+    if prepared.description.is_encoder:
+        return tokenizer, _encoder_stepper(prepared, started)
+    return tokenizer, _decoder_stepper(prepared, started, tokenizer)
+
+
+def _build_tokenizer_meanwhile(prepared: Prepared) -> Callable[[], Tokenizer]:
+    outcome: list[Tokenizer | Exception] = []
+
+    def build() -> None:
+        try:
+            with phase(prepared.trace, "tokenizer"):
+                outcome.append(Tokenizer(prepared.checkpoint.tokenizer()))
+        except Exception as error:
+            outcome.append(error)
+
+    def wait() -> Tokenizer:
+        thread.join()
+        if isinstance(result := outcome.pop(), Exception):
+            raise result
+        return result
+
+    thread = threading.Thread(target=build, name="skainet-tokenizer")
+    thread.start()
+    if prepared.committed:  # its temporaries must be gone before the whole plan is resident
+        thread.join()
+    return wait
+
+
+def _encoder_stepper(prepared: Prepared, started: Started) -> Stepper:
+    program, _ = started
+    if prepared.draft:
+        raise ArgumentError("An embedding model generates nothing, so it has no use for a draft.")
+    return Stepper([program], partial(EncoderScheduler, program.lowered.limits))
+
+
+def _decoder_stepper(prepared: Prepared, started: Started, tokenizer: Tokenizer) -> Stepper:
+    (program, arrays), n_vocab = started, prepared.description.n_vocab
+    budget = prepared.cache_layout.retained_bytes
+    drafting = _start_draft(prepared, tokenizer)
+
+    def new_scheduler() -> DecoderScheduler:
+        caches = CacheManager(arrays, budget)
+        model = drafting and DraftModel(drafting[0], CacheManager(drafting[1], budget), n_vocab)
+        speculator = Speculator(may_guess=caches.can_roll_back, model=model)
+        return DecoderScheduler(program.lowered.limits, caches, speculator)
+
+    return Stepper([program, drafting[0]] if drafting else [program], new_scheduler)
+
+
+def _start_draft(prepared: Prepared, tokenizer: Tokenizer) -> Started | None:
+    draft = prepared.draft
+    if not draft:
+        return None
+    name = draft.checkpoint.name
+    if draft.description.task != "generate" or not _same_vocabulary(
+        tokenizer, Tokenizer(draft.checkpoint.tokenizer())
+    ):
+        raise ArgumentError(
+            f"The draft model {name} has another vocabulary; use a small model of the same family."
+        )
+    specs = (*prepared.cache_layout.specs, *draft.cache_layout.specs)
+    if any(isinstance(spec, StateCache) for spec in specs):
+        _log.warning("The draft model %s is not used: recurrent state cannot roll back.", name)
+        return None
+    return draft.start()
+
+
+def _same_vocabulary(first: Tokenizer, second: Tokenizer) -> bool:
+    """Compare a sample of tokens, but not the last: there a family's models differ in padding."""
+    ordinary = range(min(first.size, second.size) * 9 // 10)
+    return all(first.token_bytes(token) == second.token_bytes(token) for token in ordinary[::7])
