@@ -1,18 +1,21 @@
-"""Any checkpoint as the contents of a GGUF: what its forward pass takes, in GGUF's conventions."""
+"""Converts a checkpoint to a GGUF's metadata and tensors: those that its forward pass uses."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skainet.architectures.family import Family
+from skainet.architectures.family import GGUFLayout
 from skainet.architectures.loading import REQUIRED_TENSORS, build
-from skainet.architectures.weights import Experts, quantized, target_encoding
+from skainet.architectures.network import Network
+from skainet.architectures.weights import Experts, quantized, split_name, target_encoding
 from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.tensors import F32, Bytes, Encoding, PackedTensor
 
+# Optional tensors without which a model would load, and give wrong results.
 _SILENT_IF_LOST = ("output.weight", "rope_freqs.weight")
+_ROTATED = ("attn_q.", "attn_k.")
 
 
 def to_gguf(
@@ -24,37 +27,49 @@ def to_gguf(
     each one after writing it holds one at a time.
     """
     encoding = target_encoding(quantize)
-    model, _ = build(checkpoint, None, long=False)
-    if obstacle := model.gguf_obstacle():
+    family, net, _ = build(checkpoint, None)
+    if family.gguf.unexportable and (feature := family.gguf.unexportable(net)):
         raise UnsupportedModelError(
-            f"{checkpoint.path} cannot be converted, as GGUF has no place for {obstacle}; "
+            f"{checkpoint.path} cannot be converted, as GGUF has no place for {feature}; "
             "load it as it is."
         )
     if checkpoint.dialect == "hf":
-        tensors = {name: _converted(model, name, encoding) for name in model.weights.taken}
+        tensors = {name: _converted(net, family.gguf, name, encoding) for name in net.weights.taken}
     else:
         tensors = {
-            name: quantized(tensor, encoding) if name in model.weights.matrices else tensor
+            name: quantized(tensor, encoding) if name in net.weights.matrices else tensor
             for name, tensor in checkpoint.tensors.items()
         }
     metadata = {
-        f"{model.name}.{key}": value
-        for key, value in model.settings.value.items()
+        f"{family.name}.{key}": value
+        for key, value in net.config.value.items()
         if not isinstance(value, PackedTensor)
     }
     if required := [name for name in _SILENT_IF_LOST if name in tensors]:
-        metadata[f"{model.name}.{REQUIRED_TENSORS}"] = required
+        metadata[f"{family.name}.{REQUIRED_TENSORS}"] = required
     if types := tensors.get("token_types.weight"):
         metadata["tokenizer.ggml.token_type_count"] = types.n_rows
-    return model.name, metadata, {name: replace(t, name=name) for name, t in tensors.items()}
+    return family.name, metadata, {name: replace(t, name=name) for name, t in tensors.items()}
 
 
-def _converted(model: Family, name: str, encoding: Encoding | None) -> PackedTensor:
-    source = model.weights.taken[name]
+def _converted(
+    net: Network, layout: GGUFLayout, name: str, encoding: Encoding | None
+) -> PackedTensor:
+    source = net.weights.taken[name]
     if isinstance(source, tuple):
         return _stacked(source, quantized(source[0], encoding).encoding)
-    target = quantized(source, encoding).encoding if name in model.weights.matrices else F32
-    return model.in_gguf_order(name, source).encoded(target)
+    target = quantized(source, encoding).encoding if name in net.weights.matrices else F32
+    if layout.rope_pairing == "neighbours" and split_name(name)[1].startswith(_ROTATED):
+        source = _pair_neighbours(source, net.config["attention.key_length"].count())
+    if layout.reorder:
+        source = layout.reorder(net, name, source)
+    return source.encoded(target)
+
+
+def _pair_neighbours(tensor: PackedTensor, head_dim: int) -> PackedTensor:
+    """Interleave the two halves of each head's rows, so that RoPE's pairs are adjacent."""
+    halves = (tensor.shape[0] // head_dim, 2, head_dim // 2, -1)
+    return tensor.adapted("RoPE's pairs", lambda rows: rows.reshape(halves).swapaxes(1, 2))
 
 
 def _stacked(experts: Experts, encoding: Encoding) -> PackedTensor:

@@ -1,14 +1,20 @@
-"""From a checkpoint of either dialect to its family's graph."""
+"""Runs a family's forward pass over a checkpoint of either dialect, and describes the result."""
 
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from gguf import TokenType
 
-from skainet.architectures import hf
-from skainet.architectures.description import Description
-from skainet.architectures.families import family_of
-from skainet.architectures.family import Family
-from skainet.architectures.settings import Setting
+from skainet.architectures.config import ConfigValue
+from skainet.architectures.description import N_CANDIDATES, Description
+from skainet.architectures.family import Family, Outputs
+from skainet.architectures.hf import HFLayout
+from skainet.architectures.hf.checkpoint import HFWeights, text_config
+from skainet.architectures.hparams import vocab_size
+from skainet.architectures.network import Network
+from skainet.architectures.registry import find_family
+from skainet.architectures.rope import context_lengths
 from skainet.architectures.weights import Weights, target_encoding
 from skainet.errors import ModelFileError
 from skainet.formats.checkpoint import Checkpoint
@@ -19,63 +25,88 @@ REQUIRED_TENSORS = "required_tensors"
 """Our own key in a GGUF: the optional tensors that the model has, so that their loss shows."""
 
 
-def _from_gguf(family: type[Family], checkpoint: Checkpoint, encoding: Encoding | None) -> Family:
-    prefix = f"{family.name}."
-    own_keys = (key for key in checkpoint.config if key.startswith(prefix))
-    values = {key.removeprefix(prefix): checkpoint.config[key] for key in own_keys}
-    settings = Setting(family.from_gguf(values), str(checkpoint.path), family.name)
-    weights = Weights(checkpoint, encoding)
-    if (required := settings[REQUIRED_TENSORS]).given:
-        weights.expect(*(str(entry.value) for entry in required.items()))
-    model = family(settings, weights, hf_order=False)
-    _check_embeddings(checkpoint, model.n_vocab)
-    return model
-
-
-def _check_embeddings(checkpoint: Checkpoint, n_vocab: int) -> None:
-    """Only special tokens may lack an embedding, as Gemma's token for an image does."""
-    types = checkpoint.config.get("tokenizer.ggml.token_type")
-    if isinstance(types, list) and TokenType.NORMAL in types[n_vocab:]:
-        raise ModelFileError(
-            f"{checkpoint.path} has {len(types)} tokens in its vocabulary, but the shape of "
-            f"token_embd.weight or its vocab_size allows for only {n_vocab}."
-        )
-
-
-def _from_hf(family: type[Family], checkpoint: Checkpoint, encoding: Encoding | None) -> Family:
-    config = hf.text_config(checkpoint, family)
-    values = family.translate(config)
-    weights = hf.HFWeights(checkpoint, encoding, family, config, values)
-    return family(Setting(values, config.origin), weights, hf_order=True)
-
-
-def build(checkpoint: Checkpoint, encoding: Encoding | None, *, long: bool) -> tuple[Family, Graph]:
-    """Write the graph, which checks every setting and tensor against the others."""
-    read = _from_gguf if checkpoint.dialect == "gguf" else _from_hf
-    model = read(family_of(checkpoint), checkpoint, encoding)
-    graph = model.graph(long=long)
-    model.weights.check_all_explained(model.name)
-    return model, graph
-
-
 def describe(checkpoint: Checkpoint, quantize: str | None = None) -> Description:
     """The model in a checkpoint, from its header alone.
 
     With `quantize`, matrices are re-encoded when their data is first used.
     """
     encoding = target_encoding(quantize)
-    model, usual_graph = build(checkpoint, encoding, long=False)
-    long_graph = cache(lambda: build(checkpoint, encoding, long=True)[1])
+    family, net, outputs = build(checkpoint, encoding)
+    longest, usual = context_lengths(net.config, net.weights)
+    default_context = min(net.config["default_context_length"].count(usual), usual)
+    usual_graph = _finish(net, outputs)
+    long_graph = cache(lambda: _finish(*build(checkpoint, encoding, long_context=True)[1:]))
 
     def graph(context: int) -> Graph:
-        return long_graph() if context > model.default_context else usual_graph
+        return long_graph() if context > default_context else usual_graph
 
     return Description(
-        family=model.name,
-        task="embed" if model.pooling else "generate",
-        n_vocab=model.n_vocab,
-        trained_context=model.trained_context,
-        default_context=model.default_context,
-        graphs={"encoder" if model.pooling else "decoder": graph},
-        pooling=model.pooling,
+        family=family.name,
+        task="embed" if outputs.pooling else "generate",
+        n_vocab=vocab_size(net),
+        trained_context=longest,
+        default_context=default_context,
+        graphs={"decoder" if outputs.logits else "encoder": graph},
+        pooling=outputs.pooling,
     )
+
+
+def build(
+    checkpoint: Checkpoint, encoding: Encoding | None, *, long_context: bool = False
+) -> tuple[Family, Network, Outputs]:
+    """Run the forward pass, which checks every setting and tensor against the others."""
+    family, layout = find_family(checkpoint)
+    if layout:
+        net = _from_hf(checkpoint, encoding, layout, long_context)
+    else:
+        net = _from_gguf(checkpoint, encoding, family, long_context)
+    outputs = family.forward(net)
+    net.weights.check_all_used(family.name)
+    return family, net, outputs
+
+
+def _finish(net: Network, outputs: Outputs) -> Graph:
+    if outputs.logits is None:
+        return net.finish_all_rows(hidden=outputs.hidden)
+    ids, best, totals = net.candidates(outputs.logits, N_CANDIDATES)
+    return net.finish(logits=outputs.logits, top_ids=ids, top_logits=best, totals=totals)
+
+
+def _from_hf(
+    checkpoint: Checkpoint, encoding: Encoding | None, layout: HFLayout, long_context: bool
+) -> Network:
+    hf_config = text_config(checkpoint, layout)
+    keys = layout.translate(hf_config)
+    weights = HFWeights(checkpoint, encoding, layout, hf_config, keys)
+    config = ConfigValue(keys, hf_config.origin)
+    return Network(config, weights, hf_order=True, long_context=long_context)
+
+
+def _from_gguf(
+    checkpoint: Checkpoint, encoding: Encoding | None, family: Family, long_context: bool
+) -> Network:
+    config = ConfigValue(_gguf_keys(checkpoint.config, family), str(checkpoint.path), family.name)
+    weights = Weights(checkpoint, encoding)
+    if (required := config[REQUIRED_TENSORS]).given:
+        weights.require(*(str(entry.value) for entry in required.items()))
+    net = Network(config, weights, rope_pairing=family.gguf.rope_pairing, long_context=long_context)
+    _check_embeddings(checkpoint, vocab_size(net))
+    return net
+
+
+def _gguf_keys(metadata: Mapping[str, Any], family: Family) -> dict[str, Any]:
+    """The family's keys without their prefix, over those that are implied and the defaults."""
+    prefix, layout = f"{family.name}.", family.gguf
+    stated = {key.removeprefix(prefix): metadata[key] for key in metadata if key.startswith(prefix)}
+    implied = layout.implied_keys(stated) if layout.implied_keys else {}
+    return {**layout.defaults, **implied, **stated}
+
+
+def _check_embeddings(checkpoint: Checkpoint, n_vocab: int) -> None:
+    """Check that ordinary tokens have embeddings. Special ones, such as an image's, need none."""
+    types = checkpoint.config.get("tokenizer.ggml.token_type")
+    if isinstance(types, list) and TokenType.NORMAL in types[n_vocab:]:
+        raise ModelFileError(
+            f"{checkpoint.path} has {len(types)} tokens in its vocabulary, but the shape of "
+            f"token_embd.weight or its vocab_size allows for only {n_vocab}."
+        )

@@ -1,4 +1,4 @@
-"""A checkpoint's tensors under GGUF's names, each checked as it is taken. Nothing is read."""
+"""Looks up a checkpoint's tensors by GGUF's names and checks their shapes, reading no data."""
 
 import re
 
@@ -53,19 +53,19 @@ class Weights:
         self._checkpoint = checkpoint
         self._encoding = encoding
         # Vision, audio, their projector, and multi-token prediction.
-        self._harmless = r"(v|model\.vision_tower|a|mm|mtp)\."
-        self._unexplained = dict.fromkeys(checkpoint.tensors)
+        self._ignored = r"(v|model\.vision_tower|a|mm|mtp)\."
+        self._unused = dict.fromkeys(checkpoint.tensors)
         self._roles = {split_name(name)[1] for name in checkpoint.tensors}
 
     def __contains__(self, name: str) -> bool:
         return self._file_name(name) in self._checkpoint.tensors
 
-    def has(self, role: str) -> bool:
-        """Whether the model has an optional tensor, which every layer then needs."""
-        return role in self._roles
+    def has(self, name: str) -> bool:
+        """Whether the model has an optional tensor. If one layer has it, every layer must."""
+        return split_name(name)[1] in self._roles
 
-    def expect(self, *roles: str) -> None:
-        """Make optional tensors required, as a setting says that the model has them."""
+    def require(self, *roles: str) -> None:
+        """Make optional tensors required. A role is a name without its layer: "attn_q.bias"."""
         self._roles.update(roles)
 
     def n_rows(self, name: str, width: int) -> int:
@@ -79,6 +79,7 @@ class Weights:
         return tensor
 
     def matrix(self, name: str, *shape: int) -> PackedTensor:
+        """A tensor that `quantize=` applies to."""
         self.matrices.add(name)
         return quantized(self.tensor(name, *shape), self._encoding)
 
@@ -89,15 +90,17 @@ class Weights:
 
     def skip(self, name: str) -> None:
         """Allow the file to hold a tensor that the model does not use."""
-        self._unexplained.pop(self._file_name(name), None)
+        self._unused.pop(self._file_name(name), None)
 
     def skip_layers(self, layers: range) -> None:
+        """Allow the file to hold layers that the model does not use."""
         for name in self._checkpoint.tensors:
             if split_name(name)[0] in layers:
                 self.skip(name)
 
-    def check_all_explained(self, family: str) -> None:
-        extra = [name for name in self._unexplained if not re.match(self._harmless, name)]
+    def check_all_used(self, family: str) -> None:
+        """Refuse a file with a tensor that was neither taken, skipped nor ignored."""
+        extra = [name for name in self._unused if not re.match(self._ignored, name)]
         if extra:
             more = f" (and {len(extra) - 1} more)" if extra[1:] else ""
             raise ModelFileError(
@@ -128,5 +131,5 @@ class Weights:
                 f"The tensor {file_name} in {self._checkpoint.path} has the shape {tensor.shape}, "
                 f"but the model's settings call for {shape}."
             )
-        self._unexplained.pop(file_name, None)
+        self._unused.pop(file_name, None)
         return tensor if tensor.shape == shape else tensor.reshaped(*shape)

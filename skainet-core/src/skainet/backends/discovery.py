@@ -7,6 +7,7 @@ from importlib import metadata
 import pluggy
 
 from skainet.backends.provider import Provider
+from skainet.plugins import entry_points
 
 ENTRY_POINT_GROUP = "skainet.backends"
 INTERFACE_VERSION = 1
@@ -54,7 +55,7 @@ def _providers_of(entry: metadata.EntryPoint) -> list[Provider]:
 
 def discover() -> Iterator[Provider | BrokenPlugin]:
     """Every installed provider, and every plugin that did not load."""
-    for entry in sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.name):
+    for entry in entry_points(ENTRY_POINT_GROUP):
         try:
             yield from _providers_of(entry)
         except (Exception, SystemExit) as error:

@@ -1,141 +1,157 @@
-"""Gemma 2 and 3: norms on both sides of each block, windows in most layers, and soft caps."""
+"""Gemma 2 and 3: norms on both sides of each block, sliding windows in most layers, soft caps.
 
-from typing import Any, ClassVar
+Gemma 3 adds a norm on each query and key head, and gives the sliding layers their own RoPE.
+"""
 
-from skainet.architectures import rope
-from skainet.architectures.decoder import Decoder, all_but_every
-from skainet.architectures.settings import Setting
-from skainet.architectures.weights import Weights
-from skainet.graph import Value, ops
-from skainet.tensors import PackedTensor
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
-_OLLAMA_KEYS = {
-    "rope.global.freq_base": "rope.freq_base",
-    "rope.local.freq_base": "rope.freq_base_swa",
+from skainet.architectures import (
+    ConfigValue,
+    DecoderHParams,
+    Family,
+    GGUFLayout,
+    HFLayout,
+    Network,
+    Outputs,
+    hf,
+)
+from skainet.architectures.blocks import embed_tokens, gated_mlp, lm_head, rms_norm, self_attention
+from skainet.architectures.hparams import all_but_every
+from skainet.architectures.rope import plain_rope, rotary_size
+from skainet.graph import ops
+
+ACTIVATION = "gelu_pytorch_tanh"
+WINDOW_PERIOD = {2: 2, 3: 6, 4: 6}  # by version: every n-th layer has full attention
+_LAYERS_OF_27B = {2: 46, 3: 62}
+
+
+def forward(net: Network, version: int) -> Outputs:
+    hp = DecoderHParams(net, ACTIVATION, WINDOW_PERIOD[version])
+    sliding_rope, qk_norm_eps = (local_rope(net, hp), hp.eps) if version == 3 else (hp.rope, None)
+    # Published GGUFs omit the scale. The 27B models have their own, and are known by their depth.
+    scale = (hp.width / hp.n_heads) ** -0.5 if hp.n_layers == _LAYERS_OF_27B[version] else None
+
+    x, table = embed_tokens(net, hp.n_vocab, hp.width, scale=hp.width**0.5)
+    for i in hp.layers:
+        blk = f"blk.{i}"
+        rope = sliding_rope if hp.is_sliding[i] else hp.rope
+        h = rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
+        h = self_attention(net, h, blk, hp.attention(i, default_scale=scale), rope, qk_norm_eps)
+        x = net.add(x, rms_norm(net, h, f"{blk}.post_attention_norm", hp.eps))
+        h = rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
+        h = gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation)
+        x = net.add(x, rms_norm(net, h, f"{blk}.post_ffw_norm", hp.eps))
+    x = rms_norm(net, x, "output_norm", hp.eps)
+    return Outputs(x, lm_head(net, x, table, net.config["final_logit_softcapping"].number(0)))
+
+
+def local_rope(net: Network, hp: DecoderHParams) -> ops.Rope:
+    """The RoPE of the sliding layers: unscaled, with its own base and head size."""
+    head_dim = rotary_size(net.config["attention.key_length_swa"], hp.head_dim)
+    return plain_rope(net, net.config["rope.freq_base_swa"].number(10000.0), head_dim)
+
+
+# How transformers and GGUF store them.
+
+
+def shared_keys(
+    config: ConfigValue, version: int, rope: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """The keys of every Gemma."""
+    keys = hf.decoder_keys(config, ACTIVATION, rope=rope)
+    period = config["sliding_window_pattern"].count(WINDOW_PERIOD[version])
+    return keys | {
+        "attention.causal": config["use_bidirectional_attention"].value not in (True, "all"),
+        "attention.scale": config["query_pre_attn_scalar"].number() ** -0.5,
+        "final_logit_softcapping": config["final_logit_softcapping"].number(0),
+        **hf.window_keys(config, all_but_every(period, keys["block_count"])),
+    }
+
+
+def gemma2_keys(config: ConfigValue) -> dict[str, Any]:
+    cap = config["attn_logit_softcapping"].number(0)
+    return shared_keys(config, 2) | {"attn_logit_softcapping": cap}
+
+
+def gemma3_keys(config: ConfigValue) -> dict[str, Any]:
+    return shared_keys(config, 3, two_ropes_keys(config, hf.head_dim(config)))
+
+
+def two_ropes_keys(config: ConfigValue, head_dim: int) -> dict[str, Any]:
+    """The keys of the full layers' RoPE, and the base of the sliding layers'."""
+    local = config["rope_parameters"]["sliding_attention"]
+    local["rope_type"].choice(["default"], "default")
+    base = local["rope_theta"].otherwise(config["rope_local_base_freq"]).number(10000.0)
+    full = config["rope_parameters"]["full_attention"].otherwise(config["rope_scaling"])
+    return hf.rope_keys(config, full, head_dim) | {"rope.freq_base_swa": base}
+
+
+def ollama_keys(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Ollama's files have other keys for the two RoPE bases, and leave out the norms' epsilon."""
+    names = {
+        "rope.global.freq_base": "rope.freq_base",
+        "rope.local.freq_base": "rope.freq_base_swa",
+    }
+    keys = {key: stated[own] for own, key in names.items() if own in stated}
+    return keys | {"attention.layer_norm_rms_epsilon": 1e-6} if keys else {}
+
+
+def ollama_gemma3_keys(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Ollama's Gemma 3 models with vision (4B, 12B and 27B) also leave out their RoPE scaling."""
+    if "mm.tokens_per_image" not in stated:
+        return ollama_keys(stated)
+    return ollama_keys(stated) | {
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        "rope.scaling.type": "linear",
+        "rope.scaling.factor": 8.0,
+    }
+
+
+def gemma2_unexportable(net: Network) -> str | None:
+    is_capped = all(net.config[key].number(0) for key in _GEMMA2_CAPS)
+    return None if is_capped else "a Gemma 2 without soft caps"
+
+
+_GEMMA2_CAPS = {"attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0}
+HF_DEFAULTS = {
+    "head_dim": 256,
+    "hidden_activation": ACTIVATION,
+    "hidden_size": 2304,
+    "intermediate_size": 9216,
+    "max_position_embeddings": 131072,
+    "num_attention_heads": 8,
+    "num_hidden_layers": 26,
+    "num_key_value_heads": 4,
+    "query_pre_attn_scalar": 256,
+    "sliding_window": 4096,
+    "tie_word_embeddings": True,
 }
-
-
-class Gemma(Decoder):
-    """What every Gemma shares."""
-
-    hf_defaults = Decoder.hf_defaults | {
-        "head_dim": 256,
-        "hidden_size": 2304,
-        "intermediate_size": 9216,
-        "max_position_embeddings": 131072,
-        "num_attention_heads": 8,
-        "num_hidden_layers": 26,
-        "num_key_value_heads": 4,
-        "query_pre_attn_scalar": 256,
-        "sliding_window": 4096,
-        "tie_word_embeddings": True,
-        "hidden_activation": "gelu_pytorch_tanh",
-    }
-    hf_names = Decoder.hf_names | {
-        "post_attention_norm": "post_attention_layernorm",
-        "ffn_norm": "pre_feedforward_layernorm",
-        "post_ffw_norm": "post_feedforward_layernorm",
-    }
-    default_activation = "gelu_pytorch_tanh"
-    norms_add_one = True
-    layers_of_27b: ClassVar[int]
-
-    def default_scale(self) -> float:
-        """Published GGUFs omit the scale; the 27B models' differs, and their depth tells them."""
-        is_27b = self.n_layers == self.layers_of_27b
-        return float((self.width / self.n_heads if is_27b else self.head_dim) ** -0.5)
-
-    def embed(self, table: PackedTensor) -> Value:
-        return self.g.affine(self.g.embed(table), self.width**0.5)
-
-    def layer(self, x: Value, i: int) -> Value:
-        mixed = self.attention(self.norm(x, f"blk.{i}.attn_norm"), i)
-        x = self.g.add(x, self.norm(mixed, f"blk.{i}.post_attention_norm"))
-        return self.g.add(x, self.norm(self.feed_forward(x, i), f"blk.{i}.post_ffw_norm"))
-
-    def feed_forward(self, x: Value, i: int) -> Value:
-        return super().feed_forward(self.norm(x, f"blk.{i}.ffn_norm"), i)
-
-    def head(self, x: Value, table: PackedTensor) -> Value:
-        if cap := self.settings["final_logit_softcapping"].number(0):
-            logits = super().head(self.g.affine(x, 1 / cap), table)
-            return self.g.affine(self.g.activation(logits, "tanh"), cap)
-        return super().head(x, table)
-
-    @classmethod
-    def translate(cls, config: Setting) -> dict[str, Any]:
-        keys = super().translate(config)
-        period = config["sliding_window_pattern"].count(cls.window_period)
-        return keys | {
-            "attention.causal": config["use_bidirectional_attention"].value not in (True, "all"),
-            "attention.scale": config["query_pre_attn_scalar"].number() ** -0.5,
-            "final_logit_softcapping": config["final_logit_softcapping"].number(0),
-            **cls.translate_window(config, all_but_every(period, keys["block_count"])),
-        }
-
-
-class Gemma2(Gemma):
-    name = "gemma2"
-    model_types = ("gemma2",)
-    hf_defaults = Gemma.hf_defaults | {
-        "attn_logit_softcapping": 50.0,
-        "final_logit_softcapping": 30.0,
-        "max_position_embeddings": 8192,
-        "vocab_size": 256000,
-    }
-    gguf_defaults = Gemma.gguf_defaults | {
-        "attention.sliding_window": 4096,
-        "attn_logit_softcapping": 50.0,
-        "final_logit_softcapping": 30.0,
-    }
-    window_period = 2
-    layers_of_27b = 46
-
-    @classmethod
-    def translate(cls, config: Setting) -> dict[str, Any]:
-        cap = config["attn_logit_softcapping"].number(0)
-        return super().translate(config) | {"attn_logit_softcapping": cap}
-
-    def gguf_obstacle(self) -> str | None:
-        is_capped = self.softcap and self.settings["final_logit_softcapping"].number(0)
-        return None if is_capped else "a Gemma 2 without soft caps"
-
-
-class Gemma3(Gemma):
-    """Adds norms on queries and keys, and gives the layers with a window a RoPE of their own."""
-
-    name = "gemma3"
-    model_types = ("gemma3_text", "gemma3")
-    hf_defaults = Gemma.hf_defaults | {"rope_theta": 1e6, "vocab_size": 262208}
-    gguf_defaults = Gemma.gguf_defaults | {"rope.freq_base": 1e6}
-    qk_norms = True
-    window_period = 6
-    layers_of_27b = 62
-
-    def __init__(self, settings: Setting, weights: Weights, *, hf_order: bool) -> None:
-        super().__init__(settings, weights, hf_order=hf_order)
-        head_dim = rope.even_size(settings["attention.key_length_swa"], self.head_dim)
-        base = settings["rope.freq_base_swa"].number(10000.0)
-        self.local_rope = rope.plain_rope(base, head_dim, self.pairing)
-
-    def rope_of(self, i: int) -> ops.Rope:
-        return self.local_rope if self.is_local[i] else self.global_rope
-
-    @classmethod
-    def from_gguf(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """Ollama's files have other keys for RoPE, and leave out some settings."""
-        implied = {key: values[own] for own, key in _OLLAMA_KEYS.items() if own in values}
-        has_vision = cls is Gemma3 and "mm.tokens_per_image" in values
-        if implied or has_vision:
-            implied["attention.layer_norm_rms_epsilon"] = 1e-6
-        if has_vision:  # the 4B, 12B and 27B models, all of which are scaled alike
-            implied |= {"rope.scaling.type": "linear", "rope.scaling.factor": 8.0}
-        return super().from_gguf(implied | values)
-
-    @classmethod
-    def translate_rope(cls, config: Setting, head_dim: int) -> dict[str, Any]:
-        local = config["rope_parameters"]["sliding_attention"]
-        local["rope_type"].choice(["default"], "default")
-        base = local["rope_theta"].otherwise(config["rope_local_base_freq"]).number(10000.0)
-        full = config["rope_parameters"]["full_attention"].otherwise(config["rope_scaling"])
-        return rope.translate_rope(config, full, head_dim) | {"rope.freq_base_swa": base}
+HF_NAMES = hf.DECODER_NAMES | {
+    "post_attention_norm": "post_attention_layernorm",
+    "ffn_norm": "pre_feedforward_layernorm",
+    "post_ffw_norm": "post_feedforward_layernorm",
+}
+GEMMA2_HF = HFLayout(
+    model_types=["gemma2"],
+    defaults={**HF_DEFAULTS, **_GEMMA2_CAPS, "max_position_embeddings": 8192, "vocab_size": 256000},
+    translate=gemma2_keys,
+    tensor_names=HF_NAMES,
+    adapt_tensor=hf.add_one_to_norms,
+)
+GEMMA2_GGUF = GGUFLayout(
+    defaults={"attention.sliding_window": 4096, **_GEMMA2_CAPS}, unexportable=gemma2_unexportable
+)
+GEMMA3_HF = HFLayout(
+    model_types=["gemma3_text", "gemma3"],
+    defaults={**HF_DEFAULTS, "rope_theta": 1e6, "vocab_size": 262208},
+    translate=gemma3_keys,
+    tensor_names=HF_NAMES,
+    adapt_tensor=hf.add_one_to_norms,
+)
+GEMMA3_GGUF = GGUFLayout(defaults={"rope.freq_base": 1e6}, implied_keys=ollama_gemma3_keys)
+FAMILIES = [
+    Family("gemma2", partial(forward, version=2), [GEMMA2_HF], GEMMA2_GGUF),
+    Family("gemma3", partial(forward, version=3), [GEMMA3_HF], GEMMA3_GGUF),
+]

@@ -1,37 +1,72 @@
-"""Phi-3, 3.5 and 4: fused projections, and a RoPE that may turn only part of a head."""
+"""Phi-3, 3.5 and 4: fused projections, and a RoPE that may cover only part of a head."""
 
 from dataclasses import replace
 from typing import Any
 
-from skainet.architectures import rope
-from skainet.architectures.decoder import Decoder
-from skainet.architectures.settings import Setting
+from skainet.architectures import (
+    ConfigValue,
+    DecoderHParams,
+    Family,
+    HFLayout,
+    Network,
+    Outputs,
+    hf,
+)
+from skainet.architectures.blocks import (
+    embed_tokens,
+    fused_linears,
+    gated,
+    linear,
+    lm_head,
+    rms_norm,
+)
 from skainet.graph import Value
 
 
-class Phi3(Decoder):
-    name = "phi3"
-    model_types = ("phi3",)
-    hf_defaults = Decoder.hf_defaults | {"max_position_embeddings": 4096, "rms_norm_eps": 1e-5}
-    hf_names = Decoder.hf_names | {"attn_qkv": "self_attn.qkv_proj", "ffn_up": "mlp.gate_up_proj"}
+def forward(net: Network) -> Outputs:
+    hp = DecoderHParams(net)
+    x, table = embed_tokens(net, hp.n_vocab, hp.width)
+    for i in hp.layers:
+        x = net.add(x, attention(net, rms_norm(net, x, f"blk.{i}.attn_norm", hp.eps), hp, i))
+        x = net.add(x, mlp(net, rms_norm(net, x, f"blk.{i}.ffn_norm", hp.eps), hp, i))
+    x = rms_norm(net, x, "output_norm", hp.eps)
+    return Outputs(x, lm_head(net, x, table))
 
-    def qkv(self, x: Value, i: int, q_size: int, kv_size: int) -> list[Value]:
-        return self.fused_linears(x, f"blk.{i}.attn_qkv", q_size, kv_size, kv_size)
 
-    def feed_forward(self, x: Value, i: int) -> Value:
-        size = self.ffn_sizes[i].count()
-        gate, up = self.fused_linears(x, f"blk.{i}.ffn_up", size, size)
-        return self.linear(self.gated(gate, up), f"blk.{i}.ffn_down", self.width)
+def attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
+    op = hp.attention(i)
+    q_size, kv_size = hp.n_heads * hp.head_dim, op.cache.n_kv_heads * hp.head_dim
+    q, k, v = fused_linears(net, x, f"blk.{i}.attn_qkv", q_size, kv_size, kv_size)
+    y = net.attention(op, net.rope(q, hp.rope), net.rope(k, hp.rope), v)
+    return linear(net, y, f"blk.{i}.attn_output", hp.width)
 
-    @classmethod
-    def translate(cls, config: Setting) -> dict[str, Any]:
-        keys = super().translate(config)
-        return keys | cls.translate_window(config, [True] * keys["block_count"])
 
-    @classmethod
-    def translate_rope(cls, config: Setting, head_dim: int) -> dict[str, Any]:
-        parameters = rope.hf_parameters(config)
-        if parameters["rope_type"].otherwise(parameters["type"]).value in ("su", "yarn"):
-            # The first releases called LongRoPE by these names.
-            parameters = replace(parameters, value={**parameters.value, "rope_type": "longrope"})
-        return rope.translate_rope(config, parameters, rope.partly_turned(config, head_dim))
+def mlp(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
+    gate, up = fused_linears(net, x, f"blk.{i}.ffn_up", hp.ffn_size(i), hp.ffn_size(i))
+    return linear(net, gated(net, gate, up, hp.activation), f"blk.{i}.ffn_down", hp.width)
+
+
+# How transformers and GGUF store it.
+
+
+def translate(config: ConfigValue) -> dict[str, Any]:
+    parameters = hf.rope_parameters(config)
+    if parameters["rope_type"].otherwise(parameters["type"]).value in ("su", "yarn"):
+        # The first releases called LongRoPE by these names.
+        parameters = replace(parameters, value={**parameters.value, "rope_type": "longrope"})
+    rope = hf.rope_keys(config, parameters, hf.partial_rotary_dims(config, hf.head_dim(config)))
+    keys = hf.decoder_keys(config, rope=rope)
+    return keys | hf.window_keys(config, [True] * keys["block_count"])
+
+
+HF = HFLayout(
+    model_types=["phi3"],
+    defaults={"max_position_embeddings": 4096, "rms_norm_eps": 1e-5},
+    translate=translate,
+    tensor_names={
+        **hf.DECODER_NAMES,
+        "attn_qkv": "self_attn.qkv_proj",
+        "ffn_up": "mlp.gate_up_proj",
+    },
+)
+FAMILIES = [Family("phi3", forward, [HF])]

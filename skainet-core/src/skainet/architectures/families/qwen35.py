@@ -1,29 +1,197 @@
 """Qwen3.5 and its mixture of experts: layers of the gated delta rule and of gated attention."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from skainet.architectures import experts, rope
-from skainet.architectures.decoder import Decoder, all_but_every, layers_of_type
-from skainet.architectures.family import require_multiple
-from skainet.architectures.settings import MAX_HEAD_DIM, Setting
-from skainet.architectures.weights import Weights, split_name
+from skainet.architectures import (
+    ConfigValue,
+    DecoderHParams,
+    Family,
+    GGUFLayout,
+    HFLayout,
+    Network,
+    Outputs,
+    hf,
+)
+from skainet.architectures.blocks import (
+    embed_tokens,
+    gated,
+    gated_mlp,
+    linear,
+    linears,
+    lm_head,
+    mixture_of_experts,
+    rms_norm,
+    short_conv,
+)
+from skainet.architectures.config import MAX_HEAD_DIM, require_multiple
+from skainet.architectures.hparams import all_but_every, conv_taps, layer_flags
+from skainet.architectures.weights import split_name
 from skainet.graph import StateCache, Value, ops
 from skainet.tensors import Floats, PackedTensor
 
-_LENGTH_EPS = 1e-6  # under the root when the delta rule's queries and keys get unit length
+_L2_EPS = 1e-6
 
 
-class Qwen35(Decoder):
-    name = "qwen35"
-    model_types = ("qwen3_5_text", "qwen3_5")
-    hf_defaults = Decoder.hf_defaults | {
-        "head_dim": 256,
-        "max_position_embeddings": 32768,
-        "partial_rotary_factor": 0.25,
+class DeltaNetSizes:
+    """The heads of the gated delta rule, which GGUF stores under Mamba's keys."""
+
+    def __init__(self, config: ConfigValue) -> None:
+        self.key_heads = config["ssm.group_count"].count()
+        self.value_heads = config["ssm.time_step_rank"].count()
+        self.key_dim = config["ssm.state_size"].count(most=MAX_HEAD_DIM)
+        values, origin = config["ssm.inner_size"].count(), config.origin
+        require_multiple(origin, self.value_heads, "value heads", self.key_heads, "key heads")
+        require_multiple(origin, values, "values in the delta rule", self.value_heads, "heads")
+        self.value_dim = values // self.value_heads
+
+
+def forward(net: Network, *, is_sparse: bool = False) -> Outputs:
+    hp, sizes = DecoderHParams(net), DeltaNetSizes(net.config)
+    period = net.config["full_attention_interval"].count(4)
+    is_recurrent = layer_flags(net.config["attention.recurrent_layers"], hp.n_layers, period)
+
+    x, table = embed_tokens(net, hp.n_vocab, hp.width)
+    for i in hp.layers:
+        blk = f"blk.{i}"
+        h = rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
+        if is_recurrent[i]:
+            x = net.add(x, delta_net(net, h, blk, hp, sizes))
+        else:
+            x = net.add(x, gated_attention(net, h, hp, i))
+        h = rms_norm(net, x, f"{blk}.post_attention_norm", hp.eps)
+        if is_sparse:
+            x = net.add(x, shared_and_routed_experts(net, h, hp, i))
+        else:
+            x = net.add(x, gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
+    x = rms_norm(net, x, "output_norm", hp.eps)
+    return Outputs(x, lm_head(net, x, table))
+
+
+def gated_attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
+    """Each head of the Q matrix holds a query and then a gate for the head's output."""
+    blk, op, size = f"blk.{i}", hp.attention(i), hp.head_dim
+    q_size, kv_size = 2 * hp.n_heads * size, op.cache.n_kv_heads * size
+    both, k, v = linears(net, x, blk, "attn_qkv", attn_q=q_size, attn_k=kv_size, attn_v=kv_size)
+    q, gate = net.slice(both, 0, size, 2 * size), net.slice(both, size, size, 2 * size)
+    q = net.rope(rms_norm(net, q, f"{blk}.attn_q_norm", hp.eps, size), hp.rope)
+    k = net.rope(rms_norm(net, k, f"{blk}.attn_k_norm", hp.eps, size), hp.rope)
+    y = gated(net, gate, net.attention(op, q, k, v), "sigmoid")
+    return linear(net, y, f"{blk}.attn_output", hp.width)
+
+
+def delta_net(net: Network, x: Value, blk: str, hp: DecoderHParams, sizes: DeltaNetSizes) -> Value:
+    heads, key_dim = sizes.value_heads, sizes.key_dim
+    keys, values = sizes.key_heads * key_dim, heads * sizes.value_dim
+    qkv, gate = linears(net, x, blk, "attn_qkv_gate", attn_qkv=2 * keys + values, attn_gate=values)
+    beta, step = linears(net, x, blk, "ssm_beta_alpha", ssm_beta=heads, ssm_alpha=heads)
+    beta = net.activation(beta, "sigmoid")
+    step = net.affine(step, bias=net.weights.tensor(f"{blk}.ssm_dt.bias", heads))
+    rate = net.weights.tensor(f"{blk}.ssm_a", heads)
+    log_decay = net.affine(net.activation(step, "softplus"), weight=rate)
+
+    qkv = short_conv(net, qkv, f"{blk}.ssm_conv1d", conv_taps(net.config["ssm.conv_kernel"]))
+    qkv = net.activation(qkv, hp.activation)
+    q = l2_norm(net, net.slice(qkv, 0, keys), key_dim, scale=key_dim**-0.5)
+    k = l2_norm(net, net.slice(qkv, keys, keys), key_dim)
+    v = net.slice(qkv, 2 * keys, values)
+    state = StateCache(blk, (heads, key_dim, sizes.value_dim))
+    is_tiled = net.config["ssm.v_head_reordered"].flag(not net.hf_order)
+    rule = ops.DeltaRule(state, "tiled" if is_tiled else "grouped")
+    y = net.delta_rule(rule, q, k, v, log_decay, beta)
+
+    y = rms_norm(net, y, f"{blk}.ssm_norm", hp.eps, sizes.value_dim)
+    return linear(net, gated(net, gate, y, "silu"), f"{blk}.ssm_out", hp.width)
+
+
+def l2_norm(net: Network, x: Value, size: int, scale: float = 1.0) -> Value:
+    """Each head of `size` columns scaled to the length `scale`: RMSNorm with a constant weight."""
+    weight = PackedTensor.from_array(np.full(size, scale / size**0.5), "length")
+    return net.rms_norm(x, weight, _L2_EPS / size)
+
+
+def shared_and_routed_experts(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
+    """Routed experts, beside a shared one with a gate of its own."""
+    blk, size = f"blk.{i}", net.config["expert_shared_feed_forward_length"].count()
+    gate = net.weights.tensor(f"{blk}.ffn_gate_inp_shexp.weight", 1, hp.width)
+    share = net.activation(net.matmul(x, gate), "sigmoid")
+    shared = net.multiply(gated_mlp(net, x, blk, size, hp.activation, "_shexp"), share)
+    return net.add(mixture_of_experts(net, x, blk, hp.experts(i), hp.activation), shared)
+
+
+# How transformers and GGUF store them.
+
+
+def translate(config: ConfigValue, ffn: dict[str, Any] | None = None) -> dict[str, Any]:
+    keys = hf.decoder_keys(config, ffn=ffn, rope=mrope_keys(config))
+    period = config["full_attention_interval"].count(4)
+    is_recurrent = all_but_every(period, keys["block_count"])
+    value_heads = config["linear_num_value_heads"].count(32)
+    return keys | {
+        "attention.recurrent_layers": hf.layers_of_type(config, "linear_attention", is_recurrent),
+        "full_attention_interval": period,
+        "ssm.conv_kernel": config["linear_conv_kernel_dim"].count(4),
+        "ssm.group_count": config["linear_num_key_heads"].count(16),
+        "ssm.state_size": config["linear_key_head_dim"].count(128),
+        "ssm.time_step_rank": value_heads,
+        "ssm.inner_size": value_heads * config["linear_value_head_dim"].count(128),
     }
-    hf_names = Decoder.hf_names | {
+
+
+def moe_keys(config: ConfigValue) -> dict[str, Any]:
+    size = config["shared_expert_intermediate_size"].count()
+    return translate(config, hf.expert_keys(config) | {"expert_shared_feed_forward_length": size})
+
+
+def mrope_keys(config: ConfigValue) -> dict[str, Any]:
+    """RoPE's keys, with the sections that divide its pairs among an image's three axes."""
+    parameters = hf.rope_parameters(config)
+    stated = parameters["mrope_section"]
+    sections = [part.count(0) for part in stated.items(3)] if stated.given else [11, 11, 10]
+    keys = hf.rope_keys(config, parameters, hf.partial_rotary_dims(config, hf.head_dim(config)))
+    return keys | {"rope.dimension_sections": [*sections, 0]}
+
+
+def adapt_tensor(name: str, tensor: PackedTensor) -> PackedTensor:
+    if name.endswith("ssm_a"):
+        return tensor.adapted("-exp", lambda log_rate: -np.exp(log_rate))
+    return tensor if name.endswith("ssm_norm.weight") else hf.add_one_to_norms(name, tensor)
+
+
+def tile_value_heads(net: Network, name: str, tensor: PackedTensor) -> PackedTensor:
+    """Reorder the value heads: transformers groups them by key head, and GGUF cycles through."""
+    sizes, stem = DeltaNetSizes(net.config), split_name(name)[1].partition(".")[0]
+    if stem in ("ssm_alpha", "ssm_beta", "ssm_a", "ssm_dt"):
+        head_size = 1
+    elif stem in ("attn_qkv", "attn_gate", "ssm_conv1d", "ssm_out"):
+        head_size = sizes.value_dim
+    else:
+        return tensor
+    axis = 1 if stem == "ssm_out" else 0
+
+    def reorder(values: Floats) -> Floats:
+        order = np.arange(values.shape[axis])
+        heads = order[-sizes.value_heads * head_size :]  # queries and keys come before them
+        heads[:] = heads.reshape(sizes.key_heads, -1, head_size).swapaxes(0, 1).flatten()
+        return values.take(order, axis)
+
+    return tensor.adapted("order of value heads", reorder)
+
+
+def unexportable(net: Network) -> str | None:
+    sizes = DeltaNetSizes(net.config)
+    return None if sizes.key_dim == sizes.value_dim else "key and value heads of different sizes"
+
+
+DENSE = HFLayout(
+    model_types=["qwen3_5_text", "qwen3_5"],
+    defaults={"head_dim": 256, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25},
+    translate=translate,
+    tensor_names={
+        **hf.DECODER_NAMES,
         "post_attention_norm": "post_attention_layernorm",
         "attn_qkv": "linear_attn.in_proj_qkv",
         "attn_gate": "linear_attn.in_proj_z",
@@ -34,140 +202,24 @@ class Qwen35(Decoder):
         "ssm_dt.bias": "linear_attn.dt_bias",
         "ssm_norm": "linear_attn.norm",
         "ssm_out": "linear_attn.out_proj",
-    }
-    qk_norms = True
-    norms_add_one = True
-
-    def __init__(self, settings: Setting, weights: Weights, *, hf_order: bool) -> None:
-        super().__init__(settings, weights, hf_order=hf_order)
-        period = settings["full_attention_interval"].count(4)
-        self.is_recurrent = self.layer_pattern("attention.recurrent_layers", period)
-        self.key_heads = settings["ssm.group_count"].count()
-        self.value_heads = settings["ssm.time_step_rank"].count()
-        self.key_dim = settings["ssm.state_size"].count(most=MAX_HEAD_DIM)
-        values, origin = settings["ssm.inner_size"].count(), settings.origin
-        require_multiple(origin, self.value_heads, "value heads", self.key_heads, "key heads")
-        require_multiple(origin, values, "values in the delta rule", self.value_heads, "heads")
-        self.value_dim = values // self.value_heads
-
-    def layer(self, x: Value, i: int) -> Value:
-        mixer = self.delta_net if self.is_recurrent[i] else self.attention
-        x = self.g.add(x, mixer(self.norm(x, f"blk.{i}.attn_norm"), i))
-        return self.g.add(x, self.feed_forward(self.norm(x, f"blk.{i}.post_attention_norm"), i))
-
-    def attention(self, x: Value, i: int) -> Value:
-        """Each head of the Q matrix holds a query and then a gate for the head's output."""
-        g, size, cache = self.g, self.head_dim, self.kv_cache(i)
-        both, k, v = self.qkv(x, i, 2 * self.n_heads * size, cache.n_kv_heads * size)
-        q, gate = g.slice(both, 0, size, 2 * size), g.slice(both, size, size, 2 * size)
-        mixed = self.attend(cache, self.positioned(q, i, "q"), self.positioned(k, i, "k"), v)
-        gated = g.multiply(g.activation(gate, "sigmoid"), mixed)
-        return self.linear(gated, f"blk.{i}.attn_output", self.width)
-
-    def delta_net(self, x: Value, i: int) -> Value:
-        g, heads, blk = self.g, self.value_heads, f"blk.{i}"
-        keys, values = self.key_heads * self.key_dim, heads * self.value_dim
-        qkv, gate = self.linears(
-            x, i, "attn_qkv_gate", attn_qkv=2 * keys + values, attn_gate=values
-        )
-        beta, step = self.linears(x, i, "ssm_beta_alpha", ssm_beta=heads, ssm_alpha=heads)
-        beta = g.activation(beta, "sigmoid")
-        step = g.affine(step, bias=self.weights.tensor(f"{blk}.ssm_dt.bias", heads))
-        rate = self.weights.tensor(f"{blk}.ssm_a", heads)
-        log_decay = g.affine(g.activation(step, "softplus"), weight=rate)
-
-        qkv = self.short_conv(qkv, f"{blk}.ssm_conv1d", self.settings["ssm.conv_kernel"])
-        qkv = g.activation(qkv, self.activation)
-        q = self.with_length(g.slice(qkv, 0, keys), self.key_dim**-0.5)
-        k = self.with_length(g.slice(qkv, keys, keys), 1.0)
-        state = StateCache(blk, (heads, self.key_dim, self.value_dim))
-        is_tiled = self.settings["ssm.v_head_reordered"].flag(not self.hf_order)
-        rule = ops.DeltaRule(state, "tiled" if is_tiled else "grouped")
-        y = g.delta_rule(rule, q, k, g.slice(qkv, 2 * keys, values), log_decay, beta)
-
-        y = self.norm(y, f"{blk}.ssm_norm", self.value_dim)
-        return self.linear(g.multiply(g.activation(gate, "silu"), y), f"{blk}.ssm_out", self.width)
-
-    def with_length(self, x: Value, length: float) -> Value:
-        """Each key head scaled to a Euclidean length: an RMS norm with a constant weight."""
-        size = self.key_dim
-        weight = PackedTensor.from_array(np.full(size, length / size**0.5), "length")
-        return self.g.rms_norm(x, weight, _LENGTH_EPS / size)
-
-    @classmethod
-    def translate(cls, config: Setting) -> dict[str, Any]:
-        keys = super().translate(config)
-        usual = all_but_every(config["full_attention_interval"].count(4), keys["block_count"])
-        value_heads = config["linear_num_value_heads"].count(32)
-        return keys | {
-            "attention.recurrent_layers": layers_of_type(config, "linear_attention", usual),
-            "full_attention_interval": config["full_attention_interval"].count(4),
-            "ssm.conv_kernel": config["linear_conv_kernel_dim"].count(4),
-            "ssm.group_count": config["linear_num_key_heads"].count(16),
-            "ssm.state_size": config["linear_key_head_dim"].count(128),
-            "ssm.time_step_rank": value_heads,
-            "ssm.inner_size": value_heads * config["linear_value_head_dim"].count(128),
-        }
-
-    @classmethod
-    def translate_rope(cls, config: Setting, head_dim: int) -> dict[str, Any]:
-        """The sections divide the pairs among an image's axes; for text all axes are equal."""
-        parameters = rope.hf_parameters(config)
-        stated = parameters["mrope_section"]
-        sections = [part.count(0) for part in stated.items(3)] if stated.given else [11, 11, 10]
-        keys = rope.translate_rope(config, parameters, rope.partly_turned(config, head_dim))
-        return keys | {"rope.dimension_sections": [*sections, 0]}
-
-    @classmethod
-    def from_hf(cls, name: str, tensor: PackedTensor) -> PackedTensor:
-        if name.endswith("ssm_a"):
-            return tensor.adapted("-exp", lambda log_rate: -np.exp(log_rate))
-        return tensor if name.endswith("ssm_norm.weight") else super().from_hf(name, tensor)
-
-    def in_gguf_order(self, name: str, tensor: PackedTensor) -> PackedTensor:
-        """transformers groups the value heads by key head; GGUF cycles through the key heads."""
-        stem = split_name(name)[1].partition(".")[0]
-        if stem in ("ssm_alpha", "ssm_beta", "ssm_a", "ssm_dt"):
-            head_size = 1
-        elif stem in ("attn_qkv", "attn_gate", "ssm_conv1d", "ssm_out"):
-            head_size = self.value_dim
-        else:
-            return tensor
-        axis = 1 if stem == "ssm_out" else 0
-
-        def reorder(values: Floats) -> Floats:
-            order = np.arange(values.shape[axis])
-            heads = order[-self.value_heads * head_size :]  # queries and keys come before them
-            heads[:] = heads.reshape(self.key_heads, -1, head_size).swapaxes(0, 1).flatten()
-            return values.take(order, axis)
-
-        return tensor.adapted("order of value heads", reorder)
-
-    def gguf_obstacle(self) -> str | None:
-        return None if self.key_dim == self.value_dim else "key and value heads of different sizes"
-
-
-class Qwen35Moe(Qwen35):
-    """Routed experts, beside a shared one with a gate of its own."""
-
-    name = "qwen35moe"
-    model_types = ("qwen3_5_moe_text", "qwen3_5_moe")
-    hf_names = Qwen35.hf_names | experts.HF_NAMES
-    hf_names |= {
+    },
+    adapt_tensor=adapt_tensor,
+)
+MOE = replace(
+    DENSE,
+    model_types=["qwen3_5_moe_text", "qwen3_5_moe"],
+    translate=moe_keys,
+    tensor_names={
+        **DENSE.tensor_names,
+        **hf.EXPERT_NAMES,
         "ffn_gate_inp_shexp": "mlp.shared_expert_gate",
         "ffn_gate_shexp": "mlp.shared_expert.gate_proj",
         "ffn_up_shexp": "mlp.shared_expert.up_proj",
         "ffn_down_shexp": "mlp.shared_expert.down_proj",
-    }
-
-    def feed_forward(self, x: Value, i: int) -> Value:
-        g, size = self.g, self.settings["expert_shared_feed_forward_length"].count()
-        gate = self.weights.tensor(f"blk.{i}.ffn_gate_inp_shexp.weight", 1, self.width)
-        share = g.activation(g.matmul(x, gate), "sigmoid")
-        shared = g.multiply(self.gated_mlp(x, i, size, "_shexp"), share)
-        return g.add(experts.routed(self, x, i), shared)
-
-    @classmethod
-    def translate_ffn(cls, config: Setting) -> dict[str, Any]:
-        size = config["shared_expert_intermediate_size"].count()
-        return experts.translate(config) | {"expert_shared_feed_forward_length": size}
+    },
+)
+GGUF = GGUFLayout(reorder=tile_value_heads, unexportable=unexportable)
+FAMILIES = [
+    Family("qwen35", forward, [DENSE], GGUF),
+    Family("qwen35moe", partial(forward, is_sparse=True), [MOE], GGUF),
+]

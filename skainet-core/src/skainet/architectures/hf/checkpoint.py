@@ -1,11 +1,11 @@
-"""Presents a checkpoint of transformers as GGUF would have it, short of moving any matrix."""
+"""Reads a checkpoint of transformers: its config, and its tensors under GGUF's names."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from skainet.architectures.family import Family
-from skainet.architectures.settings import Setting
+from skainet.architectures.config import ConfigValue
+from skainet.architectures.hf.layout import HFLayout
 from skainet.architectures.weights import Experts, Weights, quantized, split_name
 from skainet.formats.checkpoint import Checkpoint
 from skainet.tensors import Encoding, PackedTensor
@@ -16,23 +16,23 @@ _OLD_SUFFIXES = {"gamma": "weight", "beta": "bias"}
 
 def model_type(checkpoint: Checkpoint) -> str:
     """The type of the text model, which a multimodal checkpoint keeps in `text_config`."""
-    inner = Setting(checkpoint.config, str(checkpoint.path))["text_config"]["model_type"].value
+    inner = ConfigValue(checkpoint.config, str(checkpoint.path))["text_config"]["model_type"].value
     return inner if isinstance(inner, str) else checkpoint.architecture
 
 
-def text_config(checkpoint: Checkpoint, family: type[Family]) -> Setting:
+def text_config(checkpoint: Checkpoint, layout: HFLayout) -> ConfigValue:
     """config.json's settings for the text model, over the defaults that transformers gives.
 
     The small files beside it are entries too, under their relative paths.
     """
     origin = str(checkpoint.path / "config.json")
-    outer = Setting(checkpoint.config, origin)
+    outer = ConfigValue(checkpoint.config, origin)
     inner = outer["text_config"].otherwise(outer)
     tied = inner["tie_word_embeddings"].otherwise(outer["tie_word_embeddings"])
     tie = {"tie_word_embeddings": tied.value} if tied.given else {}
     sides = checkpoint.side_files.items()
-    files = {name: Setting(content, str(checkpoint.path / name)) for name, content in sides}
-    return Setting({**family.hf_defaults, **inner.value, **tie, **files}, origin, inner.key)
+    files = {name: ConfigValue(content, str(checkpoint.path / name)) for name, content in sides}
+    return ConfigValue({**layout.defaults, **inner.value, **tie, **files}, origin, inner.key)
 
 
 def _bare(file_name: str) -> str:
@@ -48,20 +48,20 @@ class HFWeights(Weights):
         self,
         checkpoint: Checkpoint,
         encoding: Encoding | None,
-        family: type[Family],
-        config: Setting,
+        layout: HFLayout,
+        config: ConfigValue,
         translation: Mapping[str, Any],
     ) -> None:
         super().__init__(checkpoint, encoding)
-        self._family = family
-        self._harmless = _WRAPPERS.pattern + f"({family.hf_harmless})"
+        self._layout = layout
+        self._ignored = _WRAPPERS.pattern + f"({layout.ignored_tensors})"
         self._computed = {k: v for k, v in translation.items() if isinstance(v, PackedTensor)}
-        self._roles = family.optional_tensors(config) | set(self._computed)
+        self._roles = layout.optional_tensors(config) | set(self._computed)
         self._are_experts_stacked = not any(".experts.0." in name for name in checkpoint.tensors)
         if self._are_experts_stacked:
             self._roles.add("ffn_gate_up_exps.weight")
         self._file_names = {_bare(name): name for name in checkpoint.tensors}
-        first_layer = family.hf_layer.format(0)
+        first_layer = layout.layer_prefix.format(0)
         inside = (name for bare, name in self._file_names.items() if bare.startswith(first_layer))
         self._prefix = next(inside, "").partition(first_layer)[0]
 
@@ -69,7 +69,9 @@ class HFWeights(Weights):
         if name in self._computed:
             tensor = self._computed[name]
         else:
-            tensor = self._family.from_hf(name, super().tensor(name, *shape))
+            tensor = super().tensor(name, *shape)
+            if adapt := self._layout.adapt_tensor:
+                tensor = adapt(name, tensor)
         self.taken[name] = tensor
         return tensor
 
@@ -86,9 +88,9 @@ class HFWeights(Weights):
     def _bare_name(self, name: str) -> str:
         layer, role = split_name(name)
         stem, dot, suffix = role.rpartition(".")
-        names = self._family.hf_names
+        names = self._layout.tensor_names
         bare = names.get(role) or names.get(stem, stem) + dot + suffix
-        return bare if layer is None else self._family.hf_layer.format(layer) + bare
+        return bare if layer is None else self._layout.layer_prefix.format(layer) + bare
 
     def _wrapped(self, bare: str) -> str:
         """The file's name, or for a missing tensor the one that it would have."""

@@ -1,0 +1,95 @@
+"""Qwen3 and its mixture of experts: a pre-norm decoder with a norm on each query and key head."""
+
+from typing import Any
+
+from skainet.architectures import (
+    ConfigValue,
+    DecoderHParams,
+    Family,
+    GGUFLayout,
+    HFLayout,
+    HParams,
+    Network,
+    Outputs,
+    hf,
+)
+from skainet.architectures.blocks import (
+    embed_tokens,
+    gated_mlp,
+    linear,
+    lm_head,
+    mixture_of_experts,
+    qkv,
+    rms_norm,
+)
+from skainet.architectures.families import qwen2
+from skainet.graph import Value
+
+
+def forward(net: Network, is_sparse: list[bool] | None = None) -> Outputs:
+    """`is_sparse` says which layers have experts in place of an MLP."""
+    hp = DecoderHParams(net)
+    x, table = embed_tokens(net, hp.n_vocab, hp.width)
+    for i in hp.layers:
+        blk = f"blk.{i}"
+        h = rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
+        x = net.add(x, attention(net, h, hp, i))
+        h = rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
+        if is_sparse and is_sparse[i]:
+            x = net.add(x, mixture_of_experts(net, h, blk, hp.experts(i), hp.activation))
+        else:
+            x = net.add(x, gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
+    x = rms_norm(net, x, "output_norm", hp.eps)
+    return Outputs(x, lm_head(net, x, table))
+
+
+def attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
+    blk, op = f"blk.{i}", hp.attention(i)
+    q, k, v = qkv(net, x, blk, op)
+    q = net.rope(rms_norm(net, q, f"{blk}.attn_q_norm", hp.eps, hp.head_dim), hp.rope)
+    k = net.rope(rms_norm(net, k, f"{blk}.attn_k_norm", hp.eps, hp.head_dim), hp.rope)
+    return linear(net, net.attention(op, q, k, v), f"{blk}.attn_output", hp.width)
+
+
+def moe_forward(net: Network) -> Outputs:
+    return forward(net, sparse_layers(net))
+
+
+def sparse_layers(net: Network) -> list[bool]:
+    pattern = net.config["expert_pattern"].per_layer(HParams(net).n_layers)
+    return [entry.flag(True) for entry in pattern]
+
+
+# How transformers and GGUF store them.
+
+
+def moe_keys(config: ConfigValue) -> dict[str, Any]:
+    keys = qwen2.translate(config, first_sliding=0) | hf.expert_keys(config)
+    step, listed = config["decoder_sparse_step"].count(1), config["mlp_only_layers"]
+    dense = {entry.count(0) for entry in listed.items()} if listed.given else set()
+    layers = range(keys["block_count"])
+    return keys | {
+        "expert_pattern": [i not in dense and (i + 1) % step == 0 for i in layers],
+        "expert_weights_norm": config["norm_topk_prob"].flag(False),
+    }
+
+
+def moe_unexportable(net: Network) -> str | None:
+    return None if all(sparse_layers(net)) else "layers without experts in a qwen3moe model"
+
+
+DENSE = HFLayout(
+    model_types=["qwen3"],
+    defaults={**qwen2.HF.defaults, "head_dim": 128},
+    translate=qwen2.translate,
+)
+MOE = HFLayout(
+    model_types=["qwen3_moe"],
+    defaults=qwen2.HF.defaults,
+    translate=moe_keys,
+    tensor_names=hf.DECODER_NAMES | hf.EXPERT_NAMES,
+)
+FAMILIES = [
+    Family("qwen3", forward, [DENSE]),
+    Family("qwen3moe", moe_forward, [MOE], GGUFLayout(unexportable=moe_unexportable)),
+]
