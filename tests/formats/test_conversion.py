@@ -1,3 +1,5 @@
+import signal
+import subprocess
 import sys
 import tracemalloc
 
@@ -122,7 +124,7 @@ def test_only_a_terminal_is_shown_progress(source, tmp_path, monkeypatch, capfd)
     skainet.convert(source, tmp_path / "out.gguf")
     assert capfd.readouterr() == ("", "")
     monkeypatch.setattr(sys, "stderr", samples.Terminal())
-    skainet.convert(source, tmp_path / "out.gguf")
+    skainet.convert(source, tmp_path / "shown.gguf")
     assert "100%" in sys.stderr.getvalue()
 
 
@@ -135,7 +137,7 @@ def test_a_full_disk_leaves_the_older_file(source, tmp_path, room):
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
         with pytest.raises(skainet.SourceError, match="disk is full"):
-            skainet.convert(source, out)
+            skainet.convert(source, out, overwrite=True)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert out.read_bytes() == b"older"
@@ -152,6 +154,29 @@ def test_an_interruption_leaves_nothing(source, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == [source]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be caught")
+def test_sigterm_leaves_nothing(source, tmp_path):
+    program = (
+        "import gguf, signal, skainet, sys\n"
+        "gguf.quantize = lambda *arguments: signal.raise_signal(signal.SIGTERM)\n"
+        "skainet.convert(*sys.argv[1:], quantize='Q8_0')"
+    )
+    command = [sys.executable, "-c", program, source, tmp_path / "out.gguf"]
+    assert subprocess.run(command, check=False).returncode == -signal.SIGTERM
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_another_model_is_replaced_only_on_request(source, tmp_path):
+    other = samples.write_gguf(tmp_path / "other.gguf")
+    before = other.read_bytes()
+    with pytest.raises(skainet.ArgumentError, match="--force"):
+        skainet.convert(source, other, quantize="Q8_0")
+    assert other.read_bytes() == before
+    skainet.convert(source, other, quantize="Q8_0", overwrite=True)
+    assert open_checkpoint(other).tensors["output.weight"].encoding.name == "Q8_0"
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
 def test_no_file_of_the_source_is_replaced(source, tmp_path):
     shards = samples.write_split_gguf(tmp_path / "m.gguf")
     (tmp_path / "link.gguf").hardlink_to(shards[1])
@@ -159,7 +184,7 @@ def test_no_file_of_the_source_is_replaced(source, tmp_path):
     for model, out in [*targets, *((source, out) for out in source.iterdir())]:
         before = out.read_bytes()
         with pytest.raises(skainet.ArgumentError, match=r"is the source|will not be replaced"):
-            skainet.convert(model, out, quantize="Q8_0")
+            skainet.convert(model, out, quantize="Q8_0", overwrite=True)
         assert out.read_bytes() == before
 
 

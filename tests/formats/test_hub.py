@@ -1,3 +1,4 @@
+import shutil
 import sys
 import threading
 import time
@@ -232,3 +233,74 @@ def test_only_the_first_definition_of_a_tokenizer_is_downloaded(folder_hub):
 def test_an_older_definition_of_a_tokenizer_will_do(hub):
     hub.files["vocab.txt"] = b"[PAD]\n[UNK]\n[CLS]\n[SEP]\nhi\n"
     assert skainet.load_tokenizer(REPO).encode("hi") == [2, 4, 3]
+
+
+def names():
+    return [model.name for model in skainet.list_models()]
+
+
+def test_pulled_models_are_listed_and_open_offline(gguf_hub, tmp_path):
+    assert names() == []
+    pulled = [skainet.pull(f"{REPO}:{variant}") for variant in ("base", "q4_k_m", "Q6_K")]
+    disconnect(gguf_hub)
+    assert names() == [f"{REPO}:{each}" for each in ("base-Q8_0.gguf", "Q4_K_M", "Q6_K")]
+    assert skainet.list_models() == pulled
+    model = pulled[1]
+    assert (model.task, model.family, model.encoding) == ("generate", "llama", "F32")
+    assert model.nbytes == (tmp_path / "m.gguf").stat().st_size
+    assert model.n_parameters == sum(values.size for values in samples.WEIGHTS.values())
+    assert [open_checkpoint(each.name).path for each in pulled] == [each.path for each in pulled]
+
+
+def test_pull_moves_to_the_newest_commit(folder_hub):
+    old = skainet.pull(REPO)
+    folder_hub.commit = "b" * 40
+    assert open_checkpoint(REPO).path == old.path
+    assert skainet.pull(REPO).path == old.path.with_name("b" * 40)
+    assert [model.path.name for model in skainet.list_models()] == ["b" * 40]
+
+
+def test_an_unfinished_download_is_not_listed_but_can_be_removed(folder_hub):
+    folder_hub.cut = {LAST_SHARD}
+    with pytest.raises(skainet.SourceError, match="interrupted"):
+        skainet.pull(REPO)
+    assert names() == []
+    assert skainet.remove(REPO).names == ()
+    assert not list(Path(constants.HF_HUB_CACHE).glob("models--*"))
+
+
+def test_removing_one_gguf_spares_the_others(gguf_hub):
+    sharded, twin, _ = (skainet.pull(f"{REPO}:{each}") for each in ("Q6_K", "Q4_K", "Q4_K_M"))
+    assert skainet.remove(sharded.name, confirm=lambda removal: False) is None
+    assert len(names()) == 3
+    assert skainet.remove(sharded.name) == skainet.Removal((sharded.name,), sharded.nbytes)
+    assert skainet.remove(twin.name).nbytes == 0  # it has the same bytes as the last one
+    assert names() == [f"{REPO}:Q4_K_M"]
+    with pytest.raises(skainet.SourceError, match="not in the cache"):
+        skainet.remove(twin.name)
+    assert skainet.remove(f"{REPO}:q4_k_m").nbytes == twin.nbytes
+    assert not list(Path(constants.HF_HUB_CACHE).glob("models--*"))
+
+
+def test_removing_a_folder_spares_a_gguf_beside_it(folder_hub, tmp_path):
+    folder_hub.files["m-Q8_0.gguf"] = samples.write_gguf(tmp_path / "m.gguf").read_bytes()
+    folder, _ = skainet.pull(REPO), skainet.pull(f"{REPO}:Q8_0")
+    assert skainet.remove(REPO).names == (folder.name,)
+    assert names() == [f"{REPO}:Q8_0"]
+
+
+def test_removing_a_repository_spares_its_forks_and_data_sets(folder_hub):
+    root = skainet.pull(REPO).path.parents[1]
+    others = [f"models--fork{n}--model" for n in range(8)] + ["datasets--owner--model"]
+    for name in others:
+        shutil.copytree(root, root.with_name(name), symlinks=True)
+    skainet.remove(REPO)
+    assert sorted(path.name for path in root.parent.glob("*--*")) == sorted(others)
+    assert len(names()) == 8
+
+
+@pytest.mark.parametrize("name", ["m.gguf", "../..", "/", "", "owner/absent"])
+def test_only_what_is_cached_can_be_removed(gguf_hub, tmp_path, name):
+    with pytest.raises(skainet.SkainetError, match=r"not in the cache|does not name a model"):
+        skainet.remove(name)
+    assert (tmp_path / "m.gguf").exists()

@@ -3,7 +3,13 @@
 from .api.conversion import convert as convert
 from .api.inspection import ModelInfo as ModelInfo
 from .api.inspection import TensorInfo as TensorInfo
+from .api.inspection import fingerprint as fingerprint
 from .api.inspection import inspect as inspect
+from .api.library import CachedModel as CachedModel
+from .api.library import Removal as Removal
+from .api.library import list_models as list_models
+from .api.library import pull as pull
+from .api.library import remove as remove
 from .api.loading import load as load
 from .api.loading import plan as plan
 from .api.matmul import matmul as matmul
@@ -32,6 +38,7 @@ from .errors import ClosedError as ClosedError
 from .errors import ConstraintError as ConstraintError
 from .errors import ContextLengthError as ContextLengthError
 from .errors import InsufficientMemoryError as InsufficientMemoryError
+from .errors import ModelChangedError as ModelChangedError
 from .errors import ModelFileError as ModelFileError
 from .errors import SkainetError as SkainetError
 from .errors import SlowBackendWarning as SlowBackendWarning

@@ -31,6 +31,10 @@ class UnsupportedModelError(ModelFileError):
     """A model's files are sound, but use something that this version cannot run."""
 
 
+class ModelChangedError(ModelFileError):
+    """A loaded model's file was overwritten or truncated, so the model must be loaded again."""
+
+
 class TemplateError(SkainetError):
     """A chat template is missing, is faulty, or refuses the messages."""
 

@@ -15,8 +15,9 @@ from skainet_cli.terminal import one_line, print_json, say, size
     metavar="TYPE",
     help="F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1 or Q4_0. Default: as the matrices are.",
 )
+@click.option("-f", "--force", is_flag=True, help="Replace OUT.gguf if it exists.")
 @json_option
-def convert(source: str, out: str, quantize: str | None, as_json: bool) -> None:
+def convert(source: str, out: str, quantize: str | None, force: bool, as_json: bool) -> None:
     """Write any model as one GGUF file.
 
     The file appears whole or not at all.
@@ -25,7 +26,7 @@ def convert(source: str, out: str, quantize: str | None, as_json: bool) -> None:
     Example:
       skainet convert HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf --quantize Q8_0
     """
-    path = skainet.convert(source, out, quantize=quantize)
+    path = skainet.convert(source, out, quantize=quantize, overwrite=force)
     nbytes = path.stat().st_size
     if as_json:
         print_json({"path": str(path), "nbytes": nbytes})

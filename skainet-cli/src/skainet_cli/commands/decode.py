@@ -4,14 +4,14 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import click
 
+import skainet
 from skainet_cli.decoding import PROMPT, Figures, measure
 from skainet_cli.options import POSITIVE, ModelSpec, as_flags, json_option, model_options_named
 from skainet_cli.tables import print_table
-from skainet_cli.terminal import counted, note, print_json, say
+from skainet_cli.terminal import counted, note, one_line, print_json, say
 
 _DEFAULT_CONTEXT = 2048
 
@@ -66,16 +66,13 @@ def _measure_apart(spec: ModelSpec, tokens: int) -> Figures:
 
 
 def _check_trace_path(_: click.Context, __: click.Parameter, name: str | None) -> str | None:
-    """A slip of the hand must not cost a model."""
+    """Refuse before the run what `Trace.save` would refuse after it."""
     if not name:
         return None
-    path = Path(name).absolute()
-    if not path.parent.is_dir():
-        raise click.BadParameter(f"the folder of {name!r} does not exist.")
-    if path.is_file():
-        with path.open("rb") as file:
-            if b"\0" in file.read(64):  # every model's format has one in its first numbers
-                raise click.BadParameter(f"{name!r} is not text, so it will not be replaced.")
+    try:
+        skainet.Trace.check_path(name)
+    except skainet.ArgumentError as error:
+        raise click.BadParameter(one_line(error)) from None
     return name
 
 

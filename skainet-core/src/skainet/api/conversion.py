@@ -1,7 +1,6 @@
 """Any model as one GGUF file."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,29 +15,38 @@ from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.atomic import atomically
 from skainet.formats.gguf_writing import typed, write_gguf
+from skainet.formats.holes import refuse_holes
 from skainet.formats.sources import local_path
-from skainet.formats.unfinished import refuse_unfinished
+from skainet.formats.watch import Check, Watch
 from skainet.tensors import PackedTensor
+from skainet.tensors.packed import commonest_encoding
 
 # Keys that tell how the source's own files are laid out.
 _LAYOUT_KEYS = ("split.", "general.alignment")
 
 
-def convert(source: Source, out: str | os.PathLike[str], *, quantize: str | None = None) -> Path:
+def convert(
+    source: Source,
+    out: str | os.PathLike[str],
+    *,
+    quantize: str | None = None,
+    overwrite: bool = False,
+) -> Path:
     """Write any source that `load` takes as one GGUF file, and return that file's path.
 
     `quantize` is the encoding of the matrices: F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1 or Q4_0. By
-    default they keep their own. `out` appears whole or not at all, and replaces an older GGUF.
+    default they keep their own. `out` appears whole or not at all. It replaces another GGUF only
+    with `overwrite`, and never any other file.
     """
     target_encoding(quantize)  # a bad argument should not wait for a download
     path = local_path(out)
-    with atomically(path) as draft:
-        _check_replaceable(path)
+    with atomically(path) as draft, Watch().reading() as check_source:
+        _check_replaceable(path, overwrite)
         checkpoint = open_checkpoint(source)
         if path.exists() and any(map(path.samefile, checkpoint.mappings)):
             raise ArgumentError(f"{path} is the source of the conversion; write to another file.")
         architecture, settings, tensors = to_gguf(checkpoint, quantize)
-        refuse_unfinished(checkpoint)
+        refuse_holes(checkpoint, tensors.values())
         if checkpoint.format == "gguf":
             kept = typed(checkpoint.config)
             metadata = {key: kept[key] for key in kept if not key.startswith(_LAYOUT_KEYS)}
@@ -47,17 +55,22 @@ def convert(source: Source, out: str | os.PathLike[str], *, quantize: str | None
             metadata = typed(general | settings | checkpoint.tokenizer().to_gguf())
         if quantize or checkpoint.format != "gguf":
             metadata |= typed(_encoding_keys(tensors))
-        _write(draft, metadata, tensors, checkpoint)
+        _write(draft, metadata, tensors, checkpoint, check_source)
+        _check_replaceable(path, overwrite)  # it may have appeared meanwhile
     return path
 
 
-def _check_replaceable(path: Path) -> None:
-    """A slip of the hand must not cost a folder, a device, or a file such as config.json."""
-    if path.exists() and not (
-        path.is_file() and (path.suffix.lower() == ".gguf" or path.stat().st_size == 0)
-    ):
+def _check_replaceable(path: Path, overwrite: bool) -> None:
+    """A slip of the hand must not cost a model, a folder, or a file such as config.json."""
+    if not path.exists() or (path.is_file() and path.stat().st_size == 0):
+        return
+    if not (path.is_file() and path.suffix.lower() == ".gguf"):
         raise ArgumentError(
             f"{path} exists and is not a .gguf file, so it will not be replaced; name a new file."
+        )
+    if not overwrite:
+        raise ArgumentError(
+            f"{path} exists; name a new file, or replace it with --force (overwrite=True)."
         )
 
 
@@ -74,10 +87,7 @@ def _sampling_keys(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def _encoding_keys(tensors: Mapping[str, PackedTensor]) -> dict[str, int]:
     """A file's type is the encoding of most of its values."""
-    n_values: Counter[str] = Counter()
-    for tensor in tensors.values():
-        n_values[tensor.encoding.name] += tensor.n_rows * tensor.shape[-1]
-    usual = n_values.most_common(1)[0][0]
+    usual = commonest_encoding(tensors.values()).name
     file_type = gguf.LlamaFileType.__members__.get(f"MOSTLY_{usual}", gguf.LlamaFileType.ALL_F32)
     return {
         "general.file_type": int(file_type),
@@ -90,6 +100,7 @@ def _write(
     metadata: Mapping[str, gguf.GGUFValue],
     tensors: dict[str, PackedTensor],
     source: Checkpoint,
+    check_source: Check,
 ) -> None:
     from tqdm import tqdm
 
@@ -98,6 +109,7 @@ def _write(
     with tqdm(desc="Converting", total=total, unit="B", unit_scale=True, disable=None) as bar:
 
         def on_written(n_bytes: int) -> None:
+            check_source()
             source.release_pages()
             bar.update(n_bytes)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 from skainet.architectures import describe
 from skainet.backends import Binding, bind
 from skainet.errors import UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint
+from skainet.formats.fingerprint import fingerprint_of
+from skainet.tensors.packed import count_values
 
 _LONGEST_LIST = 256
 
@@ -57,11 +58,20 @@ def _contents(checkpoint: Checkpoint) -> ModelInfo:
         path=str(checkpoint.path),
         format=checkpoint.format,
         architecture=checkpoint.architecture,
-        n_parameters=sum(prod(tensor.shape) for tensor in tensors),
+        n_parameters=count_values(checkpoint.tensors.values()),
         nbytes=sum(tensor.nbytes for tensor in tensors),
         metadata={key: _shortened(value) for key, value in checkpoint.config.items()},
         tensors=tensors,
     )
+
+
+def fingerprint(source: Source) -> str:
+    """Identify a model by its content, wherever its files lie, as 64 hexadecimal digits.
+
+    It reads the settings, the tokenizer and up to 64 KB of each tensor, so it tells fine-tunes and
+    quantisations apart in milliseconds, but is no checksum of a download.
+    """
+    return fingerprint_of(open_checkpoint(source))
 
 
 def inspect(source: Source, *, backend: str | None = None) -> ModelInfo:

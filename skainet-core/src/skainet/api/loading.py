@@ -7,11 +7,14 @@ from skainet.api.embedding import Embedder
 from skainet.api.model import Model, Parts
 from skainet.api.requests import Requests
 from skainet.assembly.options import LoadOptions
-from skainet.assembly.preparation import prepare
+from skainet.assembly.preparation import Prepared, prepare
 from skainet.assembly.starting import start
+from skainet.engine.stepper import Stepper
 from skainet.formats import Source
+from skainet.formats.watch import Watch
 from skainet.runtime.counts import parse_size
 from skainet.runtime.plan import MemoryPlan
+from skainet.text import Tokenizer
 
 
 def load(source: Source, **options: Unpack[LoadOptions]) -> Model:
@@ -19,19 +22,24 @@ def load(source: Source, **options: Unpack[LoadOptions]) -> Model:
 
     `LoadOptions` describes the options.
     """
-    prepared = prepare(source, **options)
-    tokenizer, stepper = start(prepared)
+    watch = Watch()
+    with watch.reading() as check_files:
+        prepared = prepare(source, **options)
+        check_files()
+        tokenizer, stepper = start(prepared, watch)
+        front = _front(prepared, tokenizer, stepper)
+    return Model(prepared, Parts(tokenizer, stepper, front, prepared.checkpoint))
+
+
+def _front(prepared: Prepared, tokenizer: Tokenizer, stepper: Stepper) -> Requests | Embedder:
+    """What turns the calls of the model's task into jobs."""
     description, context = prepared.description, prepared.context
     n_vocab = description.n_vocab
-    front: Requests | Embedder
     if description.task == "embed":
         assert description.pooling
         width = prepared.lowered.graph.results["hidden"].width
-        front = Embedder(tokenizer, stepper, description.pooling, n_vocab, context, width)
-    else:
-        defaults = default_settings(prepared.checkpoint, n_vocab)
-        front = Requests(tokenizer, n_vocab, context, defaults)
-    return Model(prepared, Parts(tokenizer, stepper, front))
+        return Embedder(tokenizer, stepper, description.pooling, n_vocab, context, width)
+    return Requests(tokenizer, n_vocab, context, default_settings(prepared.checkpoint, n_vocab))
 
 
 def plan(

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -21,6 +22,8 @@ from skainet.engine.generation import Generation
 from skainet.engine.options import Options
 from skainet.engine.stepper import Stepper, closed_error
 from skainet.errors import ArgumentError
+from skainet.formats import Checkpoint
+from skainet.formats.fingerprint import fingerprint_of
 from skainet.text import Tokenizer
 from skainet.text.messages import Messages
 
@@ -32,6 +35,7 @@ class Parts:
     tokenizer: Tokenizer
     stepper: Stepper
     front: Requests | Embedder
+    checkpoint: Checkpoint
 
 
 class Model:
@@ -79,6 +83,14 @@ class Model:
     def clear_cache(self) -> None:
         """Let later calls reuse nothing of earlier ones, as a benchmark needs."""
         self._parts.stepper.forget()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The identity of its files by content, as `skainet.fingerprint` gives it."""
+        parts = self._parts
+        with parts.stepper.watch.reading() as check_files:
+            check_files()
+            return fingerprint_of(parts.checkpoint)
 
     @property
     def tokenizer(self) -> Tokenizer:

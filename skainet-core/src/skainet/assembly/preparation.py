@@ -12,7 +12,7 @@ from skainet.assembly.options import MAX_TOKENS, LoadOptions, checked_options
 from skainet.backends import bind
 from skainet.errors import ArgumentError, InsufficientMemoryError
 from skainet.formats import Checkpoint, Source, open_checkpoint
-from skainet.formats.unfinished import refuse_unfinished
+from skainet.formats.holes import refuse_holes
 from skainet.graph import PAGE_TOKENS, CacheSpec, Limits
 from skainet.runtime import advice, weights
 from skainet.runtime.cache_layout import CacheLayout, pages_for
@@ -124,7 +124,6 @@ class Prepared:
     def start(self) -> Started:
         """Take the memory and compile. The GIL is free while pages are brought in."""
         self._refuse_unless_it_fits()
-        refuse_unfinished(self.checkpoint)
         if self.context > (trained := self.description.trained_context):
             _log.warning(
                 "%s was trained on %d tokens; its text will be poor beyond that length.",
@@ -135,6 +134,7 @@ class Prepared:
         bind(graph, self.options.get("backend"))  # warns of slow providers, as `plan` must not
         with phase(self.trace, "weights"):
             weights.bring_in(graph, self.checkpoint, everything=self.committed, trace=self.trace)
+            refuse_holes(self.checkpoint, graph.tensors)  # by now its probes seldom wait for a disk
         with phase(self.trace, "caches"):
             caches = self.cache_layout.allocate()
         with phase(self.trace, "compile"):

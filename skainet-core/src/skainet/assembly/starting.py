@@ -1,8 +1,7 @@
 """Starts a prepared model: its programs, its tokenizer, and the scheduler for its task."""
 
 import logging
-import threading
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
 from skainet.assembly.preparation import Prepared, Started
@@ -12,6 +11,7 @@ from skainet.engine.scheduler import DecoderScheduler
 from skainet.engine.speculation import Speculator
 from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError
+from skainet.formats.watch import Watch
 from skainet.graph import StateCache
 from skainet.runtime.cache_manager import CacheManager
 from skainet.runtime.trace import phase
@@ -20,47 +20,35 @@ from skainet.text import Tokenizer
 _log = logging.getLogger(__name__)
 
 
-def start(prepared: Prepared) -> tuple[Tokenizer, Stepper]:
+def start(prepared: Prepared, watch: Watch) -> tuple[Tokenizer, Stepper]:
     """Take the model's memory, and give its tokenizer and the stepper that runs its jobs."""
-    wait_for_tokenizer = _build_tokenizer_meanwhile(prepared)
-    started = prepared.start()
-    tokenizer = wait_for_tokenizer()
+    # A load that fails waits for this thread too, as it reads the mapped file.
+    with ThreadPoolExecutor(1, "skainet-tokenizer") as pool:
+        building = pool.submit(_build_tokenizer, prepared)
+        if prepared.committed:  # its temporaries must be gone before the whole plan is resident
+            wait([building])
+        started = prepared.start()
+    tokenizer = building.result()
     if prepared.description.is_encoder:
-        return tokenizer, _encoder_stepper(prepared, started)
-    return tokenizer, _decoder_stepper(prepared, started, tokenizer)
+        return tokenizer, _encoder_stepper(prepared, started, watch)
+    return tokenizer, _decoder_stepper(prepared, started, tokenizer, watch)
 
 
-def _build_tokenizer_meanwhile(prepared: Prepared) -> Callable[[], Tokenizer]:
-    outcome: list[Tokenizer | Exception] = []
-
-    def build() -> None:
-        try:
-            with phase(prepared.trace, "tokenizer"):
-                outcome.append(Tokenizer(prepared.checkpoint.tokenizer()))
-        except Exception as error:
-            outcome.append(error)
-
-    def wait() -> Tokenizer:
-        thread.join()
-        if isinstance(result := outcome.pop(), Exception):
-            raise result
-        return result
-
-    thread = threading.Thread(target=build, name="skainet-tokenizer")
-    thread.start()
-    if prepared.committed:  # its temporaries must be gone before the whole plan is resident
-        thread.join()
-    return wait
+def _build_tokenizer(prepared: Prepared) -> Tokenizer:
+    with phase(prepared.trace, "tokenizer"):
+        return Tokenizer(prepared.checkpoint.tokenizer())
 
 
-def _encoder_stepper(prepared: Prepared, started: Started) -> Stepper:
+def _encoder_stepper(prepared: Prepared, started: Started, watch: Watch) -> Stepper:
     program, _ = started
     if prepared.draft:
         raise ArgumentError("An embedding model generates nothing, so it has no use for a draft.")
-    return Stepper([program], partial(EncoderScheduler, program.lowered.limits))
+    return Stepper([program], partial(EncoderScheduler, program.lowered.limits), watch)
 
 
-def _decoder_stepper(prepared: Prepared, started: Started, tokenizer: Tokenizer) -> Stepper:
+def _decoder_stepper(
+    prepared: Prepared, started: Started, tokenizer: Tokenizer, watch: Watch
+) -> Stepper:
     (program, arrays), n_vocab = started, prepared.description.n_vocab
     budget = prepared.cache_layout.retained_bytes
     drafting = _start_draft(prepared, tokenizer)
@@ -71,7 +59,7 @@ def _decoder_stepper(prepared: Prepared, started: Started, tokenizer: Tokenizer)
         speculator = Speculator(may_guess=caches.can_roll_back, model=model)
         return DecoderScheduler(program.lowered.limits, caches, speculator)
 
-    return Stepper([program, drafting[0]] if drafting else [program], new_scheduler)
+    return Stepper([program, drafting[0]] if drafting else [program], new_scheduler, watch)
 
 
 def _start_draft(prepared: Prepared, tokenizer: Tokenizer) -> Started | None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from skainet.engine.job import Job, Scheduler, Work
 from skainet.errors import ClosedError, SkainetError
+from skainet.formats.watch import Watch
 from skainet.runtime.program import Program
 
 _STEPPERS: "weakref.WeakSet[Stepper]" = weakref.WeakSet()
@@ -21,8 +22,11 @@ def closed_error() -> ClosedError:
 class Stepper:
     """Runs submitted jobs as one batch. Its thread exists only while there is work."""
 
-    def __init__(self, programs: Sequence[Program], new_scheduler: Callable[[], Scheduler]) -> None:
-        """It runs the first of `programs`, and closes them all."""
+    def __init__(
+        self, programs: Sequence[Program], new_scheduler: Callable[[], Scheduler], watch: Watch
+    ) -> None:
+        """It runs the first of `programs`, and closes them all. `watch` has the files they map."""
+        self.watch = watch
         self._program, self._programs = programs[0], programs
         self._new_scheduler = new_scheduler
         self._is_closed = False
@@ -116,14 +120,16 @@ class Stepper:
             if not self._is_working or self._thread is not threading.current_thread():
                 return  # Ctrl-C hit the caller that started it
         is_busy = False
-        while self._take_arrivals(is_busy):
-            try:
-                is_busy = self._step()
-            except BaseException as error:  # a provider's fault or ours: nobody may wait for ever
-                with self._lock:
-                    self._running = ()
-                    self.cancel(list(self._jobs), error)
-                self._scheduler = self._new_scheduler()
+        with self.watch.reading() as check_files:
+            while self._take_arrivals(is_busy):
+                try:
+                    check_files()
+                    is_busy = self._step()
+                except BaseException as error:  # whatever the fault, nobody may wait for ever
+                    with self._lock:
+                        self._running = ()
+                        self.cancel(list(self._jobs), error)
+                    self._scheduler, is_busy = self._new_scheduler(), False
 
     def _take_arrivals(self, is_busy: bool) -> bool:
         """False if the thread has nothing more to do."""

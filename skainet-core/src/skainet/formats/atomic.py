@@ -3,28 +3,56 @@
 import errno
 import os
 import secrets
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from skainet.errors import SourceError
 
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Gives an empty draft beside `path`, which replaces it if the block ends without an error."""
+    """Give an empty draft beside `path`, which replaces it if the block ends without an error."""
     draft = path.parent / f".skainet-{secrets.token_hex(6)}.partial"
     try:
-        draft.touch(exist_ok=False)
-        yield draft
-        with draft.open("ab") as file:
-            os.fsync(file.fileno())  # some file systems report a full disk only now
-        draft.replace(path)
+        with _temporary(draft):
+            draft.touch(exist_ok=False)
+            yield draft
+            with draft.open("ab") as file:
+                os.fsync(file.fileno())  # some file systems report a full disk only now
+            draft.replace(path)
     except OSError as error:
         raise SourceError(f"{path} cannot be written: {_cause(error)}.") from error
-    finally:
+
+
+@contextmanager
+def _temporary(path: Path) -> Iterator[None]:
+    """Delete a file after the block, or before a signal that nobody handles ends the process."""
+
+    def delete() -> None:
         with suppress(OSError):
-            draft.unlink()
+            path.unlink()
+
+    def delete_and_die(number: int, _frame: object) -> None:
+        delete()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        raise SystemExit(128 + number)  # a container's first process is not ended by the signal
+
+    is_main = threading.current_thread() is threading.main_thread()  # no other may set a handler
+    fatal = [n for n in _ENDING_SIGNALS if is_main and signal.getsignal(n) == signal.SIG_DFL]
+    try:
+        for number in fatal:
+            signal.signal(number, delete_and_die)
+        yield
+    finally:
+        delete()
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _cause(error: OSError) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from skainet.formats.files import damaged, truncated
+from skainet.formats.mapped import MappedFile
 from skainet.tensors import Encoding, PackedTensor
 
 MAX_PADDING = 1 << 20
@@ -39,14 +40,14 @@ class Extent:
 @dataclass(frozen=True)
 class TensorFile:
     path: Path
-    mapping: mmap.mmap
+    mapping: MappedFile
     tensors: dict[str, PackedTensor]
     """Views of the mapping, which stays open for as long as any of them lives."""
     extents: Sequence[Extent]
 
 
 def map_tensors(
-    path: Path, mapping: mmap.mmap, extents: Sequence[Extent], header_end: int, alignment: int = 1
+    path: Path, mapping: MappedFile, extents: Sequence[Extent], header_end: int, alignment: int = 1
 ) -> TensorFile:
     tensors = {}
     for extent in extents:

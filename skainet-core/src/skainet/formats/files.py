@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from skainet.errors import ModelFileError, SourceError
+from skainet.formats.mapped import MappedFile
+from skainet.formats.watch import report_mapped
 
 MAX_JSON_BYTES = 16 << 20
 MAX_NAME_LENGTH = 1024
@@ -83,16 +85,16 @@ def reading(path: Path) -> Iterator[None]:
         raise SourceError(f"{path} cannot be read: {error.strerror or error}.") from None
 
 
-def map_file(path: Path) -> mmap.mmap:
+def map_file(path: Path) -> MappedFile:
     """A read-only mapping, which closes with its last user. Well-known non-models are named."""
     with reading(path):
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
+        if not stat.S_ISREG(path.stat().st_mode):
             raise ModelFileError(f"{path} is not a regular file, so it cannot be mapped.")
-        if status.st_size == 0:
-            raise ModelFileError(f"{path} is empty (0 bytes); download it again.")
-        with path.open("rb") as file:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            mapping = MappedFile(path)
+        except ValueError:
+            raise ModelFileError(f"{path} is empty (0 bytes); download it again.") from None
+        report_mapped(mapping)
     start = mapping[:256].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     for beginnings, verdict in _IMPOSTORS.items():
         if start.startswith(beginnings):

@@ -27,6 +27,7 @@ from skainet.formats.files import (
     truncated,
 )
 from skainet.formats.gguf_strings import read_strings, read_texts, skip_strings
+from skainet.formats.mapped import MappedFile
 
 MAGIC = b"GGUF"
 MAX_HEADER_BYTES = 64 << 20
@@ -166,7 +167,7 @@ class TensorEntry:
 @dataclass(frozen=True)
 class Header:
     path: Path
-    mapping: mmap.mmap
+    mapping: MappedFile
     metadata: Metadata
     tensors: list[TensorEntry]
     end: int

@@ -25,15 +25,18 @@ def parse(name: str, *, weights: bool) -> Request | None:
     return Request(match["repo"], match["variant"], weights) if match else None
 
 
-def fetch(request: Request) -> Path:
-    """The model's file or folder in the cache. The hub is asked only if something is missing."""
+def fetch(request: Request, *, newest: bool = False) -> Path:
+    """The model's file or folder in the cache.
+
+    The hub is asked only if something is missing, or for the `newest` commit.
+    """
     cache = RepositoryCache(request.repo)
-    if path := _first_whole(request, cache.current()):
+    if not newest and (path := first_whole(request, cache.current())):
         return path
     try:
         commit, files = _list_files(request.repo)
     except SourceError:
-        if path := _first_whole(request, cache.snapshots()):
+        if path := first_whole(request, cache.snapshots()):
             return path
         raise
     snapshot = cache.record(commit, files)
@@ -43,7 +46,8 @@ def fetch(request: Request) -> Path:
     return request.path_in(snapshot)
 
 
-def _first_whole(request: Request, snapshots: Iterable[Snapshot]) -> Path | None:
+def first_whole(request: Request, snapshots: Iterable[Snapshot]) -> Path | None:
+    """The model in the first snapshot that has all of its files."""
     for snapshot in snapshots:
         with suppress(SkainetError):
             if all((snapshot.folder / name).exists() for name in request.needed_files(snapshot)):

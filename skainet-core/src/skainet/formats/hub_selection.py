@@ -21,7 +21,7 @@ from skainet.formats.safetensors_reading import (
 )
 from skainet.formats.vocabulary import DEFINITION_FILES
 
-_SMALL_FILES = (
+SMALL_FILES = (
     CONFIG,
     *SIDE_FILES,
     "tokenizer_config.json",
@@ -41,13 +41,16 @@ class Request:
     weights: bool
     """False if only the tokenizer is wanted."""
 
+    @property
+    def name(self) -> str:
+        return f"{self.repo}:{self.variant}" if self.variant else self.repo
+
     def needed_files(self, snapshot: Snapshot) -> Iterator[str]:
         """Each must be on disk before the next is asked for, as an index names its shards."""
-        if name := self._gguf(snapshot.files):
+        if name := self.gguf_among(snapshot.files):
             yield from shard_names(name) if self.weights else [name]
             return
-        yield from filter(_is_small_and_needed, snapshot.files)
-        yield from [name for name in DEFINITION_FILES if name in snapshot.files][:1]
+        yield from settings_files(snapshot.files)
         if not self.weights:
             return
         refuse_quantised(snapshot.folder)
@@ -59,9 +62,9 @@ class Request:
 
     def path_in(self, snapshot: Snapshot) -> Path:
         """The GGUF file, or the SafeTensors folder."""
-        return snapshot.folder / (self._gguf(snapshot.files) or "")
+        return snapshot.folder / (self.gguf_among(snapshot.files) or "")
 
-    def _gguf(self, files: list[str]) -> str | None:
+    def gguf_among(self, files: list[str]) -> str | None:
         """The first shard of the GGUF to use, or None for the SafeTensors model."""
         has_weights = WEIGHTS in files or INDEX in files
         if self.variant is None and (has_weights or (not self.weights and has_tokenizer(files))):
@@ -91,8 +94,17 @@ def has_tokenizer(files: list[str]) -> bool:
     return any(name in files for name in usable)
 
 
-def _is_small_and_needed(name: str) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in _SMALL_FILES)
+def settings_files(files: list[str]) -> list[str]:
+    """Those that a SafeTensors model needs beside its weights: settings and the tokenizer."""
+    small = [name for name in files if any(fnmatchcase(name, each) for each in SMALL_FILES)]
+    return small + [name for name in DEFINITION_FILES if name in files][:1]
+
+
+def requests_for(repo: str, files: list[str]) -> list[Request]:
+    """One for each model among a repository's files."""
+    has_weights = WEIGHTS in files or INDEX in files
+    variants = [*([None] if has_weights else []), *_choices(first_shards(files))]
+    return [Request(repo, variant, weights=True) for variant in variants]
 
 
 def _matching(variant: str, models: list[str]) -> list[str]:

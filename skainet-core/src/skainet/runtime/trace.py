@@ -23,6 +23,7 @@ from skainet.runtime.perfetto import perfetto_events
 
 _MAX_CAPACITY = 100_000_000
 _KEPT_OUTSIDE_STEPS = 4096
+_START_BYTES = 256
 _process = lru_cache(maxsize=1)(psutil.Process)
 
 
@@ -73,14 +74,36 @@ class Trace:
         return self._outside_steps, self._steps, self._in_steps
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write JSON for ui.perfetto.dev, with a track for each scope and a live-bytes counter."""
+        """Write JSON for ui.perfetto.dev, with a track for each scope and a live-bytes counter.
+
+        It never replaces a model's file: one that is binary, or lies beside a config.json.
+        """
+        self.check_path(path)
         document = {"displayTimeUnit": "ms", "traceEvents": list(perfetto_events(self.events))}
-        try:
+        with _writing(path):
             Path(path).write_text(json.dumps(document, separators=(",", ":")), encoding="utf-8")
-        except OSError as error:
+
+    @staticmethod
+    def check_path(path: str | os.PathLike[str]) -> None:
+        """Raise `ArgumentError` if `save` would refuse this path, as before a long run."""
+        target = Path(path)
+        with _writing(path):
+            if not target.absolute().parent.is_dir():
+                raise ArgumentError(
+                    f"The trace cannot be written: {path} is in no existing folder."
+                )
+            if not target.is_file():
+                return
+            with target.open("rb") as file:
+                start = file.read(_START_BYTES)
+        in_model_folder = any(
+            each.with_name("config.json").exists() for each in (target, target.resolve())
+        )
+        # Every format of weights has a zero byte among its first numbers.
+        if start and b'"traceEvents"' not in start and (b"\0" in start or in_model_folder):
             raise ArgumentError(
-                f"The trace cannot be written to {path}: {error.strerror}."
-            ) from None
+                f"{path} may be part of a model, so it will not be replaced; name a new file."
+            )
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -151,6 +174,14 @@ class Trace:
     def _record(self, ring: EventRing, label: Label, **figures: int) -> None:
         with self._lock:
             ring.extend([self.index_of(label)], live_bytes=self.live_bytes, **figures)
+
+
+@contextlib.contextmanager
+def _writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ArgumentError(f"The trace cannot be written to {path}: {error.strerror}.") from None
 
 
 def phase(trace: Trace | None, name: str) -> contextlib.AbstractContextManager[None]:

@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -144,3 +145,15 @@ class PackedTensor:
             return data
 
         return PackedTensor(self.name, self.shape, encoding, read, f"{self.encoding} to {encoding}")
+
+
+def count_values(tensors: Iterable[PackedTensor]) -> int:
+    return sum(math.prod(tensor.shape) for tensor in tensors)
+
+
+def commonest_encoding(tensors: Iterable[PackedTensor]) -> Encoding:
+    """The encoding of most of their values."""
+    n_values: Counter[Encoding] = Counter()
+    for tensor in tensors:
+        n_values[tensor.encoding] += math.prod(tensor.shape)
+    return n_values.most_common(1)[0][0]

@@ -1,0 +1,108 @@
+"""The models in the hub's cache: downloading, listing and removing them."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from skainet.architectures import describe
+from skainet.architectures.description import Task
+from skainet.errors import ArgumentError, SkainetError, SourceError
+from skainet.formats import hub, hub_library, open_checkpoint
+from skainet.formats.files import quoted
+from skainet.formats.hub_selection import Request
+from skainet.tensors.packed import commonest_encoding, count_values
+
+
+@dataclass(frozen=True)
+class CachedModel:
+    """A model that has been downloaded."""
+
+    name: str
+    """As `load` takes it: "owner/repo", or "owner/repo:Q4_K_M" for a GGUF."""
+    path: Path
+    """A source that opens without the network."""
+    task: Task
+    """What it does, such as "generate" or "embed"."""
+    family: str
+    format: str
+    encoding: str
+    """That of most of its weights, such as "Q4_K"."""
+    n_parameters: int
+    trained_context: int
+    nbytes: int
+    """The size of the files that hold its weights."""
+    modified: float
+    """When it was downloaded, in seconds since the epoch."""
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What removing a name takes from the cache."""
+
+    names: tuple[str, ...]
+    """The models that go. There is none if only an unfinished download does."""
+    nbytes: int
+    """The space that is freed."""
+
+
+def pull(name: str) -> CachedModel:
+    """Download a model from the hub, or bring a cached one up to its repository's newest commit."""
+    request = _request(name)
+    path = hub.fetch(request, newest=True)
+    names = {path: name for name, path in hub_library.whole_models(request.repo).items()}
+    return _describe(names.get(path, request.name), path)
+
+
+def list_models() -> list[CachedModel]:
+    """The cached models that are whole and can be run, by name. Only their headers are read."""
+    models = []
+    for repo in hub_library.cached_repositories():
+        for name, path in hub_library.whole_models(repo).items():
+            with suppress(SkainetError):  # the cache is shared with other programs
+                models.append(_describe(name, path))
+    return sorted(models, key=lambda model: model.name.casefold())
+
+
+def remove(name: str, *, confirm: Callable[[Removal], bool] | None = None) -> Removal | None:
+    """Delete a model from the cache, or every model of a repository, and tell what went.
+
+    `confirm` is first shown what would go. If it says no, nothing is deleted and None is returned.
+    """
+    request = _request(name)
+    names, plan = hub_library.plan_removal(request)
+    removal = Removal(tuple(names), plan.expected_freed_size)
+    if confirm and not confirm(removal):
+        return None
+    try:
+        plan.execute()
+    except OSError as error:
+        raise SourceError(f"{request.name} cannot be removed: {error.strerror}.") from None
+    for path in filter(Path.exists, plan.repos | plan.blobs):  # the client only logs a refusal
+        raise SourceError(f"{path} cannot be removed; check the permissions of the cache.")
+    return removal
+
+
+def _request(name: str) -> Request:
+    if request := isinstance(name, str) and hub.parse(name, weights=True):
+        return request
+    raise ArgumentError(
+        f"{quoted(name)} does not name a model on the hub, as owner/repo or owner/repo:Q4_K_M does."
+    )
+
+
+def _describe(name: str, path: Path) -> CachedModel:
+    checkpoint = open_checkpoint(path)
+    description, tensors = describe(checkpoint), checkpoint.tensors.values()
+    return CachedModel(
+        name=name,
+        path=path,
+        task=description.task,
+        family=description.family,
+        format=checkpoint.format,
+        encoding=commonest_encoding(tensors).name,
+        n_parameters=count_values(tensors),
+        trained_context=description.trained_context,
+        nbytes=sum(len(file.mapping) for file in checkpoint.files),
+        modified=max(file.path.stat().st_mtime for file in checkpoint.files),
+    )
