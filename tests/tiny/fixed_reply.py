@@ -7,9 +7,9 @@ import json
 
 import numpy as np
 from gguf.vocab import bytes_to_unicode
-from safetensors.numpy import save_file
 
 from tiny import chat
+from tiny.checkpoints import write_safetensors
 
 WIDTH = 32
 REPLY, BOS, EOS = 256, 257, 258  # the whole reply is one token, after the 256 bytes
@@ -19,7 +19,7 @@ def write_model(template, reply, folder):
     """Write the model into `folder`, and return that. `template` is a name or a source."""
     folder.mkdir(parents=True, exist_ok=True)
     n_vocab = _write_tokenizer(chat.template(template), reply, folder)
-    save_file(_weights(n_vocab), folder / "model.safetensors")
+    write_safetensors(_weights(n_vocab), folder / "model.safetensors")
     config = {
         "model_type": "llama",
         "vocab_size": n_vocab,
