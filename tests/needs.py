@@ -10,10 +10,12 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MAY_SKIP = not os.environ.get("CI") or bool(os.environ.get("SKAINET_TESTS_MAY_SKIP"))
+EXPECTS_SHARED = SHARED.exists() or not MAY_SKIP
 
 
 def missing(what):
-    if os.environ.get("CI") and not os.environ.get("SKAINET_TESTS_MAY_SKIP"):
+    if not MAY_SKIP:
         pytest.fail(f"CI must provide {what}")
     pytest.skip(f"needs {what}")
 
@@ -28,7 +30,7 @@ def shared(*parts):
 
 def outside(cases):
     """The parameters of a test over outside data. Without that, one stands for all, and skips."""
-    return list(cases)[: None if SHARED.exists() else 1]
+    return list(cases)[: None if EXPECTS_SHARED else 1]
 
 
 def program(name):

@@ -4,17 +4,13 @@ import numpy as np
 import pytest
 
 import needs
+import tiny
 from skainet.architectures import describe, to_gguf
 from skainet.backends import bind, registry
 from skainet.formats import Checkpoint
 from skainet.graph import PAGE_TOKENS, KVCache, Limits
 from skainet.runtime.lowering import lower
 from skainet.runtime.program import Program, Segment
-
-TINY_MODELS = [
-    *("llama", "llama3", "mistral", "smollm3", "phi3", "lfm2", "gemma2", "gemma3", "gemma4"),
-    *("qwen2", "qwen3", "qwen3-yarn", "qwen3-moe", "qwen35", "qwen35-moe"),
-]
 
 
 def _run(graph, ids, backend):
@@ -59,7 +55,13 @@ def backend(request):
     return request.param
 
 
-@pytest.fixture(params=TINY_MODELS)
-def tiny(request):
+@pytest.fixture(name="tiny", params=tiny.MODELS)
+def tiny_path(request):
     """The folder of each tiny model in turn."""
+    return tiny.model(request.param)
+
+
+@pytest.fixture(params=needs.outside(tiny.MODELS))
+def converted_by_llama_cpp(request):
+    """The folder of each outside model in turn. Its GGUF is from llama.cpp's own converter."""
     return needs.shared("data", "tiny-models", request.param)

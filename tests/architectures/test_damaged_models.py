@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import needs
+import tiny
 from skainet.architectures import describe
 from skainet.errors import ModelFileError, UnsupportedModelError
 from skainet.formats import open_checkpoint
@@ -32,7 +32,7 @@ ODD_VALUES = [
 
 
 def changed(name, file, changes):
-    checkpoint = open_checkpoint(needs.shared("data", "tiny-models", name, file))
+    checkpoint = open_checkpoint(tiny.model(name, file))
     return replace(checkpoint, config={**checkpoint.config, **changes})
 
 

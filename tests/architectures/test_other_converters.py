@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import needs
+import tiny
 from skainet.architectures import describe, to_gguf
 from skainet.errors import UnsupportedModelError
 from skainet.formats import open_checkpoint
@@ -16,7 +16,7 @@ STRAY = PackedTensor.from_array(np.zeros(2))
 
 def tiny_model(name):
     """Its GGUF, some ids, and their logits."""
-    folder = needs.shared("data", "tiny-models", name)
+    folder = tiny.model(name)
     expected = np.load(folder / "expected.npz")
     return open_checkpoint(folder / "model.gguf"), expected["ids"], expected["logits"]
 

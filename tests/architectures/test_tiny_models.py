@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import needs
+import tiny
 from skainet.architectures import describe, to_gguf
 from skainet.backends import bind, registry
 from skainet.errors import ArgumentError
@@ -30,6 +31,12 @@ def test_logits_match_transformers(tiny, file, backend, error_of):
     assert error_of(open_checkpoint(tiny / file), *expectation(tiny), backend) < 0.01
 
 
+def test_files_of_other_tools_match_transformers(converted_by_llama_cpp, error_of):
+    for file in "hf", "model.gguf":
+        checkpoint = open_checkpoint(converted_by_llama_cpp / file)
+        assert error_of(checkpoint, *expectation(converted_by_llama_cpp)) < 0.01
+
+
 @pytest.mark.parametrize(
     ("model", "fused", "parts"),
     [
@@ -40,7 +47,7 @@ def test_logits_match_transformers(tiny, file, backend, error_of):
     ],
 )
 def test_a_gguf_may_fuse_matrices(model, fused, parts, backend, error_of):
-    folder = needs.shared("data", "tiny-models", model)
+    folder = tiny.model(model)
     checkpoint = open_checkpoint(folder / "model.gguf")
     tensors = dict(checkpoint.tensors)
     firsts = [name for name in tensors if f".{parts[0]}." in name]
@@ -95,14 +102,14 @@ def test_quantising_leaves_only_routers_alone(tiny):
 
 
 def test_a_tied_head_is_quantised_once():
-    checkpoint = open_checkpoint(needs.shared("data", "tiny-models", "llama3", "hf"))
+    checkpoint = open_checkpoint(tiny.model("llama3", "hf"))
     table, *_, head = matrices(describe(checkpoint, "Q8_0").graph(48))
     assert head is table
 
 
 @pytest.mark.parametrize("quantize", ["Q4_K", "Q4_K_M", "", 8])
 def test_an_encoding_that_cannot_be_written_is_refused(quantize):
-    checkpoint = open_checkpoint(needs.shared("data", "tiny-models", "llama", "hf"))
+    checkpoint = open_checkpoint(tiny.model("llama", "hf"))
     with pytest.raises(ArgumentError, match=r"Cannot quantize.*Q8_0"):
         describe(checkpoint, quantize)
 

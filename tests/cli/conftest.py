@@ -1,7 +1,7 @@
 import pytest
 from click.testing import CliRunner
 
-import needs
+import tiny
 from skainet_cli.main import main
 
 
@@ -18,6 +18,6 @@ def skainet_command():
     return invoke
 
 
-@pytest.fixture(scope="session")
-def tiny():
-    return needs.shared("data", "tiny-models", "llama", "model.gguf")
+@pytest.fixture(name="tiny", scope="session")
+def tiny_path():
+    return tiny.model("llama", "model.gguf")

@@ -8,7 +8,9 @@ import pytest
 
 import needs
 import skainet
+import tiny
 from skainet.runtime.program import Program
+from tiny import chat
 
 MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 
@@ -20,7 +22,7 @@ def load(native):
 
         def load(source="llama", **options):
             if isinstance(source, str):
-                source = needs.shared("data", "tiny-models", source, "model.gguf")
+                source = tiny.model(source, "model.gguf")
             return models.enter_context(skainet.load(source, **{"backend": native, **options}))
 
         yield load
@@ -99,9 +101,8 @@ def edited(tmp_path):
 
     def make(name, change=None):
         folder = tmp_path / name
-        source = needs.shared("data", "tiny-models", name, "hf")
-        shutil.copytree(source, folder, copy_function=shutil.copyfile)
-        folder.chmod(0o755)
+        source = tiny.model(name, "hf")
+        shutil.copytree(source, folder)
         if change:
             tensors = {
                 k: v.copy() for k, v in safetensors.load_file(source / "model.safetensors").items()
@@ -115,7 +116,7 @@ def edited(tmp_path):
 
 @pytest.fixture
 def chat_model(edited, load):
-    """Loads a tiny model of the Qwen kind with a published template and that template's markers."""
+    """Loads a tiny model of the Qwen kind with a template, given by name, and its markers."""
     tokenizers = needs.module("tokenizers")
     n_added = 32
 
@@ -123,7 +124,7 @@ def chat_model(edited, load):
         for name in {"model.embed_tokens.weight", "lm_head.weight"} & tensors.keys():
             tensors[name] = np.concatenate([tensors[name], tensors[name][:n_added] / 2])
 
-    def make(name="qwen3", template="Qwen-Qwen3-0.6B", **options):
+    def make(name="qwen3", template="qwen3", **options):
         folder = edited(name, widen)
         config = json.loads((folder / "config.json").read_text())
         config["vocab_size"] += n_added
@@ -132,8 +133,7 @@ def chat_model(edited, load):
         tokenizer.add_special_tokens(["<|im_start|>"])
         tokenizer.add_tokens(MARKERS)
         tokenizer.save(str(folder / "tokenizer.json"))
-        source = needs.shared("data", "templates", f"{template}.jinja")
-        shutil.copyfile(source, folder / "chat_template.jinja")
+        (folder / "chat_template.jinja").write_text(chat.template(template), encoding="utf-8")
         return load(folder, **options)
 
     return make

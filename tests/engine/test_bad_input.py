@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-import needs
 import skainet
+import tiny
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_model_says_what_it_cannot_do(model):
 
 def test_a_draft_with_another_vocabulary_is_refused(load):
     with pytest.raises(skainet.ArgumentError, match="another vocabulary"):
-        load("llama", draft=needs.shared("data", "tiny-models", "qwen3", "hf"))
+        load("llama", draft=tiny.model("qwen3", "hf"))
 
 
 def test_logits_that_are_not_finite_fail_their_request_alone(edited, load):

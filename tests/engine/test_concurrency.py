@@ -16,8 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-import needs
 import skainet
+import tiny
 from skainet.engine.generation import MOST_UNREAD
 from skainet.runtime.program import Program
 
@@ -189,7 +189,7 @@ def test_closing_releases_everything_without_the_collector(load, edited):
 
 
 def test_a_dropped_model_is_collected_but_not_under_its_stream(native):
-    path = needs.shared("data", "tiny-models", "llama", "model.gguf")
+    path = tiny.model("llama", "model.gguf")
     model = skainet.load(path, backend=native)
     alive, stream = weakref.ref(model), model.stream("Hi", **USUAL)
     del model
@@ -207,7 +207,7 @@ def test_a_fault_in_a_step_reaches_its_callers_and_the_model_goes_on(model, monk
 
 
 def run_script(script):
-    path = needs.shared("data", "tiny-models", "llama", "model.gguf")
+    path = tiny.model("llama", "model.gguf")
     start = f"import os, skainet; model = skainet.load({str(path)!r}, threads=2); USUAL = {USUAL}\n"
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", start + script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)

@@ -134,7 +134,7 @@ def test_what_cannot_be_enforced_is_refused_by_name(model, options, cause):
 
 
 def test_a_constraint_leaves_the_reasoning_free(chat_model):
-    model = chat_model("qwen35", "Qwen3.5-4B")
+    model = chat_model("qwen35", "qwen35")
     (closer,) = model.tokenizer.encode("</think>")
     options = {
         "json_schema": {"enum": ["a", "b"]},
@@ -152,9 +152,7 @@ def test_a_constraint_leaves_the_reasoning_free(chat_model):
     assert (direct.reasoning, direct.text) in (("", '"a"'), ("", '"b"'))
 
 
-@pytest.mark.parametrize(
-    ("name", "template"), [("qwen3", "Qwen-Qwen3-0.6B"), ("qwen35", "Qwen3.5-4B")]
-)
+@pytest.mark.parametrize(("name", "template"), [("qwen3", "qwen3"), ("qwen35", "qwen35")])
 def test_a_demanded_call_is_parsed_streamed_and_rendered_again(chat_model, name, template):
     model = chat_model(name, template)
     choice = {"type": "function", "function": {"name": "weather"}}
@@ -188,6 +186,7 @@ def test_a_strict_tool_is_enforced_once_the_model_chooses_to_call(chat_model):
         assert calling.tool_calls
         assert all(call.name == "count" for call in calling.tool_calls)
         assert all(call.arguments in ({"n": 1}, {"n": 2}) for call in calling.tool_calls)
-        answering = model.chat("Hi", logit_bias={opener: -100}, **options)
+        banned = dict.fromkeys([opener, *model.tokenizer.eos_ids], -100)
+        answering = model.chat("Hi", logit_bias=banned, **options)
         assert answering.text
         assert not answering.tool_calls

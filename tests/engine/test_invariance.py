@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-import needs
+import tiny
 from skainet.engine.scheduler import DecoderScheduler
 from skainet.runtime.cache_manager import CacheManager
 
@@ -89,7 +89,7 @@ def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions,
         threads=rng.choice([1, 2, 5]),
         context=CONTEXT,
         cache_tokens=[CONTEXT, CONTEXT, 300, 4096][seed],
-        draft=needs.shared("data", "tiny-models", name, "hf") if seed % 2 else None,
+        draft=tiny.model(name, "hf") if seed % 2 else None,
     )
     order = rng.choices(range(len(requests)), k=60)
     with ThreadPoolExecutor(rng.choice([4, 8, 12])) as pool:

@@ -22,9 +22,7 @@ def test_a_continuation_reuses_the_answer_too(load, cache_kind, ids):
     assert model.generate(ids(100) + answer + ids(9), **FEW).usage.cached_tokens == 149
 
 
-@pytest.mark.parametrize(
-    ("name", "template"), [("qwen3", "Qwen-Qwen3-0.6B"), ("qwen35", "Qwen3.5-4B")]
-)
+@pytest.mark.parametrize(("name", "template"), [("qwen3", "qwen3"), ("qwen35", "qwen35")])
 def test_a_second_turn_does_not_reread_the_conversation(chat_model, name, template):
     model = chat_model(name, template)
     messages = [{"role": "user", "content": "Tell me all about it. " * 10}]

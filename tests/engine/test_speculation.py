@@ -2,10 +2,11 @@
 
 import json
 from array import array
+from pathlib import Path
 
 import pytest
 
-import needs
+import tiny
 from skainet.engine.draft_model import DraftModel
 from skainet.engine.lookup import PromptLookup
 from skainet.engine.step_costs import StepCosts
@@ -27,7 +28,7 @@ def fixed_costs(monkeypatch):
 
 @pytest.mark.parametrize("number", range(4))
 def test_the_real_model_copies_in_few_steps(real_model, steps, fixed_costs, number):
-    case = json.loads(needs.shared("data", "speculation.json").read_text())[number]
+    case = json.loads(Path(__file__).with_name("speculation.json").read_bytes())[number]
     options = {"max_tokens": min(case["max_tokens"], 80), "temperature": 0}
     tokens = real_model.chat(case["prompt"], **options).tokens
     decoding = [rows for (rows,) in steps.rows[1:]]
@@ -42,7 +43,7 @@ def test_the_real_model_copies_in_few_steps(real_model, steps, fixed_costs, numb
 @pytest.mark.parametrize("name", ["llama", "gemma3"])
 def test_a_good_draft_model_saves_most_steps(load, name, temperature, fixed_costs, monkeypatch):
     expected = load(name).generate("Hi", temperature=temperature, speculate=False, **LONG).tokens
-    model = load(name, draft=needs.shared("data", "tiny-models", name, "model.gguf"))
+    model = load(name, draft=tiny.model(name, "model.gguf"))
     observed = []
     monkeypatch.setattr(
         StepCosts,
@@ -67,7 +68,7 @@ def test_a_bad_draft_model_is_left_alone(load, edited, fixed_costs, monkeypatch)
 
 
 def test_a_draft_model_may_lack_the_last_tokens(chat_model, steps, fixed_costs):
-    model = chat_model(draft=needs.shared("data", "tiny-models", "qwen3", "hf"))
+    model = chat_model(draft=tiny.model("qwen3", "hf"))
     drafted = model.chat("Hi", temperature=0, **LONG)
     assert steps.n_rows < 2000  # the draft model does not keep rereading from a token that it lacks
     assert drafted.tokens == model.chat("Hi", temperature=0, speculate=False, **LONG).tokens

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-import needs
+import tiny
 
 
-@pytest.fixture(scope="session")
-def tiny(native):
-    return needs.shared("data", "tiny-models", "llama", "model.gguf")
+@pytest.fixture(name="tiny", scope="session")
+def tiny_path(native):
+    return tiny.model("llama", "model.gguf")
 
 
 @pytest.fixture

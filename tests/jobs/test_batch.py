@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 import needs
 import skainet
+import tiny
 from skainet_cli.jobs.results import open_results
 from skainet_cli.main import main
 
@@ -178,7 +179,7 @@ def test_an_unrelated_output_is_left_alone(finished, content):
 def test_the_output_of_another_job_is_left_alone(finished):
     _, source, out, *options = finished
     before = out.read_bytes()
-    other_model = needs.shared("data", "tiny-models", "qwen3", "model.gguf")
+    other_model = tiny.model("qwen3", "model.gguf")
     invoke(other_model, source, out, *options, status=1)
     invoke(*finished, "--temperature", 0, status=1)
     for changed in (CLEAN.replace("three", "3"), CLEAN.rpartition("{")[0]):

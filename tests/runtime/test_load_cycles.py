@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-import needs
+import tiny
 
 CYCLES = """
 import gc, json, sys, psutil, skainet
@@ -22,7 +22,7 @@ print(json.dumps({"levels": levels, "model_bytes": model.plan.model_bytes}))
 
 @pytest.mark.parametrize("source", ["llama/model.gguf", "llama/hf", "lfm2/model.gguf"])
 def test_fifty_load_and_close_cycles_stay_level(source):
-    path = needs.shared("data", "tiny-models", source)
+    path = tiny.model(*source.split("/"))
     report = json.loads(subprocess.check_output([sys.executable, "-c", CYCLES, path]))
     (early_rss, *early_counts), (last_rss, *last_counts) = report["levels"][4], report["levels"][-1]
     assert last_counts == early_counts

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-import needs
 import skainet
+import tiny
 from runtime import synthetic
 from skainet.assembly import preparation
 from skainet.assembly.preparation import prepare
@@ -140,7 +140,7 @@ def test_sizes(text, nbytes):
 @pytest.mark.parametrize("family", ["gemma3", "gemma4", "lfm2", "phi3", "qwen35-moe"])
 @pytest.mark.parametrize("source", ["model.gguf", "hf"])
 def test_every_kind_of_cache_and_view_is_planned_as_it_is_allocated(family, source):
-    prepared = prepare(needs.shared("data", "tiny-models", family, source), context=2048)
+    prepared = prepare(tiny.model(family, source), context=2048)
     program, caches = prepared.start()
     program.close()
     plan = prepared.plan
@@ -184,6 +184,6 @@ print(psutil.Process().memory_info().rss)
 
 @pytest.mark.parametrize("family", ["gemma3", "qwen35"])
 def test_the_total_is_within_a_tenth_for_window_and_recurrent_caches(family):
-    path = needs.shared("data", "tiny-models", family, "model.gguf")
+    path = tiny.model(family, "model.gguf")
     resident = int(subprocess.check_output([sys.executable, "-c", RESIDENT, path]))
     assert skainet.plan(path, context=4096).total_bytes == pytest.approx(resident, rel=0.1)

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-import needs
 import skainet
+import tiny
 from runtime import synthetic
 from runtime.harness import PROMPT, decode
 from skainet.assembly.preparation import prepare
@@ -61,7 +61,7 @@ def test_a_decode_step_reads_each_weight_once(run, synthetic_model):
 
 
 def test_only_the_chosen_experts_count_as_read():
-    path = needs.shared("data", "tiny-models", "qwen3-moe", "model.gguf")
+    path = tiny.model("qwen3-moe", "model.gguf")
     info = skainet.inspect(path)
     share = info.metadata["qwen3moe.expert_used_count"] / info.metadata["qwen3moe.expert_count"]
     stacks = sum(tensor.nbytes for tensor in info.tensors if "_exps" in tensor.name)

@@ -7,46 +7,42 @@ import pytest
 
 import needs
 import skainet
+import tiny
+from tiny import chat
 
-TEMPLATES = {
-    "smollm3": "HuggingFaceTB-SmolLM3-3B",
-    "lfm2": "LFM2.5-Instruct",
-    "qwen2": "Qwen-Qwen2.5-7B-Instruct",
-    "qwen3": "Qwen-Qwen3-0.6B",
-    "qwen35": "Qwen3.5-4B",
-    "deepseek": "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B",
-    "gemma2": "google-gemma-2-2b-it",
-    "gemma4": "google-gemma-4-31B-it",
-    "llama31": "meta-llama-Llama-3.1-8B-Instruct",
-    "llama32": "meta-llama-Llama-3.2-3B-Instruct",
-    "phi3": "microsoft-Phi-3.5-mini-instruct",
-    "mistral": "mistralai-Mistral-Nemo-Instruct-2407",
+# The name of our template for each family, and that of the published one.
+TEMPLATES = {name: (name, chat.PUBLISHED[name]) for name in chat.PUBLISHED if name != "llama3"} | {
+    "llama31": ("llama3", chat.PUBLISHED["llama3"]),
+    "llama32": ("llama3", "meta-llama-Llama-3.2-3B-Instruct"),
 }
-CONTROL = re.compile(r'<[|｜][\w▁"]+[|｜]?>|<\w+\|>|<\w+_of_turn>|\[/?[A-Z_]{4,}\]')
 MORE_CONTROL = ["<|python_tag|>", "<|tool_call_start|>", "<|tool_call_end|>"]
 USER_DEFINED = re.compile(r"</?(?:think|tool_call|tool_response)>")
 
 
 @pytest.fixture(params=TEMPLATES)
 def family(request):
-    """Each of the published templates in turn."""
+    """The family of each template in turn."""
     return request.param
 
 
-@pytest.fixture(scope="session")
-def chat_folder(tmp_path_factory):
-    """Makes a tiny tokenizer with a template, given by family or as source, and its markers."""
+@pytest.fixture(scope="session", params=["ours", "published"] if needs.EXPECTS_SHARED else ["ours"])
+def chat_folder(request, tmp_path_factory):
+    """Makes a tiny tokenizer with a template, given by family or as source, and its markers.
+
+    A test runs with our templates, and again with the published ones where those are at hand.
+    """
     tokenizers = needs.module("tokenizers")
 
     @cache
     def make(template, base="llama3"):
         if template in TEMPLATES:
-            path = needs.shared("data", "templates", TEMPLATES[template] + ".jinja")
-            template = path.read_text(encoding="utf-8")
-        source = needs.shared("data", "tiny-models", base, "hf")
+            ours, published = TEMPLATES[template]
+            template = ours if request.param == "ours" else published
+        template = chat.template(template)
+        source = tiny.model(base, "hf")
         folder = tmp_path_factory.mktemp("tokenizer")
         tokenizer = tokenizers.Tokenizer.from_file(str(source / "tokenizer.json"))
-        tokenizer.add_special_tokens(CONTROL.findall(template) + MORE_CONTROL)
+        tokenizer.add_special_tokens(chat.CONTROL_TOKEN.findall(template) + MORE_CONTROL)
         tokenizer.add_tokens(USER_DEFINED.findall(template))
         settings = json.loads((source / "tokenizer_config.json").read_text())
         if "bos_token" not in template:
@@ -66,6 +62,12 @@ def chat_tokenizer(chat_folder):
 
 
 @pytest.fixture(scope="session")
+def tiny_tokenizer():
+    """Loads a tiny model's tokenizer from its GGUF."""
+    return cache(lambda name: skainet.load_tokenizer(tiny.model(name, "model.gguf")))
+
+
+@pytest.fixture(scope="session")
 def published():
     """Loads a published vocabulary by its name."""
     return cache(lambda name: skainet.load_tokenizer(needs.shared("data", "vocab", f"{name}.gguf")))
@@ -74,6 +76,6 @@ def published():
 @pytest.fixture
 def tiny_folder(tmp_path):
     """A copy of a tiny model's tokenizer, to be changed."""
-    for path in needs.shared("data", "tiny-models", "llama3", "hf").glob("*.json"):
+    for path in tiny.model("llama3", "hf").glob("*.json"):
         shutil.copyfile(path, tmp_path / path.name)
     return tmp_path

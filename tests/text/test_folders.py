@@ -7,6 +7,7 @@ import pytest
 
 import needs
 import skainet
+import tiny
 from skainet.formats.vocabulary import from_folder, from_gguf
 from skainet.text import Tokenizer
 
@@ -19,7 +20,7 @@ def update(path, change):
 
 def sentencepiece_folder(folder, name="llama"):
     for file in "tokenizer.model", "tokenizer_config.json":
-        shutil.copyfile(needs.shared("data", "tiny-models", name, "hf", file), folder / file)
+        shutil.copyfile(tiny.model(name, "hf", file), folder / file)
     return folder
 
 
@@ -38,7 +39,7 @@ def test_files_beside_tokenizer_json(tiny_folder):
 @pytest.mark.parametrize("name", ["llama", "gemma2"])
 def test_tokenizer_model_alone(tmp_path, name):
     ours = Tokenizer(from_folder(sentencepiece_folder(tmp_path, name)))
-    expected = skainet.load_tokenizer(needs.shared("data", "tiny-models", name, "hf"))
+    expected = skainet.load_tokenizer(tiny.model(name, "hf"))
     assert ours.eos_ids == expected.eos_ids
     for text in TEXTS:
         assert ours.encode(text, special=True) == expected.encode(text, special=True)
@@ -137,7 +138,7 @@ def test_damaged_tokenizer_json(tiny_folder, change, cause):
 
 @pytest.mark.parametrize("name", ["llama", "llama3"])
 def test_version_2_of_tokenizer_json(tmp_path, name):
-    source = needs.shared("data", "tiny-models", name, "hf")
+    source = tiny.model(name, "hf")
     old = json.loads((source / "tokenizer.json").read_bytes())
     (bos,) = old["post_processor"]["special_tokens"].values()
     template = {"type": "TemplateProcessing", "single": [{"ids": bos["ids"]}, {"seq": "A"}]}

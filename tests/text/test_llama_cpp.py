@@ -6,6 +6,7 @@ import pytest
 
 import needs
 import skainet
+import tiny
 
 TEXTS = [
     "Hello  wörld,\n\n it's 12345 漢字 🦙!",
@@ -27,15 +28,12 @@ def write_vocabulary(path, keys):
 
 
 @pytest.mark.parametrize(
-    "source",
-    [
-        *(f"tiny-models/{name}/hf" for name in ("llama", "llama3", "qwen2", "qwen35", "gemma4")),
-        *(f"vocab/{name}.gguf" for name in ("llama-spm", "gpt-2", "bert-bge")),
-    ],
+    "name", ["llama", "llama3", "qwen2", "qwen35", "gemma4", "llama-spm", "gpt-2", "bert-bge"]
 )
-def test_llama_cpp_agrees(source, tmp_path):
+def test_llama_cpp_agrees(name, published, tmp_path):
     llama_cpp = needs.module("llama_cpp")
-    tokenizer = skainet.load_tokenizer(needs.shared("data", source))
+    is_tiny = name in tiny.MODELS
+    tokenizer = skainet.load_tokenizer(tiny.model(name, "hf")) if is_tiny else published(name)
     path = tmp_path / "vocabulary.gguf"
     write_vocabulary(path, tokenizer.vocabulary.to_gguf())
     theirs = llama_cpp.Llama(str(path), vocab_only=True, verbose=False)

@@ -9,29 +9,29 @@ def streamed(detokenizer, ids):
     return [*map(detokenizer.push, ids), detokenizer.finish()]
 
 
-@pytest.mark.parametrize("name", ["llama-spm", "gpt-2"])
-def test_no_character_is_split(published, name):
+@pytest.mark.parametrize("name", ["llama", "qwen2"])
+def test_no_character_is_split(tiny_tokenizer, name):
     text = "Hello 🦙 wörld, 漢字"
-    pieces = streamed(Detokenizer(published(name)), published(name).encode(text))
+    pieces = streamed(Detokenizer(tiny_tokenizer(name)), tiny_tokenizer(name).encode(text))
     assert "".join(pieces) == text
 
 
-@pytest.mark.parametrize("name", ["llama-spm", "gpt-2"])
-def test_a_continuation_keeps_its_space_and_finishes_a_character(published, name):
-    tokenizer = published(name)
+@pytest.mark.parametrize("name", ["llama", "qwen2"])
+def test_a_continuation_keeps_its_space_and_finishes_a_character(tiny_tokenizer, name):
+    tokenizer = tiny_tokenizer(name)
     ids = tokenizer.encode("Once upon a 🦙 time")
     for cut in range(1, len(ids)):
         rest = "".join(streamed(Detokenizer(tokenizer, after=ids[:cut]), ids[cut:]))
         assert tokenizer.decode(ids[:cut]).rstrip("\ufffd") + rest == "Once upon a 🦙 time"
 
 
-def test_a_cut_character_is_replaced(published):
-    ids = published("llama-spm").encode("a🦙")[:-1]
-    assert "".join(streamed(Detokenizer(published("llama-spm")), ids)) == "a\ufffd"
+def test_a_cut_character_is_replaced(tiny_tokenizer):
+    ids = tiny_tokenizer("llama").encode("a🦙")[:-1]
+    assert "".join(streamed(Detokenizer(tiny_tokenizer("llama")), ids)) == "a\ufffd"
 
 
-def test_only_markers_show_among_control_and_padding_ids(published):
-    detokenizer = Detokenizer(published("llama-spm"), markers={2})
+def test_only_markers_show_among_control_and_padding_ids(tiny_tokenizer):
+    detokenizer = Detokenizer(tiny_tokenizer("llama"), markers={2})
     assert streamed(detokenizer, [1, 40_000, 2]) == ["", "", "</s>", ""]
 
 

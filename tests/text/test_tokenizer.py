@@ -5,15 +5,12 @@ import pytest
 
 import needs
 import skainet
+import tiny
 from skainet.formats.vocabulary import from_gguf
 from skainet.text import Tokenizer, bpe
 from skainet.text.normalization import normalized
 
 VOCABULARIES = ["llama-bpe", "qwen2", "gpt-2", "llama-spm", "phi-3", "bert-bge"]
-TINY = [
-    *("gemma2", "gemma3", "gemma4", "lfm2", "llama", "llama3", "mistral", "phi3", "smollm3"),
-    *("qwen2", "qwen3", "qwen3-moe", "qwen3-yarn", "qwen35", "qwen35-moe"),
-]
 FRAGMENTS = [
     *("the", "The", "THE", "and", "tion", "ing", "'s", "'LL", "1", "23", "4567", ".", ",", "!"),
     *("...", "$", "/", "<", ">", "\xe9", "e\u0301", "ß", "İ", "ΟΔΟΣ", "ſ", "漢", "字", "かな"),
@@ -44,7 +41,7 @@ def library_tokenizer(path):
     return needs.module("tokenizers").Tokenizer.from_file(str(path))
 
 
-@pytest.mark.parametrize("name", VOCABULARIES)
+@pytest.mark.parametrize("name", needs.outside(VOCABULARIES))
 def test_published_vectors(published, name):
     texts = needs.shared("data", "vocab", f"{name}.inp").read_bytes().decode()
     lines = needs.shared("data", "vocab", f"{name}.out").read_text().splitlines()
@@ -56,9 +53,9 @@ def test_published_vectors(published, name):
             assert published(name).decode(published(name).encode(text)) == text
 
 
-@pytest.mark.parametrize("name", TINY)
+@pytest.mark.parametrize("name", tiny.MODELS)
 def test_both_formats_agree_with_the_tokenizers_library(name):
-    folder = needs.shared("data", "tiny-models", name)
+    folder = tiny.model(name)
     expected = library_tokenizer(folder / "hf" / "tokenizer.json")
     ours, gguf = (skainet.load_tokenizer(folder / part) for part in ("hf", "model.gguf"))
     converted = Tokenizer(from_gguf(ours.vocabulary.to_gguf()))
@@ -161,13 +158,13 @@ def test_every_end_of_turn_is_known(published):
         (lambda tokenizer: tokenizer.encode("a\ud800"), "lone surrogate, U\\+D800"),
         (lambda tokenizer: tokenizer.encode(b"a"), "must be a string"),
         (lambda tokenizer: tokenizer.decode([-1]), "outside the vocabulary"),
-        (lambda tokenizer: tokenizer.decode([32000]), "outside the vocabulary"),
+        (lambda tokenizer: tokenizer.decode([tokenizer.size]), "outside the vocabulary"),
         (lambda tokenizer: tokenizer.decode([1.5]), "integers"),
     ],
 )
-def test_bad_arguments(published, call, cause):
+def test_bad_arguments(tiny_tokenizer, call, cause):
     with pytest.raises(skainet.ArgumentError, match=cause):
-        call(published("llama-spm"))
+        call(tiny_tokenizer("llama"))
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,6 @@ def write(folder, weights, settings, path):
 
 def _vocabulary(folder, settings):
     algorithm = settings["tokenizer.ggml.model"]
-    marks_unknown = algorithm == "llama" and settings["general.architecture"] != "phi3"
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     options = json.loads((folder / "tokenizer_config.json").read_bytes())
     added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
@@ -50,7 +49,7 @@ def _vocabulary(folder, settings):
     tokens = sorted(ids, key=ids.get)
 
     def kind(token):
-        if marks_unknown and token == options["unk_token"]:
+        if algorithm == "llama" and token == options["unk_token"]:
             return gguf.TokenType.UNKNOWN
         if re.fullmatch("<0x..>", token):
             return gguf.TokenType.BYTE
@@ -62,6 +61,9 @@ def _vocabulary(folder, settings):
         keys["scores"] = [float(min(0, first - index)) for index in range(len(tokens))]
     else:
         keys["merges"] = [" ".join(pair) for pair in tokenizer["model"]["merges"]]
+    if settings["general.architecture"] == "phi3":  # its converter treats added tokens alike
+        for index in added.values():
+            keys["scores"][index], keys["token_type"][index] = -1000.0, int(gguf.TokenType.CONTROL)
     if algorithm == "gemma4":
         keys["scores"] = [-1000.0] * len(tokens)
     for role, spelt in ROLES.items():

@@ -21,7 +21,7 @@ from tiny import checkpoints, variants, weights
 
 N_TOKENS = 48
 ORDINARY_IDS = 5, 350  # in every tiny vocabulary, the special tokens lie outside this range
-MIN_ROUTER_MARGIN = 0.08  # between the logits of the last expert chosen and the first left out
+MIN_ROUTER_MARGIN = 0.15  # between the logits of the last expert chosen and the first left out
 
 
 def saved_layout(case, folder):
