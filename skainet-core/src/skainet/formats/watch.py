@@ -3,14 +3,18 @@
 A mapping shows whatever is written to its file, and reading one past a new end is a bus error.
 """
 
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 
 from skainet.errors import ModelChangedError
 from skainet.formats.leases import Lease
 from skainet.formats.mapped import MappedFile
+
+_WRITER_SECONDS = 0.5
 
 Check = Callable[[], None]
 """Raises `ModelChangedError` if a watched file has changed."""
@@ -23,6 +27,8 @@ class Watch:
 
     def __init__(self) -> None:
         self._files: weakref.WeakSet[MappedFile] = weakref.WeakSet()
+        self._left_open: set[Path] = set()
+        """Files that a writer keeps open without changing them, which are not waited for again."""
 
     @contextmanager
     def reading(self) -> Iterator[Check]:
@@ -32,25 +38,17 @@ class Watch:
         """
         leases: dict[MappedFile, Lease] = {}
 
-        def check_file(file: MappedFile) -> None:
-            lease = leases.get(file) or leases.setdefault(file, Lease(file.descriptor))
-            if not lease.is_intact():
-                lease.renew()
-                if file.has_changed():
-                    leases.pop(file).close()
-                    raise ModelChangedError(
-                        f"{file.path} has changed since the model was loaded; load it again. To "
-                        "replace a model that is in use, write a new file and rename that."
-                    )
-
         def check() -> None:
+            # All broken leases go first, as a writer may be waiting for several on one file.
+            for file in [file for file, lease in leases.items() if not lease.is_intact()]:
+                leases.pop(file).release()
             for file in self._files:
-                if not file.closed:
-                    check_file(file)
+                if not (file.closed or file in leases):
+                    leases[file] = self._verify(file)
 
         def add(file: MappedFile) -> None:
             self._files.add(file)
-            check_file(file)
+            check()
 
         token = _on_mapped.set(add)
         try:
@@ -58,7 +56,26 @@ class Watch:
         finally:
             _on_mapped.reset(token)
             for lease in leases.values():
-                lease.close()
+                lease.release()
+
+    def _verify(self, file: MappedFile) -> Lease:
+        """Lease a file if it is unchanged. A new writer is first given time to change it."""
+        deadline = time.monotonic() + (0 if file.path in self._left_open else _WRITER_SECONDS)
+        while True:
+            lease = Lease(file.descriptor)
+            if file.has_changed():
+                lease.release()
+                raise ModelChangedError(
+                    f"{file.path} has changed since the model was loaded; load it again. To "
+                    "replace a model that is in use, write a new file and rename that."
+                )
+            if not lease.met_a_writer:
+                self._left_open.discard(file.path)
+                return lease
+            if time.monotonic() >= deadline:
+                self._left_open.add(file.path)
+                return lease
+            time.sleep(_WRITER_SECONDS / 100)
 
 
 def report_mapped(file: MappedFile) -> None:
