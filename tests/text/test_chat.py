@@ -167,8 +167,8 @@ def test_a_long_conversation_is_within_the_limits(prompt):
 
 
 def test_a_refusal_is_passed_on(prompt):
-    with pytest.raises(skainet.TemplateError, match="System role not supported"):
-        prompt("gemma2", [SYSTEM, USER])
+    with pytest.raises(skainet.TemplateError, match="refuses these messages: No system"):
+        prompt("{{ messages }}{{ raise_exception('No system') }}", [SYSTEM, USER])
 
 
 def test_a_missing_template_is_named(published):
@@ -226,7 +226,8 @@ def test_faulty_templates(prompt, template, cause):
         ([USER | {"content": 3}], {}, "string or text parts"),
         ([USER | {"content": [{"type": "image_url"}]}], {}, "only text"),
         ("\udc00", {}, "lone surrogate"),
-        (tool_turn("{oops"), {}, "not a JSON object"),
+        ("Hi", {"reasoning": "great"}, "True, False or one of none, minimal"),
+        ("Hi", {"continue_final_message": True}, "last message from the assistant"),
         ("Hi", {"tools": [{}]}, "tools\\[0\\]"),
         ("Hi", {"tools": [{"type": "web_search", "name": "f"}]}, "of type 'web_search'"),
         ("Hi", {"tools": [TOOL, TOOL]}, "same name"),

@@ -47,6 +47,11 @@ _LOADING: dict[str, Decorator] = {
         "--quantize", metavar="TYPE", help="Encode the weights at load, such as Q8_0 or Q4_0."
     ),
     "draft": click.option("--draft", metavar="MODEL", help="A small model that drafts tokens."),
+    "chat_template": click.option(
+        "--chat-template",
+        metavar="FILE",
+        help="A Jinja template, or a file with one, in place of the model's own.",
+    ),
 }
 
 

@@ -15,6 +15,7 @@ from .api.loading import plan as plan
 from .api.matmul import matmul as matmul
 from .api.model import Model as Model
 from .api.requests import ChatOptions as ChatOptions
+from .api.requests import RawOptions as RawOptions
 from .api.results import Chunk as Chunk
 from .api.results import Completion as Completion
 from .api.results import FinishReason as FinishReason

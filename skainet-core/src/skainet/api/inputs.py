@@ -36,6 +36,12 @@ def check_fits(n_tokens: int, context: int, *, with_answer: bool = False) -> Non
         raise _too_long(f"{n_tokens} tokens", f"{context} tokens{room}")
 
 
+def check_message_count(n_messages: int, context: int) -> None:
+    """Refuse more messages than the context has tokens, as rendering them would take long."""
+    if n_messages > context:
+        raise _too_long(f"{n_messages} messages", f"{context} tokens")
+
+
 def check_may_fit(texts: Sequence[str], tokenizer: Tokenizer, context: int) -> None:
     """Refuse a huge prompt once its beginning is far too long, rather than tokenize it all.
 

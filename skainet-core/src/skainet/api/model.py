@@ -13,18 +13,18 @@ from skainet.api.embedding import Embedder
 from skainet.api.inputs import Ids, checked_list
 from skainet.api.progress import Progress, reporting
 from skainet.api.reading import completion_of
-from skainet.api.requests import ChatOptions, Requests
+from skainet.api.requests import ChatOptions, RawOptions, Requests
 from skainet.api.results import Completion, Perplexity, Score
 from skainet.api.scoring import Scorer
 from skainet.api.stream import Stream
 from skainet.assembly.preparation import Prepared
 from skainet.engine.generation import Generation
-from skainet.engine.options import Options
 from skainet.engine.stepper import Stepper, closed_error
 from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint
 from skainet.formats.fingerprint import fingerprint_of
 from skainet.text import Tokenizer
+from skainet.text.efforts import Effort
 from skainet.text.messages import Messages
 
 
@@ -96,15 +96,19 @@ class Model:
     def tokenizer(self) -> Tokenizer:
         return self._parts.tokenizer
 
-    def generate(self, prompt: str | Ids, **options: Unpack[Options]) -> Completion:
-        """Continue a text or token ids, with no template."""
+    def generate(self, prompt: str | Ids, **options: Unpack[RawOptions]) -> Completion:
+        """Continue a text or token ids, with no template.
+
+        Control tokens spelled in the text count as tokens, unless `special` is false. With a
+        `suffix`, a code model writes what belongs between the prompt and that.
+        """
         return self._complete(self._requests.raw([prompt], options))[0]
 
     def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Completion:
         """Answer a string or OpenAI-style messages, through the model's own template."""
         return self._complete(self._requests.chats([messages], options))[0]
 
-    def stream(self, prompt: str | Ids, **options: Unpack[Options]) -> Stream:
+    def stream(self, prompt: str | Ids, **options: Unpack[RawOptions]) -> Stream:
         """`generate`, token by token. The work starts at once."""
         return Stream(self._requests.raw([prompt], options)[0], self._parts.stepper, self)
 
@@ -112,7 +116,7 @@ class Model:
         """`chat`, token by token. The work starts at once."""
         return Stream(self._requests.chats([messages], options)[0], self._parts.stepper, self)
 
-    async def agenerate(self, prompt: str | Ids, **options: Unpack[Options]) -> Completion:
+    async def agenerate(self, prompt: str | Ids, **options: Unpack[RawOptions]) -> Completion:
         """`generate` for asyncio. Cancelling the task cancels the work."""
         return await self._complete_async(lambda: self._requests.raw([prompt], options))
 
@@ -121,7 +125,11 @@ class Model:
         return await self._complete_async(lambda: self._requests.chats([messages], options))
 
     def generate_batch(
-        self, prompts: Iterable[str | Ids], *, progress: Progress = None, **options: Unpack[Options]
+        self,
+        prompts: Iterable[str | Ids],
+        *,
+        progress: Progress = None,
+        **options: Unpack[RawOptions],
     ) -> list[Completion]:
         """`generate` for each prompt, in input order. `progress` is True or f(done, total)."""
         jobs = self._requests.raw(checked_list(prompts, "prompts"), options)
@@ -145,11 +153,17 @@ class Model:
         tools: Sequence[Mapping[str, Any]] | None = None,
         tool_choice: str | Mapping[str, Any] | None = None,
         template_kwargs: Mapping[str, Any] | None = None,
-        reasoning: bool | None = None,
+        reasoning: bool | Effort | None = None,
+        continue_final_message: bool | None = None,
     ) -> list[int]:
         """The ids that `chat` would evaluate."""
         return self._requests.chat_prompt(
-            messages, tools, tool_choice, template_kwargs, reasoning
+            messages,
+            tools=tools,
+            tool_choice=tool_choice,
+            template_kwargs=template_kwargs,
+            reasoning=reasoning,
+            continue_final_message=continue_final_message,
         ).ids
 
     def logits(self, ids: Ids) -> NDArray[np.float32]:

@@ -1,17 +1,35 @@
 """From a caller's prompt or messages and options to a job, with every error raised on the way."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeGuard
 
-from skainet.api.inputs import Ids, Item, check_fits, check_may_fit, checked_ids
+from skainet.api.inputs import (
+    Ids,
+    Item,
+    check_fits,
+    check_may_fit,
+    check_message_count,
+    checked_ids,
+)
 from skainet.engine.constraints import Grammars
 from skainet.engine.generation import Decoding, Generation
 from skainet.engine.options import Options, SamplingOptions
 from skainet.engine.vocabulary_scores import VocabularyScores
 from skainet.errors import ArgumentError
 from skainet.text import ChatFormat, ChatPrompt, Tokenizer
-from skainet.text.messages import Messages
+from skainet.text.added import Part
+from skainet.text.efforts import Effort
+from skainet.text.infill import can_infill, infill_prompt
+from skainet.text.messages import Messages, texts_in
 from skainet.text.schemas import regex_expression, schema_expression
+from skainet.text.tokenizer import check_text, token_list
+
+
+class RawOptions(Options, total=False):
+    """The keyword arguments of the calls that continue a prompt with no template."""
+
+    special: bool | None
+    suffix: str | None
 
 
 class ChatOptions(Options, total=False):
@@ -20,10 +38,12 @@ class ChatOptions(Options, total=False):
     tools: Sequence[Mapping[str, Any]] | None
     tool_choice: str | Mapping[str, Any] | None
     template_kwargs: Mapping[str, Any] | None
-    reasoning: bool | None
+    reasoning: bool | Effort | None
+    continue_final_message: bool | None
 
 
 _OF_THE_TEMPLATE = ChatOptions.__optional_keys__ - Options.__optional_keys__
+_OF_A_RAW_PROMPT = RawOptions.__optional_keys__ - Options.__optional_keys__
 
 
 class Requests:
@@ -38,62 +58,89 @@ class Requests:
         self._chat_format = ChatFormat(tokenizer)
         self._grammars = Grammars(tokenizer, n_vocab)
 
-    def ids(self, prompt: str | Ids) -> list[int]:
+    def ids(self, prompt: str | Ids, *, special: bool = False) -> list[int]:
         if isinstance(prompt, str):
-            prompt = self.tokenizer.encode(prompt) if prompt else []
+            prompt = self.tokenizer.encode(prompt, special=special) if prompt else []
         return checked_ids(prompt, self.n_vocab)
 
-    def refuse_if_huge(self, prompt: str | Ids) -> None:
-        if isinstance(prompt, str):
-            check_may_fit([prompt], self.tokenizer, self.context)
+    def refuse_if_huge(self, *prompts: str | Ids | None) -> None:
+        texts = [prompt for prompt in prompts if isinstance(prompt, str)]
+        check_may_fit(texts, self.tokenizer, self.context)
 
     def raw(self, prompts: Sequence[str | Ids], options: Mapping[str, Any]) -> list[Generation]:
         for name in _OF_THE_TEMPLATE & options.keys():
             raise ArgumentError(f"{name} needs a chat template; use `chat` or `stream_chat`.")
-        settings = self._defaults.updated(options, self.n_vocab)
+        settings = self._settings(options, without=_OF_A_RAW_PROMPT)
         answer = _answer_expression(settings)
         grammar = answer and f"start: {answer}"
+        special, suffix = options.get("special"), options.get("suffix")
+        if not isinstance(special, bool | None):
+            raise ArgumentError(f"special must be True or False, not {special!r:.60}.")
+        special = special is not False
 
         def job(prompt: str | Ids) -> Generation:
-            self.refuse_if_huge(prompt)
-            return self._job(self.ids(prompt), settings, grammar)
+            self.refuse_if_huge(prompt, suffix)
+            if self._fills_in(suffix):
+                ids = self._infill_ids(prompt, suffix)
+            else:
+                ids = self.ids(prompt, special=special)
+            return self._job(ids, settings, grammar, special=special)
 
         return _for_each(prompts, job)
 
     def chats(
         self, conversations: Sequence[Messages], options: Mapping[str, Any]
     ) -> list[Generation]:
+        for name in _OF_A_RAW_PROMPT & options.keys():
+            raise ArgumentError(f"{name} is for a raw prompt; use `generate` or `stream`.")
         of_template = {name: options[name] for name in _OF_THE_TEMPLATE & options.keys()}
-        others = {name: options[name] for name in options.keys() - _OF_THE_TEMPLATE}
-        settings = self._defaults.updated(others, self.n_vocab)
+        settings = self._settings(options, without=_OF_THE_TEMPLATE)
         answer = _answer_expression(settings)
+        prompts: dict[int, ChatPrompt] = {}  # a conversation that is repeated is rendered once
 
         def job(messages: Messages) -> Generation:
-            chat = self.chat_to_run(messages, **of_template)
+            if id(messages) not in prompts:
+                prompts[id(messages)] = self.chat_to_run(messages, **of_template)
+            chat = prompts[id(messages)]
             return self._job(self.ids(chat.ids), settings, chat.grammar(answer), chat)
 
         return _for_each(conversations, job)
 
     def chat_to_run(self, messages: Messages, **of_template: Any) -> ChatPrompt:
-        """`chat_prompt`, but a huge conversation is refused before it is rendered."""
-        check_may_fit(list(_texts_shown(messages)), self.tokenizer, self.context)
-        return self.chat_prompt(messages, **of_template)
+        """`chat_prompt`, but a huge conversation is refused before it is tokenized.
 
-    def chat_prompt(
-        self,
-        messages: Messages,
-        tools: Sequence[Mapping[str, Any]] | None = None,
-        tool_choice: str | Mapping[str, Any] | None = None,
-        template_kwargs: Mapping[str, Any] | None = None,
-        reasoning: bool | None = None,
-    ) -> ChatPrompt:
-        if not isinstance(reasoning, bool | None):
-            raise ArgumentError(f"reasoning must be True or False, not {reasoning!r}.")
-        if reasoning is not None and isinstance(template_kwargs, Mapping | None):
-            template_kwargs = {"enable_thinking": reasoning, **(template_kwargs or {})}
-        return self._chat_format.prompt(
-            messages, tools=tools, tool_choice=tool_choice, template_kwargs=template_kwargs
-        )
+        What every template must show is checked even before rendering.
+        """
+        tools = None if of_template.get("tool_choice") == "none" else of_template.get("tools")
+        texts = texts_in([_always_shown(messages), tools], "The messages and tools")
+        self.refuse_if_huge(*(text.strip() for text in texts))
+        if isinstance(messages, list | tuple):
+            check_message_count(len(messages), self.context)
+        return self._chat_format.prompt(messages, check_size=self.refuse_if_huge, **of_template)
+
+    def chat_prompt(self, messages: Messages, **of_template: Any) -> ChatPrompt:
+        return self._chat_format.prompt(messages, **of_template)
+
+    def _settings(self, options: Mapping[str, Any], without: frozenset[str]) -> SamplingOptions:
+        others = {name: value for name, value in options.items() if name not in without}
+        return self._defaults.updated(others, self.n_vocab)
+
+    def _fills_in(self, suffix: object) -> TypeGuard[str]:
+        """An empty suffix is the end of a file to a model that fills in, and nothing to others."""
+        if suffix is None:
+            return False
+        check_text(suffix, "The suffix")
+        return bool(suffix) or can_infill(self.tokenizer.vocabulary)
+
+    def _infill_ids(self, prefix: str | Ids, suffix: str) -> list[int]:
+        """Here the template is ours, so control tokens spelled in either text stay text."""
+        parts: list[Part] = []
+        if not isinstance(prefix, str):
+            parts += token_list(prefix, self.n_vocab)
+        elif prefix:
+            check_text(prefix, "The text")
+            parts.append(prefix)
+        return self.ids(infill_prompt(self.tokenizer, parts, suffix))
 
     def _job(
         self,
@@ -101,10 +148,11 @@ class Requests:
         settings: SamplingOptions,
         grammar: str | None,
         chat: ChatPrompt | None = None,
+        special: bool = True,
     ) -> Generation:
         check_fits(len(ids), self.context, with_answer=settings.max_tokens != 0)
         constraint = self._grammars.constraint(grammar) if grammar else None
-        return Generation(ids, settings, self._decoding, constraint, chat)
+        return Generation(ids, settings, self._decoding, constraint, chat, special=special)
 
 
 def _for_each(prompts: Sequence[Item], job: Callable[[Item], Generation]) -> list[Generation]:
@@ -120,14 +168,15 @@ def _for_each(prompts: Sequence[Item], job: Callable[[Item], Generation]) -> lis
     return jobs
 
 
-def _texts_shown(messages: object) -> Iterator[str]:
-    """What any template shows of unchecked messages. It may cut the assistant's, and trim all."""
-    for message in messages if isinstance(messages, list | tuple) else [{"content": messages}]:
-        if isinstance(message, Mapping) and message.get("role") != "assistant":
-            content = message.get("content")
-            for part in content if isinstance(content, list | tuple) else [content]:
-                if isinstance(text := part.get("text") if isinstance(part, Mapping) else part, str):
-                    yield text.strip()
+def _always_shown(messages: object) -> object:
+    """Unchecked messages, less the assistant's text, whose reasoning a template may drop."""
+    if not isinstance(messages, list | tuple):
+        return messages
+    return [
+        m.get("tool_calls" if m.get("role") == "assistant" else "content")
+        for m in messages
+        if isinstance(m, Mapping)
+    ]
 
 
 def _answer_expression(settings: SamplingOptions) -> str | None:

@@ -1,10 +1,13 @@
 """The options of `load` and `plan`. To add one, add a field here and a flag in the CLI."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypedDict, cast
 
 from skainet.errors import ArgumentError, unknown_option
 from skainet.formats import Source
+from skainet.formats.files import quoted, read_text
 from skainet.runtime.counts import checked_count
 from skainet.runtime.trace import Trace
 
@@ -26,6 +29,8 @@ class LoadOptions(TypedDict, total=False):
     """An encoding, such as "Q8_0", in which to pack the weights while loading."""
     draft: Source | None
     """A smaller model with the same vocabulary, for speculation."""
+    chat_template: str | os.PathLike[str] | None
+    """A Jinja text, or the path of a file with one, in place of the model's own template."""
     trace: Trace | None
     """Records the load and every step."""
 
@@ -41,6 +46,8 @@ def checked_options(options: Mapping[str, Any]) -> LoadOptions:
             given[name] = checked_count(name, value, MAX_TOKENS)
         elif name in ("backend", "quantize") and not isinstance(value, str):
             raise ArgumentError(f"{name} must be a name or None, not {value!r}.")
+        elif name == "chat_template":
+            given[name] = _template_source(value)
         elif name == "trace" and not isinstance(value, Trace):
             raise ArgumentError(f"trace must be a skainet.Trace or None, not {value!r}.")
     if given.get("cache_tokens", MAX_TOKENS) < given.get("context", 0):
@@ -49,3 +56,20 @@ def checked_options(options: Mapping[str, Any]) -> LoadOptions:
             f"{given['context']}; raise cache_tokens or lower context."
         )
     return cast(LoadOptions, given)
+
+
+def _template_source(given: object) -> str:
+    """The text of a chat template that was given as text or by its path."""
+    if not isinstance(given, str | os.PathLike):
+        raise ArgumentError(f"chat_template must be a Jinja text or a path, not {quoted(given)}.")
+    if isinstance(given, str) and _is_jinja(given):
+        return given
+    if not os.path.isfile(given):  # noqa: PTH113 - unlike Path, this takes a name of any length
+        raise ArgumentError(f"chat_template {quoted(str(given))} is neither Jinja nor a file.")
+    if not _is_jinja(source := read_text(Path(given))):
+        raise ArgumentError(f"The file {quoted(str(given))} holds no Jinja chat template.")
+    return source
+
+
+def _is_jinja(text: str) -> bool:
+    return "{{" in text or "{%" in text

@@ -2,6 +2,7 @@
 
 import logging
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import partial
 
 from skainet.assembly.preparation import Prepared, Started
@@ -36,7 +37,10 @@ def start(prepared: Prepared, watch: Watch) -> tuple[Tokenizer, Stepper]:
 
 def _build_tokenizer(prepared: Prepared) -> Tokenizer:
     with phase(prepared.trace, "tokenizer"):
-        return Tokenizer(prepared.checkpoint.tokenizer())
+        vocabulary = prepared.checkpoint.tokenizer()
+        if template := prepared.options.get("chat_template"):
+            vocabulary = replace(vocabulary, templates={"default": str(template)})
+        return Tokenizer(vocabulary)
 
 
 def _encoder_stepper(prepared: Prepared, started: Started, watch: Watch) -> Stepper:

@@ -12,6 +12,7 @@ from skainet.engine.options import SamplingOptions
 from skainet.engine.sampling import Sampler
 from skainet.engine.vocabulary_scores import VocabularyScores
 from skainet.text import ChatPrompt, Detokenizer, StopMatcher, Tokenizer
+from skainet.text.infill import infill_end_ids
 
 MOST_UNREAD = 256
 """A stream that is this many tokens ahead of its reader is set aside."""
@@ -46,6 +47,8 @@ class Generation(Job):
         decoding: Decoding,
         constraint: Constraint | None = None,
         chat: ChatPrompt | None = None,
+        *,
+        special: bool = True,
     ) -> None:
         super().__init__(prompt, len(prompt) - 1 if settings.prompt_logprobs is None else 0)
         self.settings, self.chat, self.n_prompt = settings, chat, len(prompt)
@@ -60,15 +63,19 @@ class Generation(Job):
         self._tokenizer = tokenizer = decoding.tokenizer
         self._constraint = constraint
         self._eos_ids: Collection[int] = tokenizer.eos_ids
+        if not chat:
+            self._eos_ids = tokenizer.eos_ids | infill_end_ids(tokenizer.vocabulary)
         if settings.ignore_eos and not constraint:
             self._eos_ids = ()
         most = decoding.context if settings.max_tokens is None else settings.max_tokens
         self._end = min(decoding.context, len(prompt) + most)
         self._stops = StopMatcher(settings.stop)
-        self._detokenizer = (
-            Detokenizer(tokenizer, markers=chat.markers)
-            if chat
-            else Detokenizer(tokenizer, after=prompt)
+        # A stop string can match a control token only if that token is spelled out.
+        in_stops = tokenizer.control.spelled_in(settings.stop if special else ())
+        self._detokenizer = Detokenizer(
+            tokenizer,
+            after=prompt if not chat or chat.continues else (),
+            markers=in_stops | chat.markers if chat else in_stops,
         )
 
     @property

@@ -1,7 +1,7 @@
 """Tokens that are found by their spelling, before the rest of a text is cut into words."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from skainet.formats.vocabulary import Kind, Vocabulary
 
@@ -31,6 +31,10 @@ class AddedTokens:
                     yield found.start(), spelling
                     at = found.start() + len(spelling)
                     break
+
+    def spelled_in(self, texts: Iterable[str]) -> frozenset[int]:
+        """The ids of the tokens that any of the texts spells."""
+        return frozenset(self.ids[spelling] for text in texts for _, spelling in self.find(text))
 
     def split(self, text: str) -> list[Part]:
         """The text as tokens and the stretches between them, none of which is empty."""

@@ -2,14 +2,14 @@
 
 import array
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from skainet.errors import ArgumentError, TemplateError
-from skainet.formats.files import quoted
 from skainet.text import calls, reasoning
 from skainet.text.added import Part
+from skainet.text.efforts import Effort
 from skainet.text.grammar import Lark
 from skainet.text.messages import (
     Json,
@@ -18,12 +18,9 @@ from skainet.text.messages import (
     read_tool_choice,
     read_tools,
 )
-from skainet.text.rendering import render
+from skainet.text.rendering import Conversation, Renderer
 from skainet.text.reply import ReplyParser
 from skainet.text.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from skainet.text.template import Template
 
 
 @dataclass(frozen=True)
@@ -33,13 +30,23 @@ class ChatPrompt:
     ids: list[int]
     history_length: int
     """How many of `ids` come before the generation prompt."""
+    starts_turn: bool
+    """The last message is the user's, rather than a tool's result or the start of the reply."""
+    continues: bool
+    """The prompt ends inside the reply, whose start the caller gave."""
+    strict_schemas: calls.Schemas
+    """The parameters of the strict tools."""
     _tokenizer: Tokenizer
     _reasoning: reasoning.Reasoning | None
     _calls: calls.CallFormat | None
     _schemas: calls.Schemas
     _must_call: Sequence[str]
     _may_repeat: bool
-    _is_strict: bool
+
+    @property
+    def constrains_calls(self) -> bool:
+        """Whether a grammar holds the reply's calls to their schemas."""
+        return bool(self._must_call or self.strict_schemas)
 
     @property
     def markers(self) -> frozenset[int]:
@@ -52,10 +59,10 @@ class ChatPrompt:
         control = self._tokenizer.control.ids
         return frozenset(control[s] for s in spellings if s is not None and s in control)
 
-    def parser(self) -> ReplyParser:
+    def parser(self, **options: Any) -> ReplyParser:
         """A parser for one reply."""
         salt = b"%d" % zlib.crc32(array.array("i", self.ids))
-        return ReplyParser(self._reasoning, self._calls, self._schemas, salt)
+        return ReplyParser(self._reasoning, self._calls, self._schemas, salt, **options)
 
     def grammar(self, answer: str | None = None) -> str | None:
         """llguidance's Lark grammar of the whole reply, or None if the reply is free.
@@ -64,7 +71,7 @@ class ChatPrompt:
         Reasoning before it stays free, and the model may call a tool instead. Strict tools and a
         `tool_choice` that demands a call are enforced here too, so ask even without an `answer`.
         """
-        if answer is None and not self._must_call and not self._is_strict:
+        if answer is None and not self.constrains_calls:
             return None
         lark = Lark(self._tokenizer)
         thought = self._reasoning.grammar(lark) if self._reasoning else ""
@@ -81,16 +88,17 @@ class ChatPrompt:
         if answer is not None:
             return f"{lark.rule(answer)} | {form.grammar(lark, self._schemas, several=several)}"
         # Taken for free text, reasoning could not mention the opener of a call.
-        unless = lark.text(self._reasoning.opener) if self._reasoning else ""
+        thought = self._reasoning
+        unless = lark.text(thought.opener) if thought and not thought.is_closed else ""
         return form.text_or_calls(lark, self._schemas, several=several, unless=unless)
 
 
 class ChatFormat:
-    """A model's way of holding a conversation. Its template is compiled on first use."""
+    """Makes a model's chat prompts. Its template is compiled on first use."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._templates: dict[str, Template] = {}
+        self._renderers: dict[str, Renderer] = {}
 
     def prompt(
         self,
@@ -99,26 +107,35 @@ class ChatFormat:
         tools: Sequence[Mapping[str, Any]] | None = None,
         tool_choice: str | Mapping[str, Any] | None = None,
         template_kwargs: Mapping[str, Any] | None = None,
+        reasoning: bool | Effort | None = None,
+        continue_final_message: bool | None = None,
+        check_size: Callable[[str], None] | None = None,
     ) -> ChatPrompt:
         """The prompt for the assistant's next turn. A string is one message from the user.
 
-        `template_kwargs` are more variables for the template. With `enable_thinking` false among
-        them, a model that reasons answers at once.
+        `template_kwargs` are more variables for the template, and win over those that
+        `reasoning` sets. `check_size` sees the rendered text, and may refuse to have it tokenized.
         """
         offered = read_tools(tools)
-        schemas = {t["function"]["name"]: t["function"].get("parameters", {}) for t in offered}
-        must_call = read_tool_choice(tool_choice, list(schemas))
+        must_call = read_tool_choice(tool_choice, [tool["function"]["name"] for tool in offered])
         if tool_choice == "none":
-            offered, schemas = [], {}
-        template = self._template(with_tools=bool(offered))
-        extra = _read_template_kwargs(template_kwargs)
-        conversation = read_messages(messages, template.source)
-        rendering = render(self._tokenizer, template, conversation, offered, extra)
+            offered = []
+        functions = [tool["function"] for tool in offered]
+        schemas = {function["name"]: function.get("parameters", {}) for function in functions}
+        renderer = self._renderer(with_tools=bool(offered))
+        variables = _read_template_kwargs(template_kwargs)
+        history = read_messages(messages, renderer.template.mentions)
+        continues = _read_continuation(continue_final_message, history[-1])
+        rendering = renderer.render(Conversation(history, offered, variables, reasoning, continues))
+        if check_size:
+            check_size("".join(part for part in rendering.parts if isinstance(part, str)))
         ids, history_length = self._encode(rendering.parts, rendering.parts_of_history)
-        _check_reads_messages(template)
         return ChatPrompt(
             ids,
             history_length,
+            starts_turn=history[-1]["role"] == "user",
+            continues=continues,
+            strict_schemas={f["name"]: schemas[f["name"]] for f in functions if f.get("strict")},
             _tokenizer=self._tokenizer,
             _reasoning=rendering.reasoning,
             _calls=(rendering.calls or calls.Hermes()) if offered else None,
@@ -126,42 +143,45 @@ class ChatFormat:
             _must_call=must_call,
             # A model that was not trained on tools would go on repeating its call.
             _may_repeat=bool(rendering.calls) and tool_choice in (None, "auto", "required"),
-            _is_strict=any(tool["function"].get("strict") for tool in offered),
         )
 
-    def _template(self, *, with_tools: bool) -> "Template":
+    def _renderer(self, *, with_tools: bool) -> Renderer:
         from skainet.text.template import Template
 
         sources = self._tokenizer.vocabulary.templates
         name = "tool_use" if with_tools and "tool_use" in sources else "default"
         if not sources.get(name):
             raise TemplateError(
-                "The model has no chat template; use its instruction-tuned version, "
-                "or give it plain text with `generate` or `--raw`."
+                "The model has no chat template; use its instruction-tuned version, give one as "
+                "`chat_template`, or give it plain text with `generate` or `--raw`."
             )
-        if name not in self._templates:
-            self._templates[name] = Template(sources[name])
-        return self._templates[name]
+        if name not in self._renderers:
+            self._renderers[name] = Renderer(self._tokenizer, Template(sources[name]))
+        return self._renderers[name]
 
     def _encode(self, whole: list[Part], past: list[Part]) -> tuple[list[int], int]:
         """The ids, and how many of them `past`, which lacks the generation prompt, starts with."""
-        ids = self._tokenizer.encode_parts(whole)
-        if not ids:
+        differing = (i for i, (a, b) in enumerate(zip(whole, past, strict=False)) if a != b)
+        n_shared = next(differing, min(len(whole), len(past)))
+        # A text is tokenized with the token before it, or it would pass for the start of a prompt.
+        overlap = int(n_shared > 0 and isinstance(whole[n_shared - 1], int))
+        shared = self._tokenizer.encode_parts(whole[:n_shared])
+        rest = self._tokenizer.encode_parts(whole[n_shared - overlap :])[overlap:]
+        if not (ids := shared + rest):
             raise TemplateError("The model's chat template gives an empty prompt.")
         if self._tokenizer.vocabulary.add_bos:
             ids = self._tokenizer.with_bos(ids)
-        differing = (i for i, (a, b) in enumerate(zip(whole, past, strict=False)) if a != b)
-        n_shared = next(differing, len(past))
-        return ids, max(0, len(ids) - len(self._tokenizer.encode_parts(whole[n_shared:])))
+        return ids, len(ids) - len(rest)
 
 
-def _check_reads_messages(template: "Template") -> None:
-    """Any text is valid Jinja, even an error page that was saved under the template's name."""
-    if "messages" not in template.variables:
-        raise TemplateError(
-            f"The model's chat template, {quoted(template.source)}, never reads the messages; "
-            "download it again."
+def _read_continuation(wanted: object, last: Json) -> bool:
+    if not isinstance(wanted, bool | None):
+        raise ArgumentError(f"continue_final_message must be True or False, not {wanted!r:.60}.")
+    if wanted and (last["role"] != "assistant" or "tool_calls" in last):
+        raise ArgumentError(
+            "continue_final_message needs a last message from the assistant, without tool calls."
         )
+    return bool(wanted)
 
 
 def _read_template_kwargs(given: object) -> Json:

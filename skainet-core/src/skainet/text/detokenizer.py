@@ -9,7 +9,7 @@ from skainet.text.tokenizer import Tokenizer
 class Detokenizer:
     """Gives the text of each new token, holding back the bytes of an unfinished character.
 
-    `after` is the raw prompt that the tokens continue. Without one they start a text, as a chat
+    `after` is the prompt whose text the tokens continue. Without one they start a text, as a chat
     answer does, and lose the space that SentencePiece puts before the first word. Control tokens
     give no text, except for `markers`.
     """

@@ -1,20 +1,11 @@
-"""Tools, calls and results, rewritten for templates that cannot take them as they are."""
+"""Past calls and their results, rewritten for templates that cannot take them as they are."""
 
-import json
 import re
 import zlib
+from collections.abc import Callable, Iterator
 
 from skainet.text.calls import Pythonic
 from skainet.text.messages import Json
-
-_INSTRUCTION = """You can call these functions:
-<tools>
-{tools}
-</tools>
-To call one, reply in this form:
-<tool_call>
-{{"name": "the function's name", "arguments": {{"a parameter": "its value"}}}}
-</tool_call>"""
 
 
 def call_id(data: bytes) -> str:
@@ -22,64 +13,134 @@ def call_id(data: bytes) -> str:
     return f"c{zlib.crc32(data):08x}"
 
 
+def with_results_matched(messages: list[Json]) -> list[Json]:
+    """Give each call an id, and each result the id and name of its call, in the calls' order.
+
+    A result without a known id answers the first open call of its name, or else the first open
+    call. One that answers no call just before it becomes a message from the user.
+    """
+    result: list[Json] = []
+    for message, results in _with_their_results(messages):
+        calls = [
+            {"id": call_id(b"%d %d" % (len(result), index))} | call
+            for index, call in enumerate(message.get("tool_calls", ()) if message else ())
+        ]
+        if message:
+            result.append(message | {"tool_calls": calls} if calls else message)
+        answers, strays = _paired(calls, results)
+        for index, answer in sorted(answers.items()):
+            name = calls[index]["function"]["name"]
+            result.append(answer | {"tool_call_id": calls[index]["id"], "name": name})
+        result += ({"role": "user", "content": result_as_text(stray)} for stray in strays)
+    return result
+
+
 def with_short_ids(messages: list[Json]) -> list[Json]:
-    """Other models' call ids, such as OpenAI's, in the form of `call_id`."""
+    """Put other models' call ids, such as OpenAI's, into the form of `call_id`."""
 
     def shortened(entry: Json, key: str) -> Json:
         given = str(entry.get(key, ""))
         is_short = re.fullmatch("[a-zA-Z0-9]{9}", given)
         return entry | {key: given if is_short else call_id(given.encode())}
 
-    def rewritten(message: Json) -> Json:
-        if "tool_calls" in message:
-            return message | {"tool_calls": [shortened(c, "id") for c in message["tool_calls"]]}
-        return shortened(message, "tool_call_id") if message["role"] == "tool" else message
-
-    return list(map(rewritten, messages))
+    messages = _each_call(messages, lambda call: shortened(call, "id"))
+    return [shortened(m, "tool_call_id") if m["role"] == "tool" else m for m in messages]
 
 
-def with_tools_as_text(messages: list[Json], tools: list[Json]) -> list[Json]:
-    """For a template that knows no tools: all of it goes into the content, in Hermes's tags."""
+def with_arguments_as_objects(messages: list[Json]) -> list[Json]:
+    """Wrap arguments that are not a JSON object, such as ones that were cut off, in one."""
+
+    def wrapped(call: Json) -> Json:
+        function = call["function"]
+        if isinstance(function["arguments"], dict):
+            return call
+        return call | {"function": function | {"arguments": {"arguments": function["arguments"]}}}
+
+    return _each_call(messages, wrapped)
+
+
+def with_single_calls(messages: list[Json]) -> list[Json]:
+    """Split parallel calls into a message for each, followed by its result."""
     result: list[Json] = []
-    after_result = False
-    for message in messages:
-        content, is_result = message["content"], message["role"] == "tool"
-        if is_result:
-            response = f"<tool_response>\n{content}\n</tool_response>"
-            message = {"role": "user", "content": response}
-        elif "tool_calls" in message:
-            calls = (
-                f"<tool_call>\n{_json(c['function'])}\n</tool_call>" for c in message["tool_calls"]
-            )
-            message = {
-                "role": message["role"],
-                "content": "\n".join([content, *calls]).lstrip("\n"),
-            }
-        if after_result and message["role"] == "user":  # many templates insist that roles alternate
-            message = {
-                "role": "user",
-                "content": f"{result.pop()['content']}\n{message['content']}",
-            }
-        after_result = is_result
-        result.append(message)
-    if tools:
-        instruction = _INSTRUCTION.format(tools="\n".join(map(_json, tools)))
-        result[0] = result[0] | {"content": f"{instruction}\n\n{result[0]['content']}"}
+    for message, results in _with_their_results(messages):
+        calls = message.get("tool_calls", []) if message else []
+        answers, strays = _paired(calls, results)
+        if message and not calls:
+            result.append(message)
+        for index, call in enumerate(calls):
+            start = message if message and index == 0 else {"role": "assistant", "content": ""}
+            result.append(start | {"tool_calls": [call]})
+            if index in answers:
+                result.append(answers[index])
+        result += strays
     return result
 
 
-def with_calls_as_text(messages: list[Json], form: Pythonic) -> list[Json]:
-    """For LFM2's template, which lists the tools but leaves it to us to write the calls."""
+def with_text_before_calls(messages: list[Json]) -> list[Json]:
+    """Move the text that comes with calls to a message of its own."""
+    result: list[Json] = []
+    for message in messages:
+        if "tool_calls" in message and message["content"].strip():
+            result.append({"role": message["role"], "content": message["content"]})
+            message = message | {"content": ""}
+        result.append(message)
+    return result
+
+
+def with_calls_in_content(messages: list[Json], form: Pythonic) -> list[Json]:
+    """Write calls into the content, for a template that lists the tools but shows no calls."""
 
     def rewritten(message: Json) -> Json:
         if "tool_calls" not in message:
             return message
         calls = [(c["function"]["name"], c["function"]["arguments"]) for c in message["tool_calls"]]
         text = f"{form.opener}{form.written(calls)}{form.closer}"
-        return message | {"content": text + message["content"]}
+        return {"role": message["role"], "content": text + message["content"]}
 
-    return list(map(rewritten, messages))
+    return list(map(rewritten, with_arguments_as_objects(messages)))
 
 
-def _json(value: Json) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def result_as_text(message: Json) -> str:
+    """A tool's result as a sentence."""
+    return f"{message.get('name', 'The tool')} returned: {message['content']}"
+
+
+def _each_call(messages: list[Json], change: Callable[[Json], Json]) -> list[Json]:
+    return [
+        m | {"tool_calls": list(map(change, m["tool_calls"]))} if "tool_calls" in m else m
+        for m in messages
+    ]
+
+
+def _with_their_results(messages: list[Json]) -> Iterator[tuple[Json | None, list[Json]]]:
+    """Each message that is not a result, with the results after it. The first is None."""
+    head: Json | None = None
+    results: list[Json] = []
+    for message in messages:
+        if message["role"] == "tool":
+            results.append(message)
+        else:
+            yield head, results
+            head, results = message, []
+    yield head, results
+
+
+def _paired(calls: list[Json], results: list[Json]) -> tuple[dict[int, Json], list[Json]]:
+    """The result of each call that has one, by the call's index, and the results left over."""
+    answers: dict[int, Json] = {}
+    ids = [call.get("id") for call in calls]
+    names = [call["function"]["name"] for call in calls]
+    # The last round has no key to compare, so it pairs what is left in order.
+    for field, keys in ("tool_call_id", ids), ("name", names), (None, [None] * len(calls)):
+        open_calls: dict[str, list[int]] = {}
+        for index in reversed(range(len(calls))):
+            if index not in answers:
+                open_calls.setdefault(str(keys[index]), []).append(index)
+        unpaired = []
+        for result in results:
+            if indices := open_calls.get(str(result.get(field) if field else None)):
+                answers[indices.pop()] = result
+            else:
+                unpaired.append(result)
+        results = unpaired
+    return answers, results

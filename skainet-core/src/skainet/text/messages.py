@@ -1,7 +1,7 @@
 """OpenAI-style messages and tools, checked and put into the form that templates expect."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from skainet.errors import ArgumentError
@@ -17,39 +17,51 @@ _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 def all_text(value: object, what: str) -> str:
     """Every string in JSON-like data, joined. Refuses deep nesting and lone surrogates."""
-    strings: list[str] = []
+    return " ".join(texts_in(value, what))
+
+
+def texts_in(value: object, what: str) -> list[str]:
+    """The keys, strings and numbers in JSON-like data, each as text."""
+    texts: list[str] = []
 
     def collect(item: object, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise ArgumentError(f"{what} are nested more than {MAX_DEPTH} levels deep.")
         if isinstance(item, str):
             check_text(item, f"A string in {what.lower()}")
-            strings.append(item)
+            texts.append(item)
+        elif isinstance(item, int | float):
+            texts.append(_dumped(item, f"A number in {what.lower()}"))
         elif isinstance(item, Mapping | list | tuple):
             for inner in (*item, *item.values()) if isinstance(item, Mapping) else item:
                 collect(inner, depth + 1)
 
     collect(value, 0)
-    return " ".join(strings)
+    return texts
 
 
-def read_messages(messages: Messages, template: str) -> list[Json]:
+def json_text(value: object) -> str:
+    """JSON as a prompt shows it, with no escapes for characters outside ASCII."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def read_messages(messages: Messages, knows_role: Callable[[str], bool]) -> list[Json]:
     """Content becomes a string, arguments become a dict, and keys that hold nothing go."""
     if isinstance(messages, str):
         return [{"role": "user", "content": messages}]
     if not isinstance(messages, list | tuple) or not messages:
         raise ArgumentError("The messages must be a string or a list of at least one message.")
-    return [_message(message, f"messages[{i}]", template) for i, message in enumerate(messages)]
+    return [_message(message, f"messages[{i}]", knows_role) for i, message in enumerate(messages)]
 
 
-def _message(given: object, where: str, template: str) -> Json:
+def _message(given: object, where: str, knows_role: Callable[[str], bool]) -> Json:
     if not isinstance(given, Mapping):
         raise ArgumentError(f"{where} must be a dict with a role and content.")
     message = {key: value for key, value in given.items() if value is not None}
-    role = message["role"] = _role(message.get("role"), where, template)
+    role = message["role"] = _role(message.get("role"), where, knows_role)
     if role != "assistant" and "content" not in given:
         raise ArgumentError(f"{where} has no content.")
-    content = message.get("content", "")
+    content = message.get("content", message.get("refusal", ""))
     is_data = role == "tool" and not isinstance(content, str) and not _is_parts(content)
     message["content"] = _dumped(content, where) if is_data else _content(content, where)
     if "reasoning" in message:
@@ -61,10 +73,9 @@ def _message(given: object, where: str, template: str) -> Json:
     return message
 
 
-def _role(role: object, where: str, template: str) -> str:
-    is_word = isinstance(role, str) and role.isidentifier()
-    if is_word and (f"'{role}'" in template or f'"{role}"' in template):
-        return str(role)
+def _role(role: object, where: str, knows_role: Callable[[str], bool]) -> str:
+    if isinstance(role, str) and role.isidentifier() and knows_role(role):
+        return role
     if role not in _ROLES:
         raise ArgumentError(f"The role of {where} is {quoted(role)}; use {', '.join(_ROLES)}.")
     return "system" if role == "developer" else str(role)
@@ -82,6 +93,8 @@ def _content(content: object, where: str) -> str:
         match part:
             case str(text) | {"type": "text", "text": str(text)}:
                 texts.append(text)
+            case {"type": "refusal", "refusal": str(text)}:
+                texts.append(text)
             case {"type": str(kind)} if kind != "text":
                 raise ArgumentError(
                     f"{where} has a part of type {quoted(kind)}; only text is read."
@@ -93,7 +106,7 @@ def _content(content: object, where: str) -> str:
 
 def _dumped(value: object, where: str) -> str:
     try:
-        return json.dumps(value, ensure_ascii=False)
+        return json_text(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise ArgumentError(f"{where} cannot be written as JSON: {error}.") from None
 
@@ -111,17 +124,20 @@ def _function(entry: object, where: str) -> Json:
 
 def _call(call: Any, where: str) -> Json:
     function = _function(call, where)
-    arguments = function.get("arguments", {})
-    if isinstance(arguments, str):
-        try:
-            arguments = json.loads(arguments or "{}")
-        except (ValueError, RecursionError):
-            arguments = None
-    if not isinstance(arguments, dict):
-        raise ArgumentError(f"{where} has arguments that are not a JSON object.")
     wrapper = {"id": call["id"]} if call.get("id") else {}
-    function = {"name": function["name"], "arguments": arguments}
+    function = {"name": function["name"], "arguments": _arguments(function.get("arguments", {}))}
     return wrapper | {"type": "function", "function": function}
+
+
+def _arguments(given: object) -> Json | str:
+    """A dict, or the text of arguments that are no JSON object, as when they were cut off."""
+    if not isinstance(given, str):
+        return given if isinstance(given, dict) else json_text(given)
+    try:
+        arguments = json.loads(given.strip() or "{}")
+    except (ValueError, RecursionError):
+        return given
+    return arguments if isinstance(arguments, dict) else given
 
 
 def _tool(tool: object, where: str) -> Json:

@@ -1,20 +1,36 @@
-"""One conversation, put through a template."""
+"""Puts one conversation through a template."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from skainet.errors import TemplateError
 from skainet.formats.files import quoted
-from skainet.text import calls, history, reasoning
+from skainet.text import calls, efforts, reasoning
 from skainet.text.added import Part
+from skainet.text.fitting import fit
 from skainet.text.masking import Mask
 from skainet.text.messages import Json, all_text
+from skainet.text.probe import Probe, Verdicts
 from skainet.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from skainet.text.template import Template
+
+_CUT = "END_OF_THE_UNFINISHED_MESSAGE"
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """Checked messages and tools, and how they are to be rendered."""
+
+    messages: list[Json]
+    tools: list[Json]
+    variables: Json
+    reasoning: bool | efforts.Effort | None
+    continues: bool
+    """The last message is the start of the reply."""
 
 
 @dataclass(frozen=True)
@@ -29,61 +45,96 @@ class Rendering:
     """None if the template knows no tools, so that we described them in Hermes's tags."""
 
 
-def render(
-    tokenizer: Tokenizer, template: Template, messages: list[Json], tools: list[Json], extra: Json
-) -> Rendering:
-    given = all_text([messages, tools, extra], "The messages and tools")
-    mask = Mask(tokenizer.control, given + template.source)
-    form = calls.detect(template.source) if "tools" in template.variables else None
-    variables = _spellings(tokenizer) | {"documents": None, "add_generation_prompt": True}
-    variables |= mask.hide(extra) | _conversation(messages, tools, template, form, mask)
-    text = template.render(variables, len(given))
-    past = template.render(variables | {"add_generation_prompt": False}, len(given))
-    _check_tools_are_shown(mask.reveal(text), tools)
-    thought = _reasoning(tokenizer, template, text)
-    if thought and thought.is_open and extra.get("enable_thinking") is False:
-        # Some templates open the reasoning whatever they are told.
-        text, thought = f"{text}\n{thought.closer}\n\n", None
-    return Rendering(mask.split(text), mask.split(past), thought, form)
+class Renderer:
+    """Renders conversations with one template, and remembers what probing it has shown."""
 
+    def __init__(self, tokenizer: Tokenizer, template: Template) -> None:
+        self.template = template
+        self._tokenizer = tokenizer
+        self._calls = calls.detect(template.source) if "tools" in template.variables else None
+        self._verdicts: Verdicts = {}
 
-def _spellings(tokenizer: Tokenizer) -> Json:
-    vocabulary = tokenizer.vocabulary
-    return {f"{role}_token": vocabulary.tokens[token] for role, token in vocabulary.roles.items()}
+    def render(self, conversation: Conversation) -> Rendering:
+        """The prompt for the reply, with every text of the messages and tools in it."""
+        data = [conversation.messages, conversation.tools, conversation.variables]
+        given = all_text(data, "The messages and tools")
+        mask = Mask(self._tokenizer.control, given + self.template.source)
+        messages, tools, extra = mask.hide(data)
+        variables = self._variables(conversation, extra)
+        start = messages[-1]["content"]
+        if conversation.continues:
+            messages[-1]["content"] += f"{_CUT} "
+        fitted = fit(self._probe(variables), messages, tools, self._calls)
+        if fitted is None:
+            self._explain(variables | {"messages": messages, "tools": tools or None}, len(given))
+        variables |= {"messages": fitted.messages, "tools": fitted.tools or None}
+        text = self.template.render(variables, len(given))
+        if conversation.continues:
+            text = _cut_off(text, start)
+            parts, thought = mask.split(text), self._reasoning_after(mask.reveal(start), text)
+            return Rendering(parts, parts, thought, fitted.calls)
+        past = self.template.render(variables | {"add_generation_prompt": False}, len(given))
+        thought = self._reasoning(text)
+        if thought and thought.is_open and variables.get("enable_thinking") is False:
+            # Some templates open the reasoning whatever they are told.
+            text += f"\n{thought.closer}\n\n"
+            thought = self._reasoning(text)
+        return Rendering(mask.split(text), mask.split(past), thought, fitted.calls)
 
+    def _probe(self, variables: Json) -> Probe:
+        return Probe(self.template, variables, self._verdicts)
 
-def _conversation(
-    messages: list[Json],
-    tools: list[Json],
-    template: Template,
-    form: calls.CallFormat | None,
-    mask: Mask,
-) -> Json:
-    """The variables `messages` and `tools`, masked, and such that the template drops nothing."""
-    if form is None and (tools or "tool_calls" not in template.source):
-        messages, tools = history.with_tools_as_text(messages, tools), []
-    elif form and form.opener == "[TOOL_CALLS]":
-        messages = history.with_short_ids(messages)
-    messages = mask.hide(messages)
-    if isinstance(form, calls.Pythonic) and "tool_calls" not in template.source:
-        messages = history.with_calls_as_text(messages, form)
-    return {"messages": messages, "tools": mask.hide(tools) or None}
+    def _variables(self, conversation: Conversation, extra: Json) -> Json:
+        """All variables but the messages and tools. The caller's own come last, and so win."""
+        vocabulary, effort = self._tokenizer.vocabulary, conversation.reasoning
+        ours: Json = {f"{role}_token": vocabulary.tokens[i] for role, i in vocabulary.roles.items()}
+        ours |= {"documents": None, "add_generation_prompt": not conversation.continues}
+        ours |= efforts.switch_variables(effort)
+        ours |= efforts.effort_variables(effort, self.template.variables, self._probe(ours | extra))
+        return ours | extra
 
-
-def _check_tools_are_shown(text: str, tools: list[Json]) -> None:
-    for name in (tool["function"]["name"] for tool in tools):
-        if name not in text:
+    def _explain(self, variables: Json, size: int) -> NoReturn:
+        """Raise the reason why no shape of a conversation gets through the template."""
+        if not self.template.render(variables, size):
+            raise TemplateError("The model's chat template gives an empty prompt.")
+        if "messages" not in self.template.variables:
+            # Any text is valid Jinja, even an error page that was saved under the template's name.
             raise TemplateError(
-                f"The model's chat template leaves the tool {quoted(name)} out of the prompt."
+                f"The model's chat template, {quoted(self.template.source)}, never reads the "
+                "messages; download it again."
             )
+        raise TemplateError(
+            "The model's chat template leaves the text of the messages out of the prompt; "
+            "give another one as `chat_template`."
+        )
+
+    def _reasoning_format(self) -> reasoning.Reasoning | None:
+        source, ids = self.template.source, self._tokenizer.vocabulary.ids
+        for form in reasoning.FORMATS:
+            if form.opener in source or form.closer in source or form.closer in ids:
+                return form
+        return None
+
+    def _reasoning(self, prompt: str) -> reasoning.Reasoning | None:
+        """How the reply to a prompt may reason; None if the model does not."""
+        if (form := self._reasoning_format()) is None:
+            return None
+        ends_with = prompt.rstrip().endswith
+        is_open, is_closed = ends_with(form.opener + form.label), ends_with(form.closer)
+        return replace(form, is_open=is_open, is_closed=is_closed)
+
+    def _reasoning_after(self, start: str, prompt: str) -> reasoning.Reasoning | None:
+        """The same for a reply that begins with `start`, which may stop inside its reasoning."""
+        form = self._reasoning(prompt)
+        if form is None or not start.strip():
+            return form
+        is_open = start.lstrip().startswith(form.opener) and form.closer not in start
+        return replace(form, is_open=is_open, is_closed=not is_open)
 
 
-def _reasoning(tokenizer: Tokenizer, template: Template, prompt: str) -> reasoning.Reasoning | None:
-    """How the reply may reason; None if the model does not, or the prompt has closed that."""
-    end = prompt.rstrip()
-    for form in reasoning.FORMATS:
-        is_known = form.opener in template.source or form.closer in template.source
-        if is_known or form.closer in tokenizer.vocabulary.ids:
-            is_open = end.endswith(form.opener + form.label)
-            return None if end.endswith(form.closer) else replace(form, is_open=is_open)
-    return None
+def _cut_off(text: str, start: str) -> str:
+    """The prompt up to the end of the unfinished message, trimmed if the template trims."""
+    before, found, after = text.rpartition(_CUT)
+    if not found:
+        raise TemplateError("The model's chat template leaves the message to continue out.")
+    return before if after.startswith(" ") or not start.strip() else before.rstrip()

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from jinja2 import TemplateSyntaxError, nodes
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 
@@ -88,6 +89,19 @@ class Template:
             tree = sandbox.parse(source)
             self.variables = frozenset(name.name for name in tree.find_all(nodes.Name))
             self._compiled = sandbox.from_string(sandbox.instrumented(tree))
+
+    def mentions(self, word: str) -> bool:
+        """Whether the source has the word as a string literal."""
+        return f"'{word}'" in self.source or f'"{word}"' in self.source
+
+    def try_render(self, variables: Mapping[str, Any], size: int) -> str | None:
+        """`render`, or None if the template rejects the variables. A broken limit still raises."""
+        try:
+            return self.render(variables, size)
+        except TemplateError as error:
+            if isinstance(error.__cause__, SecurityError | RecursionError):
+                raise
+            return None
 
     def render(self, variables: Mapping[str, Any], size: int) -> str:
         """Its limits grow with the messages, and with `size`, the characters in `variables`."""

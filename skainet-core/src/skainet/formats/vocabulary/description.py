@@ -65,7 +65,7 @@ class Vocabulary:
     scores: NDArray[np.float32] | None
     """Without `merges`: any two neighbours that make a token merge, highest score first."""
     roles: Mapping[str, int]
-    """The ids of "bos", "eos", "eot", "eom", "unk" and "pad", of those that there are."""
+    """The ids of "bos", "eos" and the other roles in `GGUF_ROLES`, of those that there are."""
     add_bos: bool
     add_eos: bool
     templates: Mapping[str, str] = field(repr=False)
@@ -190,6 +190,9 @@ GGUF_ROLES = {
     "eom": "eom_token_id",
     "unk": "unknown_token_id",
     "pad": "padding_token_id",
+    **{
+        f"fim_{part}": f"fim_{part}_token_id" for part in ("pre", "suf", "mid", "pad", "rep", "sep")
+    },
 }
 
 

@@ -32,6 +32,11 @@ _DEFAULT_ROLES = {
     "gpt2": {},
     "gemma4": {},
 }
+_OLD_ROLE_KEYS = {
+    "fim_pre": "prefix_token_id",
+    "fim_suf": "suffix_token_id",
+    "fim_mid": "middle_token_id",
+}
 _WITH_BOS = ("llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2", "tekken", "pixtral")
 
 
@@ -151,7 +156,9 @@ def _pretokenizer(model: str, keys: _Keys) -> PreTokenizer:
 
 
 def _roles(model: str, keys: _Keys) -> dict[str, int]:
-    names = GGUF_ROLES
+    names = GGUF_ROLES | {
+        role: old for role, old in _OLD_ROLE_KEYS.items() if GGUF_ROLES[role] not in keys
+    }
     if model == "bert":
         start = "cls_token_id" if "cls_token_id" in keys else "bos_token_id"
         names = names | {"bos": start, "eos": "seperator_token_id"}

@@ -1,0 +1,57 @@
+"""Tools for a template that knows none: definitions, calls and results become plain messages.
+
+The wording was chosen with `benchmarks/tool_loops.py`. Given a result in tags, a small model
+repeats its call for ever; told what to do with the result, it answers.
+"""
+
+from itertools import groupby
+
+from skainet.text.history import result_as_text, with_results_matched
+from skainet.text.messages import Json, json_text
+
+_INSTRUCTION = """You can call these functions:
+<tools>
+{tools}
+</tools>
+To call one, reply in this form:
+<tool_call>
+{{"name": "the function's name", "arguments": {{"a parameter": "its value"}}}}
+</tool_call>"""
+_ANSWER = "Use this result to answer my question in plain words."
+_ANSWER_OR_CALL = (
+    "Use this result to answer my question in plain words, or call another tool if you need more."
+)
+
+
+def with_tools_as_text(messages: list[Json], tools: list[Json]) -> list[Json]:
+    """Describe the tools in the first message, and write calls and results as text."""
+    messages = with_calls_as_text(messages, may_call=True)
+    instruction = _INSTRUCTION.format(tools="\n".join(map(json_text, tools)))
+    first, *rest = messages
+    if first["role"] == "assistant":
+        return [{"role": "user", "content": instruction}, *messages]
+    return [first | {"content": f"{instruction}\n\n{first['content']}"}, *rest]
+
+
+def with_calls_as_text(messages: list[Json], *, may_call: bool = False) -> list[Json]:
+    """Write calls in Hermes's tags, and each run of results as one message from the user."""
+    result: list[Json] = []
+    for is_results, run in groupby(with_results_matched(messages), lambda m: m["role"] == "tool"):
+        if is_results:
+            lines = [*map(result_as_text, run), _ANSWER_OR_CALL if may_call else _ANSWER]
+            result.append({"role": "user", "content": "\n".join(lines)})
+        else:
+            result += map(_with_tagged_calls, run)
+    return result
+
+
+def _with_tagged_calls(message: Json) -> Json:
+    if "tool_calls" not in message:
+        return message
+    calls = (
+        f"<tool_call>\n{json_text(c['function'])}\n</tool_call>" for c in message["tool_calls"]
+    )
+    return {
+        "role": message["role"],
+        "content": "\n".join([message["content"], *calls]).lstrip("\n"),
+    }
