@@ -1,9 +1,9 @@
 """Model families: from a checkpoint's config and tensors to a graph, or to a GGUF's contents.
 
-A family's file imports from this package, from `blocks` and from `hf`.
+A family's file imports from this package and from its modules `blocks`, `hf`, `hparams` and `rope`.
 """
 
-from skainet.architectures import blocks, hf
+from skainet.architectures import blocks, hf, hparams, rope
 from skainet.architectures.config import ConfigValue
 from skainet.architectures.conversion import to_gguf
 from skainet.architectures.description import N_CANDIDATES, Description, Pooling
@@ -28,5 +28,7 @@ __all__ = [
     "blocks",
     "describe",
     "hf",
+    "hparams",
+    "rope",
     "to_gguf",
 ]

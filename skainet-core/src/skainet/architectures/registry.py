@@ -41,7 +41,7 @@ def _entries(module: ModuleType) -> Iterator[_Entry]:
 
 
 @cache
-def _discover() -> tuple[list[_Entry], list[str]]:
+def discover() -> tuple[list[_Entry], list[str]]:
     """Every family's names, and a sentence for each plugin that did not load."""
     entries: list[_Entry] = []
     failures = []
@@ -60,7 +60,7 @@ def find_family(checkpoint: Checkpoint) -> tuple[Family, HFLayout | None]:
 
     A name that two families declare is an error, for the models that have that name.
     """
-    entries, failures = _discover()
+    entries, failures = discover()
     name = checkpoint.architecture if checkpoint.dialect == "gguf" else model_type(checkpoint)
     known = [entry for entry in entries if entry.dialect == checkpoint.dialect]
     matches = [entry for entry in known if entry.name == name]
