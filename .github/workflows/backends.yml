@@ -1,4 +1,4 @@
-name: Backends and packages
+name: Tests and packages
 
 on:
   push:
@@ -10,10 +10,22 @@ permissions:
   contents: read
 
 env:
-  # These runners have no ../shared, and not every system has every tool.
+  # These runners have no outside data and no oracles, and not every system has every tool.
   SKAINET_TESTS_MAY_SKIP: "1"
 
 jobs:
+  tests:
+    name: The README's test command
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: sudo apt-get update && sudo apt-get install -y libopenblas0
+      - run: python3 bootstrap.py pytest -q
+
   tox:
     name: ${{ matrix.system.runner }}, Python ${{ matrix.python }}
     runs-on: ${{ matrix.system.runner }}

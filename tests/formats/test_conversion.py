@@ -9,15 +9,12 @@ import pytest
 
 import needs
 import skainet
+import tiny
 from formats import samples
 from skainet.formats import open_checkpoint, open_vocabulary
 from skainet.tensors import encoding_named
 
 ENCODINGS = ["F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0"]
-TINY_MODELS = (
-    "gemma2 gemma3 gemma4 lfm2 llama llama3 mistral phi3 qwen2 qwen3 qwen3-moe qwen3-yarn qwen35 "
-    "qwen35-moe smollm3"
-)
 
 
 @pytest.fixture
@@ -55,9 +52,9 @@ def test_matrices_are_encoded_and_vectors_are_kept(tmp_path, kind, quantize):
     assert list(open_vocabulary(out).tokens) == samples.TOKENS
 
 
-@pytest.mark.parametrize("name", TINY_MODELS.split())
+@pytest.mark.parametrize("name", tiny.MODELS)
 def test_llama_cpp_gives_the_logits_of_transformers(tmp_path, name):
-    folder = needs.shared("data", "tiny-models", name)
+    folder = tiny.model(name)
     expected = np.load(folder / "expected.npz")
     out = skainet.convert(folder / "hf", tmp_path / "out.gguf")
     logits = logits_of_llama_cpp(out, expected["ids"].tolist())

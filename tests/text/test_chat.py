@@ -171,9 +171,9 @@ def test_a_refusal_is_passed_on(prompt):
         prompt("{{ messages }}{{ raise_exception('No system') }}", [SYSTEM, USER])
 
 
-def test_a_missing_template_is_named(published):
+def test_a_missing_template_is_named(tiny_tokenizer):
     with pytest.raises(skainet.TemplateError, match="no chat template"):
-        ChatFormat(published("gpt-2")).prompt("Hi")
+        ChatFormat(tiny_tokenizer("qwen2")).prompt("Hi")
 
 
 FOREVER = "{% for a in range(99999) %}{% for b in range(99999) %}BODY{% endfor %}{% endfor %}"
