@@ -131,6 +131,11 @@ def model_options(command: Command) -> Command:
     return model_options_named(*_LOADING)(command)
 
 
+def loading_options(command: Command) -> Command:
+    """Add the options of `skainet.load` alone; the command takes those given as `loading: dict`."""
+    return _grouped(command, "loading", _LOADING)
+
+
 def sampling_options(command: Command) -> Command:
     """Add the options of generation; the command takes those given as `sampling: dict`."""
     return _grouped(command, "sampling", _SAMPLING)

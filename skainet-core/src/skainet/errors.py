@@ -14,6 +14,11 @@ class ArgumentError(SkainetError, ValueError):
 class ContextLengthError(ArgumentError):
     """A prompt does not fit the model's context."""
 
+    def __init__(self, message: str, *, n_tokens: int = 0, context: int = 0) -> None:
+        super().__init__(message)
+        self.n_tokens, self.context = n_tokens, context
+        """Of a huge prompt, only the tokens of its start are counted."""
+
 
 class ConstraintError(ArgumentError):
     """A JSON schema or regular expression cannot be enforced, or its output was cut off."""

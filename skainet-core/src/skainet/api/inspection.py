@@ -42,6 +42,8 @@ class ModelInfo:
     bindings: tuple[Binding, ...] = ()
     unsupported: str | None = None
     """Why this version cannot run the model, if so. The three fields above are then empty."""
+    task: str | None = None
+    """What the model is for, as in `Model.task`; None if it cannot be run."""
 
 
 def _shortened(value: Any) -> Any:
@@ -89,6 +91,7 @@ def inspect(source: Source, *, backend: str | None = None) -> ModelInfo:
     return replace(
         info,
         tensors=tuple(replace(tensor, provider=users.get(tensor.name)) for tensor in info.tensors),
+        task=description.task,
         n_vocab=description.n_vocab,
         trained_context=description.trained_context,
         bindings=tuple(Binding.of(node.op, provider) for node, provider in bound),
