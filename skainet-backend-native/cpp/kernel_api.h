@@ -3,7 +3,7 @@
 // The kernels are compiled once for each instruction set. So that the linker cannot pick one set's
 // copy of a function for another's use, this header has plain data and forced inlining only.
 // Formulas are those of skainet.graph.ops. A kernel allocates nothing and keeps no state, and the
-// bits of a row's result depend neither on the other rows nor on the number of threads.
+// bits of a row's result depend neither on the other rows nor on the `Tuning`.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +15,8 @@ constexpr int kPageTokens = 32;
 constexpr int kMaxHeadDim = 512;
 constexpr int kMaxTaps = 8;
 constexpr int kMaxProjections = 4;
-constexpr int kBlockRows = 256;  // activation rows that one task takes through a tile of weights
+constexpr int kBlockRows = 256;  // the most activation rows that a task takes through its weights
+constexpr int kLogitsPerRun = 256;  // see `Candidates`
 
 // Each name is GGUF's, and has a struct in kernels/matmul/encodings.h.
 // clang-format off
@@ -51,23 +52,37 @@ struct Rows {
   const int32_t *tokens, *positions, *sequences;
 };
 
+// Where weights are prefetched to.
+enum class Prefetch : int32_t { l2, l1_twice };
+
+// The choices that change a kernel's speed and never its bits. tuning.py has their values.
+struct Tuning {
+  int32_t threads;
+  int32_t task_values;  // the fewest values that a task of a row-wise kernel takes
+  Prefetch prefetch;
+  int32_t lead_bytes;   // how far prefetches run ahead of an even pace
+  int32_t direct_rows;  // the most rows that skip the panel, where the build can
+  int32_t batch_bytes;  // the most prepared activations that a task sweeps over its weights
+};
+
 // A thread of the pool, as a task sees it.
 struct Worker {
-  int index, count;
+  int index;
   int next_task;           // the task that it expects to run after this one, or -1
   const void* prefetched;  // kept between tasks for the kernels' own use
 };
 
-class Pool;
+class Executor;
 struct Context {
   Rows rows;
-  Pool* pool;
-  int threads;
+  Executor* executor;
+  Tuning tuning;
   const int32_t* cancelled;
 };
 
 // Runs tasks 0 to count - 1, unless the step is cancelled, and returns when all have ended.
-// Worker i starts on the i-th share of them, and helps the others when it runs out.
+// They are dealt to the threads in shares, one task each if there are fewer. Worker i starts on the
+// i-th share, and helps others when it runs out.
 using Task = void (*)(const void* closure, int task, Worker& worker);
 void run_tasks(const Context& context, int count, Task task, const void* closure);
 
@@ -228,6 +243,7 @@ struct ExpertSum {
 struct Candidates {
   In logits;
   const float* temperatures;  // null for all 0
+  Out scratch;                // three floats for each run of kLogitsPerRun logits
   Matrix<int32_t> ids;
   Out top, totals;
 };

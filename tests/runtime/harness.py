@@ -53,6 +53,9 @@ class WatchedRunner(Runner):
         self.runner(clock)
         self.counter.in_steps += self.counter.value - before
 
+    def tune(self):
+        self.runner.tune()
+
     def close(self):
         self.runner.close()
 

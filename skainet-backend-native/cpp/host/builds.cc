@@ -98,4 +98,16 @@ const std::vector<Build>& builds() {
   return all;
 }
 
+std::string cpu_family() {
+#if defined(__x86_64__)
+  Leaf vendor(0, 0), basic(1, 0);
+  const unsigned letters[] = {vendor.b, vendor.d, vendor.c};
+  unsigned family = basic.a >> 8 & 15, extension = family == 15 ? basic.a >> 20 & 255 : 0;
+  return std::string(reinterpret_cast<const char*>(letters), sizeof letters) + " " +
+         std::to_string(family + extension);
+#else
+  return "";
+#endif
+}
+
 }  // namespace skainet

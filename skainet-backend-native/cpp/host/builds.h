@@ -17,4 +17,7 @@ struct Build {
 // Fastest first.
 const std::vector<Build>& builds();
 
+// An x86 CPU's vendor and family, such as "AuthenticAMD 26"; empty for any other.
+std::string cpu_family();
+
 }  // namespace skainet

@@ -15,12 +15,15 @@
 #else
 #include <unistd.h>
 #endif
+#ifdef __linux__
+#include <sched.h>
+#endif
 
 namespace skainet {
 namespace {
 
 // Longer than Python takes between two steps, so that workers sleep only when the model is idle.
-constexpr auto kPatience = std::chrono::milliseconds(2);
+constexpr auto kSpinTimeout = std::chrono::milliseconds(2);
 constexpr int kSpinsPerYield = 512;  // about 10 microseconds
 constexpr uint32_t kMostStolen = 16;
 
@@ -32,7 +35,7 @@ void relax() {
 #endif
 }
 
-// Whether the condition came true before patience ran out.
+// Whether the condition came true before the spin timeout.
 template <class Condition>
 bool spin_until(const Condition& condition) {
   std::chrono::steady_clock::time_point deadline;
@@ -42,10 +45,20 @@ bool spin_until(const Condition& condition) {
       relax();
     }
     auto now = std::chrono::steady_clock::now();
-    if (is_first) deadline = now + kPatience;
+    if (is_first) deadline = now + kSpinTimeout;
     if (now > deadline) return false;
     std::this_thread::yield();
   }
+}
+
+// Where the system cannot or will not, the thread runs anywhere, which is only slower.
+void keep_to([[maybe_unused]] const std::vector<int>& cpus) {
+#ifdef __linux__
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (int cpu : cpus) CPU_SET(cpu, &set);
+  if (!cpus.empty()) sched_setaffinity(0, sizeof set, &set);
+#endif
 }
 
 struct alignas(8) Range {  // aligned, so that its atomic needs no library
@@ -53,9 +66,30 @@ struct alignas(8) Range {  // aligned, so that its atomic needs no library
   bool empty() const { return begin >= end; }
 };
 
-// A worker's tasks. 128 bytes is a cache line on Apple's cores, and a prefetched pair on Intel's.
+// A worker's tasks, and all that it and the caller tell each other. As no two workers wait on or
+// count in the same cache line, a job costs each of them the same however many there are.
+// 128 bytes is a line on Apple's cores, and a prefetched pair on Intel's.
 struct alignas(128) Share {
   std::atomic<Range> range{};
+  std::atomic<int> unfinished{0};
+  std::atomic<uint32_t> n_jobs{0};
+  std::atomic<bool> is_asleep{false};
+  std::mutex mutex;
+  std::condition_variable wake_up;
+
+  void deal(Range tasks) {
+    unfinished.store(static_cast<int>(tasks.end - tasks.begin), std::memory_order_relaxed);
+    range.store(tasks, std::memory_order_release);
+    n_jobs.store(n_jobs.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  }
+
+  // A worker that is just falling asleep may miss this. The others then take its share of one job.
+  void wake() {
+    if (!is_asleep.load(std::memory_order_relaxed)) return;
+    std::lock_guard lock(mutex);
+    is_asleep = false;
+    wake_up.notify_one();
+  }
 
   // The first task for the owner; up to half of them, from the end, for anyone else.
   Range take(bool is_owner, int* following) {
@@ -74,81 +108,84 @@ struct alignas(128) Share {
   }
 };
 
-}  // namespace
-
-class Pool::Crew {
+class Workers {
  public:
-  explicit Crew(int threads) : shares_(threads), caller_{0, threads, -1, nullptr} {
+  Workers(int count, const std::vector<std::vector<int>>& affinities) : shares_(count) {
     try {
-      for (int i = 1; i < threads; i++) threads_.emplace_back([this, i] { serve(i); });
+      for (size_t i = 1; i < shares_.size(); i++) {
+        threads_.emplace_back([this, i, &affinities] {
+          if (i < affinities.size()) keep_to(affinities[i]);
+          serve(static_cast<int>(i));
+        });
+      }
     } catch (const std::system_error&) {
       // The system allows no more threads. Those that there are take the others' shares.
     }
   }
 
-  ~Crew() {
-    stopping_ = true;
-    announce();
+  ~Workers() {
+    for (Share& share : shares_) {
+      std::lock_guard lock(share.mutex);
+      stopping_ = true;
+      share.wake_up.notify_one();
+    }
     for (std::thread& thread : threads_) thread.join();
   }
 
-  const int process = getpid();
+  int count() const { return static_cast<int>(shares_.size()); }
 
-  void run(int count, Task task, const void* closure, const int32_t* cancelled) {
-    std::lock_guard turn(turn_);
-    job_ = {task, closure, cancelled};
-    unfinished_.store(count, std::memory_order_relaxed);
-    int workers = static_cast<int>(shares_.size());
-    for (int i = 0; i < workers; i++) {
-      auto first = [&](int worker) {
-        return static_cast<uint32_t>(start_of_share(worker, workers, count));
-      };
-      shares_[i].range.store({first(i), first(i + 1)}, std::memory_order_release);
-    }
-    announce();
-    work(caller_);
-    while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+  void run(const Context& context, int n_tasks, Task task, const void* closure) {
+    int n_workers = std::min(context.tuning.threads, n_tasks);
+    job_ = {task, closure, context.cancelled};
+    n_workers_.store(n_workers, std::memory_order_relaxed);
+    auto start = [&](int i) {
+      return static_cast<uint32_t>(start_of_share(i, n_workers, n_tasks));
+    };
+    for (int i = 0; i < n_workers; i++) shares_[i].deal({start(i), start(i + 1)});
+    for (int i = 1; i < n_workers; i++) shares_[i].wake();
+    // The caller alone looks at every share, so that none is left if its worker is not running.
+    for (int i = 0; i < n_workers; i++) work_on(i, caller_);
+    for (int i = 0; i < n_workers; i++) {
+      auto is_done = [&] { return shares_[i].unfinished.load(std::memory_order_acquire) == 0; };
+      while (!spin_until(is_done)) {
+      }
     }
   }
 
  private:
-  void announce() {
-    jobs_++;
-    if (sleepers_ > 0) {
-      std::lock_guard lock(bed_);
-      alarm_.notify_all();
-    }
-  }
-
   // Holding a task keeps its job alive, so `job_` is read only after one has been taken.
-  void work(Worker& worker) {
+  void work_on(int index, Worker& worker) {
+    Share& share = shares_[index];
     int finished = 0, following = -1;
-    for (int i = 0; i < worker.count; i++) {
-      Share& share = shares_[(worker.index + i) % worker.count];
-      for (Range taken; !(taken = share.take(i == 0, &following)).empty();) {
-        for (uint32_t task = taken.begin; task < taken.end; task++, finished++) {
-          worker.next_task = task + 1 < taken.end ? static_cast<int>(task + 1) : following;
-          if (!is_set(job_.cancelled)) job_.task(job_.closure, static_cast<int>(task), worker);
-        }
+    for (Range taken; !(taken = share.take(index == worker.index, &following)).empty();) {
+      for (uint32_t task = taken.begin; task < taken.end; task++, finished++) {
+        worker.next_task = task + 1 < taken.end ? static_cast<int>(task + 1) : following;
+        if (!is_set(job_.cancelled)) job_.task(job_.closure, static_cast<int>(task), worker);
       }
     }
-    if (finished) unfinished_.fetch_sub(finished, std::memory_order_release);
+    if (finished) share.unfinished.fetch_sub(finished, std::memory_order_release);
   }
 
   void serve(int index) {
     DefaultFloatMode mode;
-    Worker worker{index, static_cast<int>(shares_.size()), -1, nullptr};
-    for (uint64_t seen = 0;;) {
-      auto has_news = [&] { return jobs_ != seen; };
+    Share& own = shares_[index];
+    Worker worker{index, -1, nullptr};
+    for (uint32_t seen = 0;;) {
+      auto has_news = [&] { return own.n_jobs != seen || stopping_; };
       if (!spin_until(has_news)) {
-        std::unique_lock lock(bed_);
-        sleepers_++;
-        alarm_.wait(lock, has_news);
-        sleepers_--;
+        std::unique_lock lock(own.mutex);
+        own.is_asleep = true;
+        own.wake_up.wait(lock, has_news);
+        own.is_asleep = false;
       }
-      seen = jobs_;
       if (stopping_) return;
-      work(worker);
+      seen = own.n_jobs;
+      work_on(index, worker);
+      // It has reported its own share by now. It helps those at distances of 1, 2, 4 and so on.
+      int n_workers = n_workers_.load(std::memory_order_relaxed);
+      for (int distance = 1; distance < n_workers; distance *= 2) {
+        work_on((index + distance) % n_workers, worker);
+      }
     }
   }
 
@@ -160,41 +197,69 @@ class Pool::Crew {
 
   std::vector<Share> shares_;
   std::vector<std::thread> threads_;
-  alignas(128) std::atomic<uint64_t> jobs_{0};
   std::atomic<bool> stopping_{false};
-  Job job_{};
-  alignas(128) std::atomic<int> unfinished_{0};
-  alignas(128) std::mutex turn_;
-  Worker caller_;
-  std::atomic<int> sleepers_{0};
-  std::mutex bed_;
-  std::condition_variable alarm_;
+  alignas(128) Job job_{};
+  std::atomic<int> n_workers_{0};
+  alignas(128) Worker caller_{0, -1, nullptr};
 };
 
-Pool::Pool(int threads) : threads_(threads), crew_(std::make_unique<Crew>(threads)) {}
+}  // namespace
 
-// In a fork the workers are gone and the locks are in any state, so the crew is left untouched.
+struct Pool::State {
+  const int process = getpid();
+  std::unique_ptr<Workers> workers;
+  std::mutex mutex;
+  std::condition_variable turn_ended;
+  uint64_t n_turns_asked = 0, n_turns_ended = 0;
+};
+
+Pool::Pool(std::vector<std::vector<int>> affinities)
+    : affinities_(std::move(affinities)), state_(std::make_unique<State>()) {}
+
+// In a fork the workers are gone and the locks are in any state, so they are left untouched.
 Pool::~Pool() {
-  if (crew_->process != getpid()) (void)crew_.release();
+  if (state_->process != getpid()) (void)state_.release();
 }
 
 void Pool::adopt() {
-  if (crew_->process == getpid()) return;
-  (void)crew_.release();
-  crew_ = std::make_unique<Crew>(threads_);
+  if (state_->process == getpid()) return;
+  (void)state_.release();
+  state_ = std::make_unique<State>();
 }
 
-void Pool::run(int count, Task task, const void* closure, const int32_t* cancelled) {
-  if (count == 1) {
-    Worker alone{0, threads_, -1, nullptr};
-    task(closure, 0, alone);
-  } else if (count > 1) {
-    crew_->run(count, task, closure, cancelled);
+Pool::Turn::Turn(Pool& pool, int threads) : pool_(threads > 1 ? &pool : nullptr) {
+  if (!pool_) return;
+  State& state = *pool.state_;
+  std::unique_lock lock(state.mutex);
+  uint64_t ticket = state.n_turns_asked++;
+  state.turn_ended.wait(lock, [&] { return state.n_turns_ended == ticket; });
+  if (!state.workers || state.workers->count() < threads) {
+    state.workers.reset();
+    state.workers = std::make_unique<Workers>(threads, pool.affinities_);
+  }
+}
+
+Pool::Turn::~Turn() {
+  if (!pool_) return;
+  State& state = *pool_->state_;
+  std::lock_guard lock(state.mutex);
+  state.n_turns_ended++;
+  state.turn_ended.notify_all();
+}
+
+void Pool::run(const Context& context, int count, Task task, const void* closure) {
+  if (count > 1 && context.tuning.threads > 1) {
+    return state_->workers->run(context, count, task, closure);
+  }
+  Worker alone{0, -1, nullptr};
+  for (int index = 0; index < count && !is_set(context.cancelled); index++) {
+    alone.next_task = index + 1 < count ? index + 1 : -1;
+    task(closure, index, alone);
   }
 }
 
 void run_tasks(const Context& context, int count, Task task, const void* closure) {
-  context.pool->run(count, task, closure, context.cancelled);
+  context.executor->run(context, count, task, closure);
 }
 
 }  // namespace skainet

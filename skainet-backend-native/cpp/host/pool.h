@@ -1,35 +1,56 @@
-// A persistent pool in which the calling thread is worker 0.
+// The process's thread pool, in which the calling thread is worker 0.
 //
 // Each worker is dealt a range of tasks, which keeps its reads in a straight line, and takes from
-// the far end of the others' when it runs out. A job ends when its tasks have, not when every
+// the far end of a few others' when it runs out. A job ends when its tasks have, not when every
 // worker has arrived, so a thread that the system has set aside delays nobody unless it holds a
 // task. Waiting threads spin, then yield, then sleep: an idle pool uses no CPU.
 #pragma once
 
 #include <cfenv>
 #include <memory>
+#include <vector>
 
 #include "kernel_api.h"
 
 namespace skainet {
 
-class Pool {
+// What `run_tasks` hands its tasks to.
+class Executor {
  public:
-  explicit Pool(int threads);
+  virtual void run(const Context& context, int count, Task task, const void* closure) = 0;
+
+ protected:
+  ~Executor() = default;
+};
+
+class Pool final : public Executor {
+ public:
+  // Worker i keeps to the CPUs in affinities[i], if there is such an entry.
+  explicit Pool(std::vector<std::vector<int>> affinities);
   ~Pool();
 
-  int threads() const { return threads_; }
-
-  // Starts the workers anew if this process is a fork of the one that has them.
+  // Forgets the workers and the locks if this process is a fork of the one that has them.
+  // Callers must exclude each other.
   void adopt();
 
-  // See `run_tasks`. Any thread may call this; jobs run one after another.
-  void run(int count, Task task, const void* closure, const int32_t* cancelled);
+  // The use of the pool for one step, with at least `threads` threads. Turns go in order of
+  // arrival.
+  class Turn {
+   public:
+    Turn(Pool& pool, int threads);
+    ~Turn();
+
+   private:
+    Pool* pool_;  // null for one thread, which needs no pool
+  };
+
+  // Only during a turn.
+  void run(const Context& context, int count, Task task, const void* closure) override;
 
  private:
-  class Crew;
-  int threads_;
-  std::unique_ptr<Crew> crew_;
+  struct State;
+  std::vector<std::vector<int>> affinities_;
+  std::unique_ptr<State> state_;
 };
 
 // While it lives, this thread rounds to nearest and keeps subnormals, whatever another library set.

@@ -1,6 +1,7 @@
 // The dispatch loop: a list of kernels with their arguments, replayed for every step.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <deque>
 #include <functional>
@@ -46,17 +47,25 @@ class Program {
     add(domain, kernels.group_by_expert, args);
   }
 
-  // Allocates nothing. If there is a clock, it gets the nanoseconds until each kernel's end.
-  void run(int64_t* clock) const {
-    DefaultFloatMode mode;
+  // Runs a step on the pool, in its turn, and allocates nothing. `tunings` has an entry for each
+  // kernel. If there is a clock, it gets the nanoseconds until each kernel's end.
+  void run(const Tuning* tunings, int64_t* clock) const {
     auto start = std::chrono::steady_clock::now();
-    for (const Call& call : calls_) {
-      if (is_set(step.cancelled)) return;
-      const Rows& rows = step.rows[static_cast<int>(call.domain)];
-      if (rows.count) call.kernel({rows, pool_.get(), pool_->threads(), step.cancelled});
+    int threads = 1;
+    for (size_t i = 0; i < size(); i++) threads = std::max(threads, tunings[i].threads);
+    Pool::Turn turn(*pool_, threads);
+    DefaultFloatMode mode;
+    for (size_t i = 0; i < size() && !is_set(step.cancelled); i++) {
+      run_kernel(i, *pool_, tunings[i]);
       if (clock)
-        *clock++ = std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+        clock[i] = std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
     }
+  }
+
+  void run_kernel(size_t index, Executor& executor, const Tuning& tuning) const {
+    const Call& call = calls_[index];
+    const Rows& rows = step.rows[static_cast<int>(call.domain)];
+    if (rows.count) call.kernel({rows, &executor, tuning, step.cancelled});
   }
 
  private:

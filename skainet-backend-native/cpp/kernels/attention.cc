@@ -13,12 +13,13 @@ constexpr float kLargestHalf = 65504.0f;  // caches saturate, as 0 times infinit
 // Cuts a step into jobs: a few rows, with all the query heads of one KV head.
 class Jobs {
  public:
-  Jobs(const Attend& args, const Rows& rows)
+  Jobs(const Attend& args, const Rows& rows, int threads)
       : args_(args),
         rows_(rows),
         n_heads_(args.q.width / args.pages.head_dim),
         group_(n_heads_ / args.pages.n_heads),
-        rows_per_job_(max(1, kMostQueries / group_)),
+        rows_per_job_(
+            max(1, min(kMostQueries / group_, rows.count * args.pages.n_heads / threads))),
         jobs_per_head_(ceil_div(rows.count, rows_per_job_)) {}
 
   int count() const { return jobs_per_head_ * args_.pages.n_heads; }
@@ -41,7 +42,7 @@ class Jobs {
     int end = min(rows_.count, first_row + rows_per_job_) * group_;
     Queries queries;
     queries.head = job / jobs_per_head_;
-    Stretch after_job = stretch_of(next_job < 0 ? job : next_job);
+    KVRange after_job = range_of(next_job < 0 ? job : next_job);
     for (int next = first_row * group_; next < end;) {
       queries.count = 0;
       queries.sequence = rows_.sequences[next / group_];
@@ -50,17 +51,17 @@ class Jobs {
         add(queries, next / group_, queries.head * group_ + next % group_);
         next++;
       }
-      queries.following = next < end ? stretch_of(queries.head, next / group_) : after_job;
+      queries.following = next < end ? range_of(queries.head, next / group_) : after_job;
       body(queries);
     }
   }
 
  private:
-  Stretch stretch_of(int head, int row) const {
+  KVRange range_of(int head, int row) const {
     return {rows_.sequences[row], head, begin_of(row), rows_.positions[row] + 1};
   }
-  Stretch stretch_of(int job) const {
-    return stretch_of(job / jobs_per_head_, job % jobs_per_head_ * rows_per_job_);
+  KVRange range_of(int job) const {
+    return range_of(job / jobs_per_head_, job % jobs_per_head_ * rows_per_job_);
   }
 
   void add(Queries& queries, int row, int head) const {
@@ -95,63 +96,78 @@ void attend_whole(const Attend& args, const Context& context, const Jobs& jobs) 
   });
 }
 
-// Where the result of each query and tile waits to be merged.
-struct Parts {
-  static constexpr int kHeader = sizeof(Softmax) / sizeof(float);
-  float* scratch;
-  int head_dim, n_tiles;
+// The scratch of a split: for each query, its softmax so far, and then a slot for each of a few
+// tiles, whose results wait there to be merged.
+class Slots {
+ public:
+  Slots(const Attend& args, int n_queries)
+      : scratch_(args.scratch),
+        slot_floats_(kHeader + args.pages.head_dim),
+        query_floats_(static_cast<int>(args.scratch_floats / n_queries)) {}
 
-  size_t floats_for(int n_queries) const {
-    return size_t{1} * n_queries * n_tiles * (kHeader + head_dim);
+  int count() const { return (query_floats_ - kHeader) / slot_floats_; }
+  Softmax& merged(int query) const { return *reinterpret_cast<Softmax*>(start_of(query)); }
+  Softmax& softmax(int query, int slot) const {
+    return *reinterpret_cast<Softmax*>(values(query, slot) - kHeader);
   }
-  float* values(int query, int tile) const {
-    return scratch + floats_for(query) + tile * (kHeader + head_dim) + kHeader;
+  float* values(int query, int slot) const {
+    return start_of(query) + 2 * kHeader + slot * slot_floats_;
   }
-  Softmax& softmax(int query, int tile) const {
-    return *reinterpret_cast<Softmax*>(values(query, tile) - kHeader);
-  }
+
+ private:
+  static constexpr int kHeader = sizeof(Softmax) / sizeof(float);
+  float* start_of(int query) const { return scratch_ + ptrdiff_t{query} * query_floats_; }
+
+  float* scratch_;
+  int slot_floats_, query_floats_;
 };
 
-// For too few jobs to share among the threads: a task is one tile of a job.
+// For too few jobs to share among the threads: a task is one tile of a job. The tiles
+// [first_tile, end_tile) go in rounds of as many as have slots, so any length can be split.
 void attend_split(const Attend& args, const Context& context, const Jobs& jobs, int first_tile,
-                  Parts parts) {
-  int head_dim = parts.head_dim, n_tiles = parts.n_tiles;
-  parallel(context, jobs.count() * n_tiles, [&](int task, Worker&) {
-    int part = task % n_tiles, start = (first_tile + part) * kTileTokens;
-    jobs.for_queries(task / n_tiles, -1, [&](const Queries& queries) {
-      for (int t = 0; t < queries.count; t++) parts.softmax(queries.index[t], part) = {};
-      if (start >= queries.end_position() || start + kTileTokens <= queries.first_position())
-        return;
-      AttentionTile tile(args, queries, first_tile + part);
-      for (int t = 0; t < queries.count; t++) {
-        parts.softmax(queries.index[t], part) = tile.softmax(t);
-        __builtin_memcpy(parts.values(queries.index[t], part), tile.values(t), 4 * head_dim);
-      }
-    });
-  });
+                  int end_tile, Slots slots) {
+  int head_dim = args.pages.head_dim;
   Out out{args.out.data, head_dim};
-  parallel_rows(context, jobs.n_queries(), n_tiles * head_dim, [&](int query) {
-    Softmax merged{};
-    for (int part = 0; part < n_tiles; part++) {
-      merged.merge(parts.softmax(query, part), out[query], parts.values(query, part), head_dim);
-    }
-    merged.divide(out[query], head_dim);
-  });
+  for (int first = first_tile; first < end_tile; first += slots.count()) {
+    int n_tiles = min(slots.count(), end_tile - first);
+    parallel(context, jobs.count() * n_tiles, [&](int task, Worker&) {
+      int slot = task % n_tiles, start = (first + slot) * kTileTokens;
+      jobs.for_queries(task / n_tiles, -1, [&](const Queries& queries) {
+        for (int t = 0; t < queries.count; t++) slots.softmax(queries.index[t], slot) = {};
+        if (start >= queries.end_position() || start + kTileTokens <= queries.first_position())
+          return;
+        AttentionTile tile(args, queries, first + slot);
+        for (int t = 0; t < queries.count; t++) {
+          slots.softmax(queries.index[t], slot) = tile.softmax(t);
+          __builtin_memcpy(slots.values(queries.index[t], slot), tile.values(t), 4 * head_dim);
+        }
+      });
+    });
+    parallel_rows(context, jobs.n_queries(), n_tiles * head_dim, [&](int query) {
+      Softmax merged = first == first_tile ? Softmax{} : slots.merged(query);
+      for (int slot = 0; slot < n_tiles; slot++) {
+        merged.merge(slots.softmax(query, slot), out[query], slots.values(query, slot), head_dim);
+      }
+      slots.merged(query) = merged;
+      if (first + n_tiles == end_tile) merged.divide(out[query], head_dim);
+    });
+  }
 }
 
 }  // namespace
 
 void attend(const Attend& args, const Context& context) {
-  Jobs jobs(args, context.rows);
-  if (jobs.count() < 4 * context.threads && jobs.count() % context.threads) {
+  int threads = context.tuning.threads;
+  Jobs jobs(args, context.rows, threads);
+  if (jobs.count() < 4 * threads && jobs.count() % threads) {
     int begin = jobs.begin_of(0), end = 0;
     for (int row = 0; row < context.rows.count; row++) {
       begin = min(begin, jobs.begin_of(row)), end = max(end, jobs.end_of(row));
     }
-    int first_tile = begin / kTileTokens;
-    Parts parts{args.scratch, args.pages.head_dim, ceil_div(end, kTileTokens) - first_tile};
-    if (parts.n_tiles > 1 && parts.floats_for(jobs.n_queries()) <= args.scratch_floats) {
-      return attend_split(args, context, jobs, first_tile, parts);
+    int first_tile = begin / kTileTokens, end_tile = ceil_div(end, kTileTokens);
+    Slots slots(args, jobs.n_queries());
+    if (end_tile - first_tile > 1 && slots.count() > 1) {
+      return attend_split(args, context, jobs, first_tile, end_tile, slots);
     }
   }
   attend_whole(args, context, jobs);
@@ -168,7 +184,8 @@ void store_kv(const StoreKV& args, const Context& context) {
     });
   };
   int n_parts = ceil_div(rows.count, kPageTokens) * n_heads;
-  parallel_rows(context, n_parts, 4 * min(rows.count, kPageTokens) * head_dim, [&](int part) {
+  // A key touches as many lines as a page of them, and in decoding those are seldom in a cache.
+  parallel_rows(context, n_parts, kPageTokens * head_dim, [&](int part) {
     int head = part % n_heads, first = part / n_heads * kPageTokens;
     for (int row = first; row < min(rows.count, first + kPageTokens); row++) {
       int position = rows.positions[row], slot = position % kPageTokens;

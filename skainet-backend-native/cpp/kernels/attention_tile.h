@@ -50,7 +50,7 @@ struct Softmax {
 };
 
 // The positions [begin, end) of one KV head.
-struct Stretch {
+struct KVRange {
   int sequence, head, begin, end;
 };
 
@@ -59,7 +59,7 @@ struct Queries {
   int count, sequence, head;
   int begin[kMostQueries], end[kMostQueries];
   int index[kMostQueries];  // row * n_heads + query head
-  Stretch following;        // what the thread is likely to read after these queries' keys
+  KVRange following;        // what the thread is likely to read after these queries' keys
   // Scaled, and side by side so that one pointer serves a register tile.
   float columns[kMaxHeadDim][kMostQueries];
 
@@ -158,7 +158,7 @@ class AttentionTile {
     end = ceil_div(end, kPageTokens) * kPageTokens;
     int later = position + min(kTileTokens, end - begin);
     if (later < end) return keys_at(args_.pages, queries_.sequence, queries_.head, later);
-    const Stretch& next = queries_.following;
+    const KVRange& next = queries_.following;
     return keys_at(args_.pages, next.sequence, next.head,
                    min(next.begin + later - end, next.end - 1));
   }

@@ -80,10 +80,11 @@ INLINE void with_constant(int count, const Body& body) {
   UNROLLED_FOR (int t = 0; t < kRows; t++) \
     UNROLLED_FOR (int v = 0; v < kVectors; v++)
 
-// Into L1, although much is evicted to L2 before its use: on Zen 5 that reads about a tenth faster
-// than the hint for L2.
 INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);
+}
+INLINE void prefetch_to_l2(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 // body(task, worker) for each task, on the pool.
@@ -95,14 +96,37 @@ void parallel(const Context& context, int count, const Body& body) {
   run_tasks(context, count, task, &body);
 }
 
-// body(row) for each row, in tasks that are large enough to be worth another thread's while.
+// body(row, begin, end) over the `n_parts` parts of each row, a part being `size` values. A task
+// is large enough to be worth another thread's while: several short rows, or some of a long one.
+template <class Body>
+void parallel_parts(const Context& context, int n_rows, int n_parts, int size, const Body& body) {
+  int parts_per_task = ceil_div(context.tuning.task_values, size);
+  int n_cuts = min(ceil_div(n_parts, parts_per_task), ceil_div(context.tuning.threads, n_rows));
+  int step = ceil_div(parts_per_task, n_parts);
+  parallel(context, ceil_div(n_rows, step) * n_cuts, [&](int task, Worker&) {
+    int first = task / n_cuts * step, cut = task % n_cuts;
+    int begin = start_of_share(cut, n_cuts, n_parts),
+        end = start_of_share(cut + 1, n_cuts, n_parts);
+    for (int row = first; row < min(n_rows, first + step); row++) body(row, begin, end);
+  });
+}
+
+// body(row) for each row of `width` values.
 template <class Body>
 void parallel_rows(const Context& context, int n_rows, int width, const Body& body) {
-  constexpr int kValuesPerTask = 8192;
-  int step = ceil_div(kValuesPerTask, width);
-  parallel(context, ceil_div(n_rows, step), [&](int task, Worker&) {
-    for (int row = task * step; row < min(n_rows, (task + 1) * step); row++) body(row);
-  });
+  parallel_parts(context, n_rows, 1, width, [&](int row, int, int) { body(row); });
+}
+
+// body(row, column, count) for each vector of each row of the step. A column counts as `cost`
+// values.
+template <class Body>
+void parallel_vectors(const Context& context, int width, int cost, const Body& body) {
+  auto columns = [&](int row, int begin, int end) {
+    int start = begin * kLanes;
+    for_vectors(min(width, end * kLanes) - start,
+                [&](int i, int count) ALWAYS_INLINE { body(row, start + i, count); });
+  };
+  parallel_parts(context, context.rows.count, ceil_div(width, kLanes), cost * kLanes, columns);
 }
 
 // The build's entries of `Kernels`.

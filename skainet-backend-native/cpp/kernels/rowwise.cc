@@ -36,19 +36,16 @@ void norm(const Norm& args, const Context& context) {
 }
 
 void elementwise(const Elementwise& args, const Context& context) {
-  int width = args.x.width;
-  parallel_rows(context, context.rows.count, width, [&](int row) {
-    for_vectors(width, [&](int i, int count) ALWAYS_INLINE {
-      Floats y = load(args.x[row] + i, count) * args.factor;
-      if (args.weight) y *= load(args.weight + i, count);
-      if (args.bias) y += load(args.bias + i, count);
-      y = apply(args.function, y);
-      if (args.times.data) {
-        y *= args.times.width == 1 ? splat(*args.times[row]) : load(args.times[row] + i, count);
-      }
-      if (args.plus.data) y += load(args.plus[row] + i, count);
-      store(args.out[row] + i, y, count);
-    });
+  parallel_vectors(context, args.x.width, 1, [&](int row, int i, int count) ALWAYS_INLINE {
+    Floats y = load(args.x[row] + i, count) * args.factor;
+    if (args.weight) y *= load(args.weight + i, count);
+    if (args.bias) y += load(args.bias + i, count);
+    y = apply(args.function, y);
+    if (args.times.data) {
+      y *= args.times.width == 1 ? splat(*args.times[row]) : load(args.times[row] + i, count);
+    }
+    if (args.plus.data) y += load(args.plus[row] + i, count);
+    store(args.out[row] + i, y, count);
   });
 }
 
@@ -62,9 +59,9 @@ void gather(const Gather& args, const Context& context) {
 }
 
 void rope_angles(const RopeAngles& args, const Context& context) {
-  int turned = args.out.width / 2, n_pairs = turned / 2;
-  parallel_rows(context, context.rows.count, 16 * turned, [&](int row) {
-    float *cosines = args.out[row], *sines = cosines + turned;
+  int rotary_dim = args.out.width / 2, n_pairs = rotary_dim / 2;
+  parallel_rows(context, context.rows.count, 16 * rotary_dim, [&](int row) {
+    float *cosines = args.out[row], *sines = cosines + rotary_dim;
     for (int i = 0; i < n_pairs; i++) {
       float angle = static_cast<float>(context.rows.positions[row]) * args.frequencies[i];
       int first = args.neighbours ? 2 * i : i, second = first + (args.neighbours ? 1 : n_pairs);
@@ -76,28 +73,31 @@ void rope_angles(const RopeAngles& args, const Context& context) {
 }
 
 void rope(const Rope& args, const Context& context) {
-  int turned = args.angles.width / 2, n_pairs = turned / 2;
-  parallel_rows(context, context.rows.count, args.x.width, [&](int row) {
-    const float *cosines = args.angles[row], *sines = cosines + turned;
-    for (int head = 0; head < args.x.width; head += args.head_dim) {
-      const float* x = args.x[row] + head;
-      float* out = args.out[row] + head;
-      auto turn = [&](int i, int count, Floats partners) {
-        Floats kept = load(x + i, count) * load(cosines + i, count);
-        store(out + i, fma(partners, load(sines + i, count), kept), count);
-      };
-      if (args.neighbours) {
-        for_vectors(turned,
-                    [&](int i, int count) { turn(i, count, swap_neighbours(load(x + i, count))); });
-      } else {
-        for_vectors(n_pairs, [&](int i, int count) {
-          turn(i, count, load(x + n_pairs + i, count));
-          turn(n_pairs + i, count, load(x + i, count));
-        });
-      }
-      for (int i = turned; i < args.head_dim; i++) out[i] = x[i];
-    }
-  });
+  int rotary_dim = args.angles.width / 2, n_pairs = rotary_dim / 2;
+  int n_heads = args.x.width / args.head_dim;
+  parallel_parts(context, context.rows.count, n_heads, args.head_dim,
+                 [&](int row, int begin, int end) {
+                   const float *cosines = args.angles[row], *sines = cosines + rotary_dim;
+                   for (int head = begin; head < end; head++) {
+                     const float* x = args.x[row] + head * args.head_dim;
+                     float* out = args.out[row] + head * args.head_dim;
+                     auto rotate = [&](int i, int count, Floats partners) {
+                       Floats kept = load(x + i, count) * load(cosines + i, count);
+                       store(out + i, fma(partners, load(sines + i, count), kept), count);
+                     };
+                     if (args.neighbours) {
+                       for_vectors(rotary_dim, [&](int i, int count) {
+                         rotate(i, count, swap_neighbours(load(x + i, count)));
+                       });
+                     } else {
+                       for_vectors(n_pairs, [&](int i, int count) {
+                         rotate(i, count, load(x + n_pairs + i, count));
+                         rotate(n_pairs + i, count, load(x + i, count));
+                       });
+                     }
+                     for (int i = rotary_dim; i < args.head_dim; i++) out[i] = x[i];
+                   }
+                 });
 }
 
 }  // namespace skainet::SKAINET_BUILD

@@ -5,64 +5,117 @@
 namespace skainet::SKAINET_BUILD {
 namespace {
 
-// The `count` largest of x, in falling order; the lower index wins a tie. Few values beat the
-// smallest one kept, so nearly all the work is one comparison per vector.
-void find_largest(const float* x, int size, int count, int32_t* ids, float* top) {
-  auto insert = [&](int id, int place) {
-    for (; place > 0 && x[id] > top[place - 1]; place--) {
-      top[place] = top[place - 1], ids[place] = ids[place - 1];
+// The `count` largest of the values that it is shown, in falling order; the earlier wins a tie.
+// Few values beat the smallest one kept, so nearly all the work is one comparison per vector.
+class Largest {
+ public:
+  Largest(const float* x, int count, int32_t* ids, float* top)
+      : x_(x), count_(count), ids_(ids), top_(top) {}
+
+  // Shows it x[begin, end), of which those at or below `floor` are known not to be needed.
+  void scan(int begin, int end, float floor = -kInfinity) {
+    for (; begin < end && n_kept_ < count_; begin++) insert(begin, n_kept_++);
+    for_vectors(end - begin, [&](int i, int n) {
+      float least = max(top_[count_ - 1], floor);
+      if (n == kLanes && !any_greater(load(x_ + begin + i), splat(least))) return;
+      for (int id = begin + i; id < begin + i + n; id++) {
+        if (x_[id] > max(top_[count_ - 1], floor)) insert(id, count_ - 1);
+      }
+    });
+  }
+
+ private:
+  void insert(int id, int place) {
+    for (; place > 0 && x_[id] > top_[place - 1]; place--) {
+      top_[place] = top_[place - 1], ids_[place] = ids_[place - 1];
     }
-    top[place] = x[id], ids[place] = id;
-  };
-  for (int id = 0; id < count; id++) insert(id, id);
-  for_vectors(size - count, [&](int i, int n) {
-    int start = count + i;
-    if (n == kLanes && !any_greater(load(x + start), splat(top[count - 1]))) return;
-    for (int id = start; id < start + n; id++) {
-      if (x[id] > top[count - 1]) insert(id, count - 1);
-    }
+    top_[place] = x_[id], ids_[place] = id;
+  }
+
+  const float* x_;
+  int count_, n_kept_ = 0;
+  int32_t* ids_;
+  float* top_;
+};
+
+// The sum of exp((x - largest) * factor), each times its weight if there are weights.
+float sum_of_exponentials(const float* x, int size, float largest, float factor,
+                          const float* weights = nullptr) {
+  Floats sum{};
+  for_vectors(size, [&](int i, int count) {
+    Floats terms = exp((load(x + i, count) - largest) * factor);
+    if (weights) terms *= load(weights + i, count);
+    sum += lane_numbers() < count ? terms : Floats{};
   });
+  return reduce_sum(sum);
 }
 
-// The sum of exp((x - largest) * factor), in runs so that small terms are not lost.
-float sum_of_exponentials(const float* x, int size, float largest, float factor) {
-  constexpr int kRun = 64 * kLanes;
-  double total = 0.0;
-  for (int start = 0; start < size; start += kRun) {
-    Floats sum{};
-    for_vectors(min(kRun, size - start), [&](int i, int count) {
-      Floats terms = exp((load(x + start + i, count) - largest) * factor);
-      sum += lane_numbers() < count ? terms : Floats{};
-    });
-    total += reduce_sum(sum);
+// One row of `Candidates`. Threads sum up runs of its logits, so that little is left to do alone.
+class CandidateRow {
+ public:
+  CandidateRow(const Candidates& args, int row)
+      : args_(args), row_(row), n_runs_(args.scratch.width / 3), maxima_(args.scratch[row]) {
+    float temperature = args.temperatures ? args.temperatures[row] : 0.0f;
+    factors_[1] = temperature == 0.0f ? 1.0f : 1.0f / temperature;
   }
-  return static_cast<float>(total);
-}
+
+  void summarize(int run) const {
+    const float* x = args_.logits[row_] + run * kLogitsPerRun;
+    int size = end_of(run) - run * kLogitsPerRun;
+    Floats largest = splat(-__FLT_MAX__);  // finite, so that a run of -inf sums to zero
+    for_vectors(size, [&](int i, int count) {
+      largest = max(lane_numbers() < count ? load(x + i, count) : largest, largest);
+    });
+    float top = maxima_[run] = reduce_max(largest);
+    sums(0)[run] = sum_of_exponentials(x, size, top, 1.0f);
+    sums(1)[run] =
+        factors_[1] == 1.0f ? sums(0)[run] : sum_of_exponentials(x, size, top, factors_[1]);
+  }
+
+  void finish() const {
+    int count = args_.ids.width;
+    int32_t* ids = args_.ids[row_];
+    float *top = args_.top[row_], floor = -kInfinity;
+    if (n_runs_ > count) {  // `count` runs have a logit that is as large as this
+      Largest(maxima_, count, ids, top).scan(0, n_runs_);
+      floor = __builtin_nextafterf(top[count - 1], -kInfinity);
+    }
+    Largest largest(args_.logits[row_], count, ids, top);
+    for (int run = 0; run < n_runs_; run++) {
+      if (maxima_[run] > floor) largest.scan(run * kLogitsPerRun, end_of(run), floor);
+    }
+    for (int i = 0; i < 2; i++) {
+      float total = sum_of_exponentials(maxima_, n_runs_, top[0], factors_[i], sums(i));
+      args_.totals[row_][i] = top[0] * factors_[i] + __builtin_logf(total);
+    }
+  }
+
+ private:
+  int end_of(int run) const { return min(args_.logits.width, (run + 1) * kLogitsPerRun); }
+  float* sums(int i) const { return maxima_ + (1 + i) * n_runs_; }
+
+  const Candidates& args_;
+  int row_, n_runs_;
+  float* maxima_;
+  float factors_[2] = {1.0f};  // of the two totals
+};
 
 }  // namespace
 
 void candidates(const Candidates& args, const Context& context) {
-  int size = args.logits.width;
-  parallel_rows(context, context.rows.count, size, [&](int row) {
-    const float* logits = args.logits[row];
-    find_largest(logits, size, args.ids.width, args.ids[row], args.top[row]);
-    float largest = args.top[row][0],
-          temperature = args.temperatures ? args.temperatures[row] : 0.0f;
-    auto log_total = [&](float factor) {
-      return largest * factor + __builtin_logf(sum_of_exponentials(logits, size, largest, factor));
-    };
-    float* totals = args.totals[row];
-    totals[0] = log_total(1.0f);
-    totals[1] =
-        temperature == 0.0f || temperature == 1.0f ? totals[0] : log_total(1.0f / temperature);
+  int n_rows = context.rows.count, n_runs = args.scratch.width / 3;
+  parallel_parts(context, n_rows, n_runs, kLogitsPerRun, [&](int row, int begin, int end) {
+    for (int run = begin; run < end; run++) CandidateRow(args, row).summarize(run);
   });
+  parallel_rows(context, n_rows, args.logits.width,
+                [&](int row) { CandidateRow(args, row).finish(); });
 }
 
 void route(const Route& args, const Context& context) {
   int size = args.scores.width, count = args.ids.width;
   parallel_rows(context, context.rows.count, 8 * size, [&](int row) {
     float* shares = args.shares[row];
-    find_largest(args.scores[row], size, count, args.ids[row], shares);
+    Largest(args.scores[row], count, args.ids[row], shares).scan(0, size);
     float largest = shares[0];
     float total = args.normalize ? sum_of_exponentials(shares, count, largest, 1.0f)
                                  : sum_of_exponentials(args.scores[row], size, largest, 1.0f);
@@ -93,16 +146,14 @@ void group_by_expert(const GroupByExpert& args, const Context& context) {
 
 void expert_sum(const ExpertSum& args, const Context& context) {
   int width = args.out.width;
-  parallel_rows(context, context.rows.count, args.y.width, [&](int row) {
-    for_vectors(width, [&](int i, int count) {
-      Floats sum{};
-      for (int choice = 0; choice < args.ids.width; choice++) {
-        float share = args.shares[row][choice];
-        if (args.scales) share *= args.scales[args.ids[row][choice]];
-        sum = fma(load(args.y[row] + choice * width + i, count), splat(share), sum);
-      }
-      store(args.out[row] + i, sum, count);
-    });
+  parallel_vectors(context, width, args.ids.width, [&](int row, int i, int count) {
+    Floats sum{};
+    for (int choice = 0; choice < args.ids.width; choice++) {
+      float share = args.shares[row][choice];
+      if (args.scales) share *= args.scales[args.ids[row][choice]];
+      sum = fma(load(args.y[row] + choice * width + i, count), splat(share), sum);
+    }
+    store(args.out[row] + i, sum, count);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <pybind11/native_enum.h>
 
 #include "host/builds.h"
+#include "host/task_timer.h"
 #include "python/assembly.h"
 
 namespace skainet {
@@ -15,19 +16,51 @@ const Kernels& kernels_named(const std::string& name) {
   throw std::invalid_argument("the build " + name + " cannot run here");
 }
 
-void run(Assembly& self, int n_tokens, int n_outputs,
-         std::optional<py::array_t<int64_t, py::array::c_style>> clock) {
-  Program& program = self.program;
-  require(!clock || static_cast<size_t>(clock->size()) >= program.size(), "the clock is too small");
-  int64_t* times = clock ? clock->mutable_data() : nullptr;
+// The items of a contiguous array of at least `bytes`. An `array_t` parameter would call malloc.
+template <class T>
+T* items_of(py::handle object, size_t bytes) {
+  using Typed = py::array_t<T, py::array::c_style>;
+  require(py::isinstance<Typed>(object), "an array has the wrong type");
+  auto array = py::reinterpret_borrow<Typed>(object);
+  require(static_cast<size_t>(array.nbytes()) >= bytes, "an array is too small");
+  return array.mutable_data();
+}
+
+// Checks the step and a tuning for each kernel.
+const Tuning* begin_step(Program& program, int n_tokens, int n_outputs, py::handle fields) {
   program.step.rows[0].count = n_tokens;
   program.step.rows[1].count = n_outputs;
   program.step.check();
+  const auto* tunings =
+      reinterpret_cast<const Tuning*>(items_of<int32_t>(fields, program.size() * sizeof(Tuning)));
+  for (const Tuning* each = tunings; each < tunings + program.size(); each++) {
+    require(each->threads > 0 && each->task_values > 0, "a tuning is out of range");
+  }
+  return tunings;
+}
+
+auto time_tasks(Assembly& self, int n_tokens, int n_outputs, py::handle fields) {
+  const Tuning* tunings = begin_step(self.program, n_tokens, n_outputs, fields);
+  DefaultFloatMode mode;
+  std::vector<decltype(TaskTimer::jobs)> kernels;
+  for (size_t i = 0; i < self.program.size(); i++) {
+    TaskTimer timer;
+    self.program.run_kernel(i, timer, tunings[i]);
+    kernels.push_back(std::move(timer.jobs));
+  }
+  return kernels;
+}
+
+void run(Assembly& self, int n_tokens, int n_outputs, py::handle fields, py::handle clock) {
+  Program& program = self.program;
+  int64_t* times =
+      clock.is_none() ? nullptr : items_of<int64_t>(clock, program.size() * sizeof *times);
+  const Tuning* tunings = begin_step(program, n_tokens, n_outputs, fields);
   program.pool().adopt();
   // Not a guard: at exit, Python ends a daemon thread where it asks for the GIL again, and that
   // aborts the process if it is inside a destructor.
   PyThreadState* state = PyEval_SaveThread();
-  program.run(times);
+  program.run(tunings, times);
   PyEval_RestoreThread(state);
 }
 
@@ -67,6 +100,7 @@ PYBIND11_MODULE(_native, module) {
   define_enums(module);
   module.attr("PAGE_TOKENS") = kPageTokens;
   module.attr("MAX_HEAD_DIM") = kMaxHeadDim;
+  module.attr("LOGITS_PER_RUN") = kLogitsPerRun;
   module.attr("MAX_TAPS") = kMaxTaps;
   module.attr("MAX_PROJECTIONS") = kMaxProjections;
 
@@ -83,17 +117,17 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("grouping_size", grouping_size);
 
-  py::class_<Pool, std::shared_ptr<Pool>>(module, "Pool").def(py::init([](int threads) {
-    require(threads > 0, "a pool needs a thread");
-    return std::make_shared<Pool>(threads);
-  }));
+  module.def("cpu_family", cpu_family);
+
+  py::class_<Pool, std::shared_ptr<Pool>>(module, "Pool")
+      .def(py::init<std::vector<std::vector<int>>>());
 
   py::class_<Assembly> program(module, "Program");
   program.def(py::init([](const std::string& build, std::shared_ptr<Pool> pool, py::object step) {
     require(pool != nullptr, "a program needs a pool");
     return std::make_unique<Assembly>(kernels_named(build), std::move(pool), step);
   }));
-  program.def("run", run, py::arg("n_tokens"), py::arg("n_outputs"), py::arg("clock").noconvert());
+  program.def("run", run).def("time_tasks", time_tasks);
   define_matmul_kernels(program);
   define_other_kernels(program);
 }

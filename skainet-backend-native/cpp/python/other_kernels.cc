@@ -122,15 +122,16 @@ void expert_sum(Assembly& self, Domain domain, const Array& y, const Array& ids,
        self.vector(scales, chosen.width), sums});
 }
 
-void candidates(Assembly& self, Domain domain, const Array& logits, const Array& ids,
-                const Array& top, const Array& totals) {
+void candidates(Assembly& self, Domain domain, const Array& logits, const Array& scratch,
+                const Array& ids, const Array& top, const Array& totals) {
   In rows = self.in(domain, logits);
   auto best = self.matrix<int32_t>(ids, self.capacity(domain));
   require(best.width <= rows.width, "there are more candidates than logits");
   const float* temperatures = domain == Domain::outputs ? self.program.step.temperatures : nullptr;
-  self.program.add(
-      domain, self.program.kernels.candidates,
-      {rows, temperatures, best, self.out(domain, top, best.width), self.out(domain, totals, 2)});
+  int n_runs = (rows.width - 1) / kLogitsPerRun + 1;
+  self.program.add(domain, self.program.kernels.candidates,
+                   {rows, temperatures, self.out(domain, scratch, 3 * n_runs), best,
+                    self.out(domain, top, best.width), self.out(domain, totals, 2)});
 }
 
 void short_conv(Assembly& self, Domain domain, const Array& x, const Array& weight,

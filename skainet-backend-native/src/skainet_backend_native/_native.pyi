@@ -1,5 +1,6 @@
 """The compiled module. cpp/kernel_api.h says what each kernel does with its arguments."""
 
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -18,6 +19,7 @@ ProjectionSpec: TypeAlias = tuple[WeightSpec, WeightSpec | None, Function, _Arra
 
 PAGE_TOKENS: int
 MAX_HEAD_DIM: int
+LOGITS_PER_RUN: int
 MAX_TAPS: int
 MAX_PROJECTIONS: int
 
@@ -37,18 +39,24 @@ class Domain(Enum):
 def builds() -> dict[str, bool]:
     """For each compiled build, fastest first, whether this machine can run it."""
 
+def cpu_family() -> str: ...
 def layout_for(build: str, encoding: Encoding, /) -> Layout: ...
 def prepared_row_bytes(build: str, layout: Layout, columns: int, /) -> int: ...
 def grouping_size(n_pairs: int, n_experts: int, /) -> int: ...
 
 class Pool:
-    def __init__(self, threads: int, /) -> None: ...
+    def __init__(self, affinities: Sequence[Sequence[int]], /) -> None: ...
 
 class Program:
-    """Every method but `run` appends a kernel. Arrays that do not fit raise ValueError."""
+    """Other methods than `run` and `time_tasks` append a kernel. Misfit arrays raise ValueError."""
 
     def __init__(self, build: str, pool: Pool, step: Step, /) -> None: ...
-    def run(self, n_tokens: int, n_outputs: int, clock: _Array | None) -> None: ...
+    def run(
+        self, n_tokens: int, n_outputs: int, tunings: _Array, clock: _Array | None, /
+    ) -> None: ...
+    def time_tasks(
+        self, n_tokens: int, n_outputs: int, tunings: _Array, /
+    ) -> list[list[list[int]]]: ...
     def group_by_expert(self, domain: Domain, ids: _Array, grouping: GroupingSpec, /) -> None: ...
     def prepare(
         self,
@@ -146,7 +154,14 @@ class Program:
         /,
     ) -> None: ...
     def candidates(
-        self, domain: Domain, logits: _Array, ids: _Array, top: _Array, totals: _Array, /
+        self,
+        domain: Domain,
+        logits: _Array,
+        scratch: _Array,
+        ids: _Array,
+        top: _Array,
+        totals: _Array,
+        /,
     ) -> None: ...
     def short_conv(
         self, domain: Domain, x: _Array, weight: _Array, slots: _Array, out: _Array, /

@@ -11,8 +11,9 @@ from skainet_backend_native.fusion import Fuser, Product
 from skainet_backend_native.products import ProductLowering
 from skainet_backend_native.runner import NativeKernel, Target, floats
 
-# Where attention parks its tiles' results when it splits a few long sequences among the threads.
-_ATTENTION_SCRATCH_FLOATS = 1 << 19
+_ATTENTION_SCRATCH_FLOATS = 1 << 14
+"""For each thread, where attention parks its tiles' results when it splits a few long sequences.
+This holds eight tasks' worth at the usual sizes; a longer cache takes more rounds."""
 
 
 def can_lower(op: ops.Op) -> bool:
@@ -23,7 +24,7 @@ def can_lower(op: ops.Op) -> bool:
             return op.cache.head_dim <= _native.MAX_HEAD_DIM and PAGE_TOKENS == _native.PAGE_TOKENS
         case ops.ShortConv():
             return op.weight.shape[1] <= _native.MAX_TAPS
-    return isinstance(op, ops.Rope) or type(op) in single_ops.append.registry
+    return isinstance(op, ops.Rope | ops.Candidates) or type(op) in single_ops.append.registry
 
 
 def lower(run: Run, build: str) -> list[NativeKernel]:
@@ -36,7 +37,9 @@ def lower(run: Run, build: str) -> list[NativeKernel]:
         elif isinstance(item.op, ops.Rope):
             kernels += _rope(item, item.op, angles)
         elif isinstance(item.op, ops.Attention):
-            kernels += _attention(item, item.op)
+            kernels += _attention(item, item.op, run.threads)
+        elif isinstance(item.op, ops.Candidates):
+            kernels.append(_candidates(item))
         else:
             kernels.append(_single(item))
     return kernels
@@ -47,6 +50,16 @@ def _single(node: Node) -> NativeKernel:
         single_ops.append(node.op, to, *(to[value] for value in node.inputs + node.outputs))
 
     return NativeKernel(node.op.kind, (node,), node.inputs, node.outputs, node.domain, append)
+
+
+def _candidates(node: Node) -> NativeKernel:
+    (logits,) = node.inputs
+    writes = (Value(3 * -(-logits.width // _native.LOGITS_PER_RUN), node.domain), *node.outputs)
+
+    def append(to: Target) -> None:
+        to.program.candidates(to.domain, to[logits], *(to[value] for value in writes))
+
+    return NativeKernel(node.op.kind, (node,), node.inputs, writes, node.domain, append)
 
 
 def _rope(
@@ -68,10 +81,10 @@ def _rope(
     yield NativeKernel(op.kind, (node,), (x, angles), (out,), node.domain, append)
 
 
-def _attention(node: Node, op: ops.Attention) -> Iterator[NativeKernel]:
+def _attention(node: Node, op: ops.Attention, threads: int) -> Iterator[NativeKernel]:
     """Keys and values are stored for every token, even where only some queries are wanted."""
     (q, *kv), (out,) = node.inputs, node.outputs
-    scratch = Value(_ATTENTION_SCRATCH_FLOATS, "scratch")
+    scratch = Value(_ATTENTION_SCRATCH_FLOATS * max(threads, 8), "scratch")
 
     def cache(to: Target) -> tuple[single_ops.Array, single_ops.Array, int]:
         pages = to.memory.caches[op.cache].view(np.uint16)

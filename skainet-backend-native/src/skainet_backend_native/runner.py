@@ -1,8 +1,11 @@
 """Binds lowered kernels to their memory, and replays them in one native call."""
 
+import time
 import weakref
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, cast, overload
 
 import numpy as np
@@ -12,6 +15,9 @@ from skainet.backends import Kernel, Memory, Runner
 from skainet.graph import Domain, Value
 from skainet.tensors import PackedTensor
 from skainet_backend_native import _native
+from skainet_backend_native.cores import find_cores
+from skainet_backend_native.tuner import Tuner, pairs_of_like_kernels
+from skainet_backend_native.tuning import MOST_ROWS, alternatives, default_tuning
 
 
 @dataclass(frozen=True)
@@ -41,20 +47,71 @@ def floats(vector: PackedTensor | None) -> NDArray[np.float32] | None:
     return None if vector is None else np.require(vector.decode(), requirements="A")
 
 
-# Programs share a pool, as two sets of spinning workers would take each other's cores.
-_pools: weakref.WeakValueDictionary[int, _native.Pool] = weakref.WeakValueDictionary()
+_cores = cache(find_cores)
+_pools: weakref.WeakSet[_native.Pool] = weakref.WeakSet()
+
+
+def _shared_pool() -> _native.Pool:
+    """The process's one pool, which lasts as long as a program does. Programs take it a step at a
+    time, as two sets of spinning workers would take each other's cores."""
+    pool = next(iter(_pools), None) or _native.Pool(_cores().affinities())
+    _pools.add(pool)
+    return pool
+
+
+def _kind(kernel: Kernel) -> Hashable:
+    """What kernels that take equally long have in common."""
+    values = tuple((value.width, value.domain) for value in kernel.reads + kernel.writes)
+    weights = (tensor for node in kernel.nodes for tensor in node.op.tensors[:1])
+    windows = tuple(getattr(node.cache, "window", None) for node in kernel.nodes)
+    return kernel.name, values, tuple(tensor.encoding.name for tensor in weights), windows
+
+
+def _tuners(kernels: Sequence[Kernel], threads: int) -> list[Tuner]:
+    """One for each class of steps. The kernels are paired only once a second step is due."""
+    pairs = cache(lambda: pairs_of_like_kernels([_kind(kernel) for kernel in kernels]))
+    fast_cores = min(_cores().n_fast or threads, threads)
+    others = partial(alternatives, threads=threads, fast_cores=fast_cores)
+    start = default_tuning(threads)
+    return [Tuner(start, partial(others, rows=rows), len(kernels), pairs) for rows in MOST_ROWS]
 
 
 class NativeRunner(Runner):
+    """Runs a program, and tunes it from its own steps."""
+
     def __init__(self, build: str, threads: int, kernels: Sequence[Kernel], memory: Memory) -> None:
-        self._pool = _pools[threads] = _pools.get(threads) or _native.Pool(threads)
+        self._pool = _shared_pool()
         self._step = memory.step
         self._program = _native.Program(build, self._pool, memory.step)
         for kernel in cast(Sequence[NativeKernel], kernels):
             kernel.append(Target(self._program, _native.Domain[kernel.domain], memory))
+        self._clock = np.zeros(len(kernels), np.int64)
+        self._tuners = _tuners(kernels, threads)
 
     def __call__(self, clock: NDArray[np.int64] | None) -> None:
-        self._program.run(self._step.tokens.count, self._step.outputs.count, clock)
+        rows = self._step.tokens.count
+        tuner = self._tuners[bisect_left(MOST_ROWS, rows)]
+        if tuner.is_comparing and clock is None:
+            clock = self._clock
+        start = time.perf_counter()
+        self._program.run(rows, self._step.outputs.count, tuner.table, clock)
+        self._latest = tuner, clock, time.perf_counter() - start
+
+    def tune(self) -> None:
+        tuner, clock, seconds = self._latest
+        if tuner.is_comparing and clock is not None:
+            tuner.observe(np.diff(clock, prepend=0))
+        else:
+            tuner.rest(seconds)
+
+    def tuning(self, rows: int) -> dict[str, int | str]:
+        return self._tuners[bisect_left(MOST_ROWS, rows)].best.described()
+
+    def time_tasks(self, threads: int, **changes: Any) -> list[list[list[int]]]:
+        """Repeat the last step on one thread, but split as for `threads`, with any other changes
+        to the tuning. Gives each kernel's jobs, and for each job its tasks' nanoseconds."""
+        table = np.array([default_tuning(threads)._replace(**changes)] * len(self._clock), np.int32)
+        return self._program.time_tasks(self._step.tokens.count, self._step.outputs.count, table)
 
     def close(self) -> None:
         vars(self).clear()

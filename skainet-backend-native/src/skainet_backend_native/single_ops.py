@@ -89,10 +89,3 @@ def _delta_rule(op: ops.DeltaRule, to: Target, *arrays: Array) -> None:
     q, k, v, g, beta, out = arrays
     key_dim, is_tiled = op.cache.unit_shape[1], op.order == "tiled"
     to.program.delta_rule(to.domain, q, k, v, g, beta, key_dim, is_tiled, _slots(to, op.cache), out)
-
-
-@append.register
-def _candidates(
-    op: ops.Candidates, to: Target, logits: Array, ids: Array, top: Array, totals: Array
-) -> None:
-    to.program.candidates(to.domain, logits, ids, top, totals)

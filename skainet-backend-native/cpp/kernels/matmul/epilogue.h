@@ -9,7 +9,7 @@ constexpr int kTileWidth = kTileVectors * kLanes;
 
 struct Epilogue {
   const Projection& projection;
-  int first_output;
+  int first_output, n_outputs;
   Batch batch;
   const int32_t* pairs;  // null unless the rows were grouped by expert
   const TileRow* gates;  // null unless the projection is gated
@@ -30,8 +30,7 @@ struct Epilogue {
   // `sums` are those of row `first` on.
   [[gnu::noinline]] void write(int first, int count, const TileRow* sums) const {
     const Projection& p = projection;
-    int width = min(kTileWidth, p.out.width - first_output);
-    for_vectors(width, [&](int i, int lanes) ALWAYS_INLINE {
+    for_vectors(n_outputs, [&](int i, int lanes) ALWAYS_INLINE {
       int column = first_output + i, v = i / kLanes;
       auto bias_of = [&](const Weight& w)
                          ALWAYS_INLINE { return w.bias ? load(w.bias + column, lanes) : Floats{}; };

@@ -20,23 +20,29 @@ constexpr int cost_of_32(int n_sums) { return 5 * n_sums; }  // to add 32 codes 
 class Lookahead {
  public:
   // Spreads the extent over work that costs `total`.
-  Lookahead(Extent next, int total)
-      : start_(reinterpret_cast<uintptr_t>(next.data) + kLead),
+  Lookahead(Extent next, int total, const Tuning& tuning)
+      : start_(reinterpret_cast<uintptr_t>(next.data) + tuning.lead_bytes),
         address_(start_ / kCacheLine * kCacheLine),
-        rate_((next.bytes << kFraction) / total) {}
+        rate_((next.bytes << kFraction) / total),
+        prefetch_(tuning.prefetch) {}
 
   // For an extent that does not continue the one before, whose lead has covered its beginning.
-  static void jump_to(Extent next) {
-    for (size_t at = 0; at < min(kLead, next.bytes); at += kCacheLine) {
+  static void jump_to(Extent next, const Tuning& tuning) {
+    for (size_t at = 0; at < min<size_t>(tuning.lead_bytes, next.bytes); at += kCacheLine) {
       prefetch(reinterpret_cast<uintptr_t>(next.data) + at);
     }
   }
 
-  // Zen 5 seems to drop prefetches that come in a burst. Asking for each line twice, well apart,
-  // and spacing the requests by a multiplication's latency each read about 7% faster there.
   INLINE void advance(int cost) {
     due_ += rate_ * cost;
-    while (address_ < start_ + (due_ >> kFraction)) {
+    uintptr_t end = start_ + (due_ >> kFraction);
+    if (prefetch_ == Prefetch::l2) {
+      for (; address_ < end; address_ += kCacheLine) prefetch_to_l2(address_);
+      return;
+    }
+    // Zen 5 seems to drop prefetches that come in a burst. Asking for each line twice, well apart,
+    // and spacing the requests by a multiplication's latency each read about 7% faster there.
+    while (address_ < end) {
       prefetch(address_);
       prefetch(address_ + kSecondLead);
       uintptr_t one = 1;
@@ -46,11 +52,11 @@ class Lookahead {
   }
 
  private:
-  // All rows of an extent are needed at once, so its last row must be asked for ahead of time.
-  static constexpr size_t kLead = 1536, kSecondLead = 3072;
+  static constexpr size_t kSecondLead = 3072;
   static constexpr int kFraction = 16;
   uintptr_t start_, address_;
   size_t rate_, due_ = 0;
+  Prefetch prefetch_;
 };
 
 // The same for activations, which a sweep reads kRows spans at a time, across the rows: asks for

@@ -14,7 +14,13 @@ struct Tile {
   const Weight* weight;
   Extent extent;
   int n_rows;
-  bool is_last;  // nothing past the extent may be read
+  bool is_last;    // nothing past the extent may be read
+  bool is_direct;  // it skips the panel
+
+  // What is read of it before it prefetches anything of its own.
+  Extent first_read() const {
+    return {extent.data, (is_direct ? min(n_rows, kLanes) : n_rows) * weight->row_bytes};
+  }
 };
 
 struct Operand {
@@ -61,7 +67,7 @@ class Spans {
     size_t stride = tile_.weight->row_bytes, start = span * Pack::kSpanBytes;
     RowSpans rows{tile_.extent.data + min(v * kLanes, tile_.n_rows - 1) * stride + start, stride};
     bool is_near_end = tile_.is_last && start + Pack::kSpanBytes + kOverread > stride;
-    if (tile_.n_rows == kTileWidth && size(span) % E::kSize == 0 && !is_near_end) return rows;
+    if (tile_.n_rows >= (v + 1) * kLanes && size(span) % E::kSize == 0 && !is_near_end) return rows;
     return padded_.fill(rows, tile_.n_rows - v * kLanes, size(span));
   }
 
@@ -76,19 +82,16 @@ template <class E>
 constexpr int kDirectRows =
     kMostDirectRows * (kLanes == 16 && kHasFewScales<typename E::Panel::Scheme> ? 2 : 1);
 
-// What is read of a tile before it prefetches anything of its own.
-INLINE Extent first_read(const Tile& tile, int n_activation_rows) {
-  int n_rows = tile.n_rows;
-  with_encoding(tile.weight->encoding, [&]<class E>() {
-    if (n_activation_rows <= kDirectRows<E>) n_rows = min(n_rows, kLanes);
-  });
-  return {tile.extent.data, n_rows * tile.weight->row_bytes};
+INLINE int most_direct_rows(Encoding encoding) {
+  int most = 0;
+  with_encoding(encoding, [&]<class E>() { most = kDirectRows<E>; });
+  return most;
 }
 
 // One vector of rows at a time, so that it and the next one fit into L1 together more often.
 template <class E, int kRows>
 [[gnu::noinline]] void multiply_directly(const Tile& tile, Operand operand, Extent next,
-                                         TileRow* sums) {
+                                         const Tuning& tuning, TileRow* sums) {
   Spans<E> spans(tile, operand);
   int cost = Packing<E>::cost(operand.columns) + E::Panel::cost(operand.columns, kRows);
   for (int v = 0; v * kLanes < tile.n_rows; v++) {
@@ -97,7 +100,7 @@ template <class E, int kRows>
     Lookahead lookahead(
         left > 0 ? Extent{tile.extent.data + (v + 1) * kLanes * stride, min(left, kLanes) * stride}
                  : next,
-        cost);
+        cost, tuning);
     Floats column[kRows][1] = {};
     for (int span = 0; span < spans.count(); span++) {
       Packing<E>::multiply(spans.weights(span, v), spans.size(span), spans.activations(span),
@@ -109,10 +112,13 @@ template <class E, int kRows>
 
 template <class E>
 [[gnu::noinline]] void multiply_through_panels(const Tile& tile, Operand operand, Extent next,
-                                               TileRow* sums, const Epilogue* epilogue) {
+                                               const Tuning& tuning, TileRow* sums,
+                                               const Epilogue* epilogue) {
   Spans<E> spans(tile, operand);
-  Lookahead lookahead(next, kTileVectors * Packing<E>::cost(operand.columns) +
-                                E::Panel::cost(operand.columns, operand.count * kTileVectors));
+  Lookahead lookahead(next,
+                      kTileVectors * Packing<E>::cost(operand.columns) +
+                          E::Panel::cost(operand.columns, operand.count * kTileVectors),
+                      tuning);
   __builtin_memset(sums, 0, operand.count * sizeof(TileRow));
   for (int span = 0; span < spans.count(); span++) {
     typename E::Panel panels[kTileVectors];
@@ -126,14 +132,14 @@ template <class E>
 
 // Sets sums[t] to the tile's product with row t of the batch, and prefetches `next`.
 template <class E>
-void multiply_tile(const Tile& tile, Operand operand, Extent next, TileRow* sums,
-                   const Epilogue* epilogue) {
-  if (operand.count > kDirectRows<E>) {
-    multiply_through_panels<E>(tile, operand, next, sums, epilogue);
+void multiply_tile(const Tile& tile, Operand operand, Extent next, const Tuning& tuning,
+                   TileRow* sums, const Epilogue* epilogue) {
+  if (!tile.is_direct) {
+    multiply_through_panels<E>(tile, operand, next, tuning, sums, epilogue);
   } else if constexpr (kDirectRows<E> > 0) {
     if (epilogue) epilogue->expect(0, operand.count);
     with_constant<kDirectRows<E>>(operand.count, [&]<int kRows>() {
-      multiply_directly<E, kRows>(tile, operand, next, sums);
+      multiply_directly<E, kRows>(tile, operand, next, tuning, sums);
     });
     if (epilogue) epilogue->write(0, operand.count, sums);
   }

@@ -58,6 +58,13 @@ class Runner(ABC):
         Given a clock, set clock[i] to the nanoseconds from this call to the end of kernel i.
         """
 
+    def tune(self) -> None:  # noqa: B027
+        """Learn from the step that has just run whole. The result may change speed, never bits."""
+
+    def tuning(self, rows: int) -> Mapping[str, int | str]:
+        """What the runner has chosen so far for steps of this many rows, for people to read."""
+        return {}
+
     def close(self) -> None:  # noqa: B027
         """Release threads and anything else that should not wait for the garbage collector."""
 

@@ -77,7 +77,13 @@ class Program:
         if self.step.cancelled[0]:
             self.step.cancelled[0] = 0
             return False
+        for runner in self._runners:
+            runner.tune()
         return True
+
+    def tuning(self, rows: int) -> dict[str, int | str]:
+        """What the providers have chosen so far for steps of this many rows."""
+        return {name: value for each in self._runners for name, value in each.tuning(rows).items()}
 
     def run_on_inputs(self, n_rows: int) -> None:
         """Run a graph that starts from `inputs`, not from tokens, and so needs no description."""
