@@ -8,7 +8,7 @@ import pytest
 
 import tiny
 from skainet.engine.scheduler import DecoderScheduler
-from skainet.runtime.cache_manager import CacheManager
+from skainet.runtime.caches.manager import CacheManager
 
 CONTEXT = 160
 SAMPLINGS = [

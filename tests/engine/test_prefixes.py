@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from skainet.graph import PAGE_TOKENS, KVCache
-from skainet.runtime.cache_manager import MOST_RETAINED, CacheManager
+from skainet.runtime.caches.manager import MOST_RETAINED, CacheManager
 
 FEW = {"max_tokens": 4, "temperature": 0, "ignore_eos": True, "speculate": False}
 
@@ -41,7 +41,7 @@ def test_a_batch_evaluates_its_shared_instruction_once(load, cache_kind, ids, st
 def test_sharing_survives_a_cache_that_holds_few_sequences(
     load, cache_kind, ids, steps, monkeypatch
 ):
-    monkeypatch.setattr("skainet.runtime.cache_layout.STATE_BYTES_PER_CONTEXT", 0)
+    monkeypatch.setattr("skainet.runtime.caches.layout.STATE_BYTES_PER_CONTEXT", 0)
     prompts = [ids(300) + ids(5, seed) for seed in range(40)]
     load(cache_kind, context=400).generate_batch(prompts, **FEW)
     assert steps.n_rows < 3 * 300 + 40 * (5 + 3)

@@ -8,8 +8,8 @@ import pytest
 
 import skainet
 from skainet.engine.options import SamplingOptions
-from skainet.engine.sampling import Sampler
-from skainet.engine.vocabulary_scores import VocabularyScores
+from skainet.engine.sampling.sampler import Sampler
+from skainet.engine.sampling.vocabulary_scores import VocabularyScores
 
 N_VOCAB, N_DRAWS = 700, 2000
 PROMPT = [3, 5, 8]

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import tiny
-from skainet.engine.draft_model import DraftModel
-from skainet.engine.lookup import PromptLookup
-from skainet.engine.step_costs import StepCosts
+from skainet.engine.speculation.draft_model import DraftModel
+from skainet.engine.speculation.lookup import PromptLookup
+from skainet.engine.speculation.step_costs import StepCosts
 
 LONG = {"max_tokens": 200, "ignore_eos": True, "seed": 1}
 

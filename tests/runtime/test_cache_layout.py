@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from skainet.graph import PAGE_TOKENS, KVCache, Limits, StateCache
-from skainet.runtime.cache_layout import RETAINED_BYTES, CacheLayout
+from skainet.runtime.caches.layout import RETAINED_BYTES, CacheLayout
 
 
 def layout_of(*specs, context, cache_tokens=None, committed=False):

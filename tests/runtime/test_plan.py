@@ -13,7 +13,7 @@ from runtime import synthetic
 from skainet.assembly import preparation
 from skainet.assembly.preparation import prepare
 from skainet.runtime import weights
-from skainet.runtime.cache_layout import CacheLayout
+from skainet.runtime.caches.layout import CacheLayout
 from skainet.runtime.counts import parse_size
 from skainet.runtime.plan import INTERPRETER_BYTES
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from skainet.api.inputs import Ids, checked_ids, checked_list
 from skainet.architectures.description import Pooling
-from skainet.engine.encoding import Embedding
+from skainet.engine.embedding import Embedding
 from skainet.engine.stepper import Stepper
 from skainet.errors import ContextLengthError
 from skainet.text import Tokenizer

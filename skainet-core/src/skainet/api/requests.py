@@ -14,7 +14,7 @@ from skainet.api.inputs import (
 from skainet.engine.constraints import Grammars
 from skainet.engine.generation import Decoding, Generation
 from skainet.engine.options import Options, SamplingOptions
-from skainet.engine.vocabulary_scores import VocabularyScores
+from skainet.engine.sampling.vocabulary_scores import VocabularyScores
 from skainet.errors import ArgumentError
 from skainet.text import ChatFormat, ChatPrompt, Tokenizer
 from skainet.text.added import Part

@@ -16,8 +16,8 @@ from skainet.engine.job import Results
 from skainet.engine.logprobs import logprob
 from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError
+from skainet.runtime.caches.sequences import common_length
 from skainet.runtime.counts import checked_count
-from skainet.runtime.sequences import common_length
 from skainet.text.tokenizer import check_text
 
 PERPLEXITY_WINDOW = 2048

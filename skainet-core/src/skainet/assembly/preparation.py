@@ -15,7 +15,7 @@ from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.holes import refuse_holes
 from skainet.graph import PAGE_TOKENS, CacheSpec, Limits
 from skainet.runtime import advice, weights
-from skainet.runtime.cache_layout import CacheLayout, pages_for
+from skainet.runtime.caches.layout import CacheLayout, pages_for
 from skainet.runtime.counts import megabytes
 from skainet.runtime.lowering import Lowered, lower
 from skainet.runtime.memory import available_bytes, commit

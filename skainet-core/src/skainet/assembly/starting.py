@@ -6,15 +6,15 @@ from dataclasses import replace
 from functools import partial
 
 from skainet.assembly.preparation import Prepared, Started
-from skainet.engine.draft_model import DraftModel
-from skainet.engine.encoding import EncoderScheduler
+from skainet.engine.embedding import EncoderScheduler
 from skainet.engine.scheduler import DecoderScheduler
-from skainet.engine.speculation import Speculator
+from skainet.engine.speculation.draft_model import DraftModel
+from skainet.engine.speculation.policy import Speculator
 from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError
 from skainet.formats.watch import Watch
 from skainet.graph import StateCache
-from skainet.runtime.cache_manager import CacheManager
+from skainet.runtime.caches.manager import CacheManager
 from skainet.runtime.trace import phase
 from skainet.text import Tokenizer
 

@@ -9,8 +9,8 @@ from skainet.engine.constraints import Constraint
 from skainet.engine.job import Job, Results
 from skainet.engine.logprobs import TokenLogprob, log_total, token_logprob
 from skainet.engine.options import SamplingOptions
-from skainet.engine.sampling import Sampler
-from skainet.engine.vocabulary_scores import VocabularyScores
+from skainet.engine.sampling.sampler import Sampler
+from skainet.engine.sampling.vocabulary_scores import VocabularyScores
 from skainet.text import ChatPrompt, Detokenizer, StopMatcher, Tokenizer
 from skainet.text.infill import infill_end_ids
 

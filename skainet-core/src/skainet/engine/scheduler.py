@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from skainet.engine.job import Job, Work
-from skainet.engine.speculation import Speculator
+from skainet.engine.speculation.policy import Speculator
 from skainet.graph import Limits
-from skainet.runtime.cache_manager import CacheManager
-from skainet.runtime.sequences import CachedSequence, common_length
+from skainet.runtime.caches.manager import CacheManager
+from skainet.runtime.caches.sequences import CachedSequence, common_length
 
 WORTH_SHARING = 8
 """A step costs about as much as this many rows, so a shorter prefix is not worth waiting for."""

@@ -10,7 +10,7 @@ from skainet.architectures.description import Pooling
 from skainet.engine.job import Job, Results, Work
 from skainet.engine.logprobs import not_finite
 from skainet.graph import Limits
-from skainet.runtime.cache_layout import pages_for
+from skainet.runtime.caches.layout import pages_for
 from skainet.runtime.program import Segment
 
 _LOOKAHEAD = 32

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.engine.draws import draw_index, uniforms
 from skainet.engine.job import Results
 from skainet.engine.options import SamplingOptions
-from skainet.engine.penalties import Penalties
-from skainet.engine.vocabulary_scores import BLOCK, VocabularyScores
+from skainet.engine.sampling.draws import draw_index, uniforms
+from skainet.engine.sampling.penalties import Penalties
+from skainet.engine.sampling.vocabulary_scores import BLOCK, VocabularyScores
 from skainet.errors import ArgumentError
 
 _COLDEST = 1e-5

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from skainet.graph import PAGE_TOKENS, CacheSpec, KVCache
-from skainet.runtime.pools import Pool
-from skainet.runtime.sequences import CachedSequence, Tokens, common_length
+from skainet.runtime.caches.pools import Pool
+from skainet.runtime.caches.sequences import CachedSequence, Tokens, common_length
 
 MOST_RETAINED = 64
 """Every new request is compared with each retained prefix."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from skainet.engine.generation import Generation
 from skainet.engine.job import Job
-from skainet.runtime.cache_manager import CacheManager
+from skainet.runtime.caches.manager import CacheManager
+from skainet.runtime.caches.sequences import CachedSequence, common_length
 from skainet.runtime.program import Program, Segment
-from skainet.runtime.sequences import CachedSequence, common_length
 
 
 @dataclass(slots=True)

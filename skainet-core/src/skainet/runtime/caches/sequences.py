@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from skainet.runtime.holdings import Holding, PageTable, StateSlot
-from skainet.runtime.pools import Pool
+from skainet.runtime.caches.block_tables import Holding, PageTable, StateSlot
+from skainet.runtime.caches.pools import Pool
 from skainet.runtime.program import Segment
 
 Tokens: TypeAlias = "array[int]"

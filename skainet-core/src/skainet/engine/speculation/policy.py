@@ -6,11 +6,11 @@ the output. The aim is the most tokens a second: expected tokens over the cost o
 
 from collections.abc import Sequence
 
-from skainet.engine.draft_model import DraftModel
 from skainet.engine.generation import Generation
 from skainet.engine.job import Job, Work
-from skainet.engine.lookup import PromptLookup
-from skainet.engine.step_costs import StepCosts
+from skainet.engine.speculation.draft_model import DraftModel
+from skainet.engine.speculation.lookup import PromptLookup
+from skainet.engine.speculation.step_costs import StepCosts
 
 LONGEST_DRAFT = 31
 _LEAST_CHANCE = 0.12

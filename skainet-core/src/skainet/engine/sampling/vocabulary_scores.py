@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.engine.draws import draw_index
+from skainet.engine.sampling.draws import draw_index
 from skainet.tensors import Ints
 
 BLOCK = 256

@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from skainet.runtime.sequences import Tokens
+from skainet.runtime.caches.sequences import Tokens
 
 _KEY_LENGTHS = (4, 2, 1)
 _PRIOR = (0.2, 0.35, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.95)

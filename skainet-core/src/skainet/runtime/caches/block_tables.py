@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Self
 
 from skainet.graph import PAGE_TOKENS
-from skainet.runtime.cache_layout import pages_for
-from skainet.runtime.pools import Pool
+from skainet.runtime.caches.layout import pages_for
+from skainet.runtime.caches.pools import Pool
 
 
 class Holding(ABC):
