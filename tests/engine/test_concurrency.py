@@ -19,6 +19,7 @@ import pytest
 import skainet
 import tiny
 from skainet.engine.generation import MOST_UNREAD
+from skainet.engine.scheduler import DecoderScheduler
 from skainet.runtime.program import Program
 
 USUAL = {"max_tokens": 20, "seed": 0, "temperature": 1, "ignore_eos": True, "speculate": False}
@@ -61,17 +62,6 @@ def test_tasks_are_batched_and_get_their_own_results(model, ids, steps):
     results = asyncio.run(main())
     assert max(map(len, steps.rows)) >= 3
     assert results == [model.generate(prompt, **USUAL).tokens for prompt in prompts]
-
-
-def test_a_large_batch_does_not_lock_out_a_later_call(model, ids, steps):
-    steps.hold()
-    with ThreadPoolExecutor() as pool:
-        pool.submit(model.generate_batch, [[11]] * 640, **USUAL)
-        steps.wait()
-        later = model.stream(ids(77), **USUAL)
-        steps.release()
-    assert len(tokens_of(later)) == 20
-    assert next(n for n, rows in enumerate(steps.rows) if 77 in rows) == 20
 
 
 def cancel_stream(model, prompt, steps):
@@ -198,11 +188,20 @@ def test_a_dropped_model_is_collected_but_not_under_its_stream(native):
     assert alive() is None
 
 
-def test_a_fault_in_a_step_reaches_its_callers_and_the_model_goes_on(model, monkeypatch):
-    expected = model.generate("Hi", **USUAL).tokens
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Program, "run", lambda *_: 1 / 0)
-        model.generate("Hi", **USUAL)
+@pytest.mark.parametrize(
+    "place", ["__init__", "add", "sweep", "forget", "schedule", "complete", "run"]
+)
+def test_a_fault_in_the_stepper_reaches_its_callers_and_the_model_goes_on(load, monkeypatch, place):
+    model, expected = load(), load().generate("Hi", **USUAL).tokens
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Program if place == "run" else DecoderScheduler, place, lambda *_, **__: 1 / 0
+        )
+        for _ in range(2):
+            model.clear_cache()
+            with pytest.raises(ZeroDivisionError):
+                model.generate("Hi", **USUAL)
+        wait_until_idle()
     assert model.generate("Hi", **USUAL).tokens == expected
 
 

@@ -9,6 +9,8 @@ import pytest
 import tiny
 from skainet.engine.scheduler import DecoderScheduler
 from skainet.runtime.caches.manager import CacheManager
+from skainet.runtime.lowering import Lowered
+from skainet.runtime.program import Program
 
 CONTEXT = 160
 SAMPLINGS = [
@@ -59,10 +61,10 @@ def ask(model, prompt, options, way, expected):
 def preemptions(monkeypatch):
     preempted, retire = [], DecoderScheduler._retire
 
-    def watched(scheduler, seat):
-        if not seat.job.is_done:
-            preempted.append(seat.job)
-        retire(scheduler, seat)
+    def watched(scheduler, request):
+        if not request.job.is_done:
+            preempted.append(request.job)
+        retire(scheduler, request)
 
     monkeypatch.setattr(DecoderScheduler, "_retire", watched)
     return preempted
@@ -140,3 +142,29 @@ def test_a_provider_that_is_not_invariant_still_batches_and_reuses(load, cache_k
         (score,) = model.score(prompt, [completion.tokens])
         logprobs = [entry.logprob for entry in completion.logprobs]
         assert logprobs == pytest.approx(score.token_logprobs, abs=0.02)
+
+
+def test_a_seeded_call_is_exact_on_a_provider_that_is_not_invariant(
+    load, cache_kind, ids, monkeypatch
+):
+    """Its steps, which its temperature tells apart, are the same beside any others."""
+    run = Program.run
+
+    def watched(program, segments):
+        if any(segment.temperature == 0.5 for segment in segments):
+            own.append([(segment.start, len(segment.tokens)) for segment in segments])
+        return run(program, segments)
+
+    monkeypatch.setattr(Program, "run", watched)
+    monkeypatch.setattr(Lowered, "batch_invariant", False)
+    model, own = load(cache_kind, context=512), []
+    prompt = ids(100) * 3  # which lookup would draft from
+    options = {"max_tokens": 30, "ignore_eos": True, "temperature": 0.5, "seed": 3}
+    expected = model.generate(prompt, **options).tokens
+    alone = [[(0, 128)], [(128, 128)], [(256, 44)], *([(n, 1)] for n in range(300, 329))]
+    assert own == alone
+    others = model.stream_batch([prompt[:150], prompt, ids(20, 1)], max_tokens=200, ignore_eos=True)
+    again = model.generate(prompt, **options)
+    assert again.tokens == expected
+    assert all(step in alone for step in own)  # whatever was cached, batched or preempted
+    assert all(len(list(stream)) == 200 for stream in others)

@@ -1,10 +1,14 @@
 """What is evaluated once, and what the caches keep."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from skainet.graph import PAGE_TOKENS, KVCache
-from skainet.runtime.caches.manager import MOST_RETAINED, CacheManager
+from skainet.runtime.caches.manager import CacheManager, Match
+from skainet.runtime.caches.prefixes import PrefixKey
+from skainet.runtime.caches.retention import MOST_RETAINED
 
 FEW = {"max_tokens": 4, "temperature": 0, "ignore_eos": True, "speculate": False}
 
@@ -73,6 +77,40 @@ def test_a_short_request_costs_a_long_conversation_only_its_end(load, ids):
     assert model.generate(ids(480), **FEW).usage.cached_tokens >= 480 - 100 - PAGE_TOKENS
 
 
+@pytest.mark.parametrize("name", ["gemma3", "qwen35"])
+@pytest.mark.parametrize("lack", [None, "STATE_BYTES_PER_CONTEXT", "RETAINED_BYTES"])
+def test_a_tool_loop_does_not_push_out_the_start_of_its_conversation(
+    load, ids, name, lack, monkeypatch
+):
+    if lack:
+        monkeypatch.setattr(f"skainet.runtime.caches.layout.{lack}", 0)
+    model, start = load(name), ids(200)
+    prompt = start[:]
+    for number in range(70):
+        done = model.generate(prompt, **FEW)
+        assert done.usage.cached_tokens >= (len(prompt) - 25 if number else 0)
+        prompt += ids(20, number)
+    assert model.generate(start + ids(30, 99), **FEW).usage.cached_tokens == 199
+
+
+def test_each_user_message_finds_the_one_before_its_tool_loop(chat_model, monkeypatch):
+    monkeypatch.setattr("skainet.runtime.caches.layout.STATE_BYTES_PER_CONTEXT", 0)
+    model, messages, n_before = chat_model("qwen35", "qwen35"), [], 0
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    for turn in range(3):
+        messages.append({"role": "user", "content": f"Question {turn}. " * 8})
+        usage = model.chat(messages, **FEW).usage
+        assert usage.cached_tokens >= n_before - 20
+        n_before = usage.prompt_tokens
+        for _ in range(6):
+            messages += [
+                {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": [call]},
+                {"role": "tool", "tool_call_id": "1", "content": "ok"},
+            ]
+            assert model.chat(messages, **FEW).usage.cached_tokens >= n_before - 20
+        messages.append({"role": "assistant", "content": "Done."})
+
+
 def manager(n_pages, budget_pages, window=None):
     spec = KVCache("kv", 1, 1, window)
     pages = np.zeros((n_pages, *spec.unit_shape), spec.dtype)
@@ -80,7 +118,7 @@ def manager(n_pages, budget_pages, window=None):
 
 
 def evaluated(caches, tokens):
-    sequence = caches.open(None, 0)
+    sequence = caches.open(PrefixKey(), Match())
     for token in tokens:
         assert caches.reserve(sequence, 1)
         sequence.tokens.append(token)
@@ -88,8 +126,9 @@ def evaluated(caches, tokens):
     return sequence
 
 
-def is_kept(caches, sequence_tokens):
-    return caches.find(sequence_tokens, len(sequence_tokens)).reusable == len(sequence_tokens)
+def is_kept(caches, tokens):
+    prompt = SimpleNamespace(tokens=tokens, key=PrefixKey())
+    return caches.find(prompt, len(tokens)).length == len(tokens)
 
 
 @pytest.mark.parametrize(("budget", "n_kept"), [(0, 1), (5, 5), (1000, MOST_RETAINED)])
@@ -98,8 +137,8 @@ def test_retained_prefixes_are_bounded_and_so_are_the_pages_in_use(budget, n_kep
     for token in range(100):
         sequence = evaluated(caches, [token] * PAGE_TOKENS)
         runs.append(sequence.tokens[:])
-        pages.update(sequence.holdings[0].held)
-        caches.retain(sequence)
+        pages.update(sequence.tables[0].held)
+        caches.release(sequence)
     assert [is_kept(caches, run) for run in runs] == [False] * (100 - n_kept) + [True] * n_kept
     assert pages == set(range(n_kept + 1))
 
@@ -108,9 +147,9 @@ def test_the_least_recently_used_prefix_goes_first():
     caches = manager(2, 2)
     old, new = (evaluated(caches, [token] * 5) for token in (1, 2))
     old_tokens, new_tokens = old.tokens[:], new.tokens[:]
-    caches.retain(old)
-    caches.retain(new)
-    caches.open(old, 5).truncate(0)
+    caches.release(old)
+    caches.release(new)
+    caches.discard(caches.open(PrefixKey(), Match(old, 5)))
     evaluated(caches, [3])
     assert is_kept(caches, old_tokens)
     assert not is_kept(caches, new_tokens)

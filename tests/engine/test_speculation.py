@@ -8,7 +8,7 @@ import pytest
 
 import tiny
 from skainet.engine.speculation.draft_model import DraftModel
-from skainet.engine.speculation.lookup import PromptLookup
+from skainet.engine.speculation.lookup import NgramIndex
 from skainet.engine.speculation.step_costs import StepCosts
 
 LONG = {"max_tokens": 200, "ignore_eos": True, "seed": 1}
@@ -58,8 +58,8 @@ def test_a_bad_draft_model_is_left_alone(load, edited, fixed_costs, monkeypatch)
     def spoil(tensors):
         tensors["lm_head.weight"] = -tensors["lm_head.weight"]
 
-    model, asked, guess = load(draft=edited("llama", spoil)), [], DraftModel.guess
-    monkeypatch.setattr(DraftModel, "guess", lambda *args: asked.append(args[2]) or guess(*args))
+    model, asked, guess = load(draft=edited("llama", spoil)), [], DraftModel.propose
+    monkeypatch.setattr(DraftModel, "propose", lambda *args: asked.append(args[2]) or guess(*args))
     assert (
         model.generate("Hi", temperature=1, **LONG).tokens
         == load().generate("Hi", temperature=1, **LONG).tokens
@@ -100,6 +100,6 @@ def test_nothing_is_drafted_where_rows_are_dear(model, steps, fixed_costs, monke
 
 def test_lookup_prefers_the_longest_match_and_continues_a_loop():
     tokens = array("i", [1, 2, 3, 4, 50, 51, 9, 4, 60, 1, 2, 3, 4])
-    assert PromptLookup(tokens).guesses(2, 0)[0] == [50, 51]
-    assert PromptLookup(array("i", [7, 8] * 4)).guesses(5, 0)[0] == [7, 8, 7, 8, 7]
-    assert PromptLookup(array("i", [1, 2, 3])).guesses(5, 0) == ([], [])
+    assert NgramIndex(tokens).draft(2).tokens == [50, 51]
+    assert NgramIndex(array("i", [7, 8] * 4)).draft(5).tokens == [7, 8, 7, 8, 7]
+    assert NgramIndex(array("i", [1, 2, 3])).draft(5) == ([], [])

@@ -16,7 +16,7 @@ from skainet.api.reading import completion_of
 from skainet.api.requests import ChatOptions, RawOptions, Requests
 from skainet.api.results import Completion, Perplexity, Score
 from skainet.api.scoring import Scorer
-from skainet.api.stream import Stream
+from skainet.api.stream import Stream, start_streams
 from skainet.assembly.preparation import Prepared
 from skainet.engine.generation import Generation
 from skainet.engine.stepper import Stepper, closed_error
@@ -110,11 +110,11 @@ class Model:
 
     def stream(self, prompt: str | Ids, **options: Unpack[RawOptions]) -> Stream:
         """`generate`, token by token. The work starts at once."""
-        return Stream(self._requests.raw([prompt], options)[0], self._parts.stepper, self)
+        return self.stream_batch([prompt], **options)[0]
 
     def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
         """`chat`, token by token. The work starts at once."""
-        return Stream(self._requests.chats([messages], options)[0], self._parts.stepper, self)
+        return self.stream_chat_batch([messages], **options)[0]
 
     async def agenerate(self, prompt: str | Ids, **options: Unpack[RawOptions]) -> Completion:
         """`generate` for asyncio. Cancelling the task cancels the work."""
@@ -145,6 +145,23 @@ class Model:
         """`chat` for each conversation, in input order."""
         jobs = self._requests.chats(checked_list(conversations, "conversations"), options)
         return self._complete(jobs, progress)
+
+    def stream_batch(
+        self, prompts: Iterable[str | Ids], *, n: int = 1, **options: Unpack[RawOptions]
+    ) -> list[Stream]:
+        """`stream` for each prompt in turn, `n` times over. Choice i has the seed `seed + i`.
+
+        A prompt is tokenized and evaluated once, and all the streams share one call's fair share.
+        """
+        jobs = self._requests.raw(checked_list(prompts, "prompts"), options, n)
+        return start_streams(jobs, self._parts.stepper, self)
+
+    def stream_chat_batch(
+        self, conversations: Iterable[Messages], *, n: int = 1, **options: Unpack[ChatOptions]
+    ) -> list[Stream]:
+        """`stream_chat` for each conversation in turn, `n` times over, as in `stream_batch`."""
+        jobs = self._requests.chats(checked_list(conversations, "conversations"), options, n)
+        return start_streams(jobs, self._parts.stepper, self)
 
     def apply_chat_template(
         self,

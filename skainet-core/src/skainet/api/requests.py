@@ -14,8 +14,10 @@ from skainet.api.inputs import (
 from skainet.engine.constraints import Grammars
 from skainet.engine.generation import Decoding, Generation
 from skainet.engine.options import Options, SamplingOptions
+from skainet.engine.prompt import Prompt
 from skainet.engine.sampling.vocabulary_scores import VocabularyScores
 from skainet.errors import ArgumentError
+from skainet.runtime.counts import checked_count
 from skainet.text import ChatFormat, ChatPrompt, Tokenizer
 from skainet.text.added import Part
 from skainet.text.efforts import Effort
@@ -23,6 +25,8 @@ from skainet.text.infill import can_infill, infill_prompt
 from skainet.text.messages import Messages, texts_in
 from skainet.text.schemas import regex_expression, schema_expression
 from skainet.text.tokenizer import check_text, token_list
+
+MOST_CHOICES = 4096
 
 
 class RawOptions(Options, total=False):
@@ -67,7 +71,9 @@ class Requests:
         texts = [prompt for prompt in prompts if isinstance(prompt, str)]
         check_may_fit(texts, self.tokenizer, self.context)
 
-    def raw(self, prompts: Sequence[str | Ids], options: Mapping[str, Any]) -> list[Generation]:
+    def raw(
+        self, prompts: Sequence[str | Ids], options: Mapping[str, Any], n: int = 1
+    ) -> list[Generation]:
         for name in _OF_THE_TEMPLATE & options.keys():
             raise ArgumentError(f"{name} needs a chat template; use `chat` or `stream_chat`.")
         settings = self._settings(options, without=_OF_A_RAW_PROMPT)
@@ -78,18 +84,18 @@ class Requests:
             raise ArgumentError(f"special must be True or False, not {special!r:.60}.")
         special = special is not False
 
-        def job(prompt: str | Ids) -> Generation:
+        def jobs(prompt: str | Ids) -> list[Generation]:
             self.refuse_if_huge(prompt, suffix)
             if self._fills_in(suffix):
                 ids = self._infill_ids(prompt, suffix)
             else:
                 ids = self.ids(prompt, special=special)
-            return self._job(ids, settings, grammar, special=special)
+            return self._choices(n, ids, settings, grammar, special=special)
 
-        return _for_each(prompts, job)
+        return _for_each(prompts, jobs)
 
     def chats(
-        self, conversations: Sequence[Messages], options: Mapping[str, Any]
+        self, conversations: Sequence[Messages], options: Mapping[str, Any], n: int = 1
     ) -> list[Generation]:
         for name in _OF_A_RAW_PROMPT & options.keys():
             raise ArgumentError(f"{name} is for a raw prompt; use `generate` or `stream`.")
@@ -98,13 +104,13 @@ class Requests:
         answer = _answer_expression(settings)
         prompts: dict[int, ChatPrompt] = {}  # a conversation that is repeated is rendered once
 
-        def job(messages: Messages) -> Generation:
+        def jobs(messages: Messages) -> list[Generation]:
             if id(messages) not in prompts:
                 prompts[id(messages)] = self.chat_to_run(messages, **of_template)
             chat = prompts[id(messages)]
-            return self._job(self.ids(chat.ids), settings, chat.grammar(answer), chat)
+            return self._choices(n, self.ids(chat.ids), settings, chat.grammar(answer), chat)
 
-        return _for_each(conversations, job)
+        return _for_each(conversations, jobs)
 
     def chat_to_run(self, messages: Messages, **of_template: Any) -> ChatPrompt:
         """`chat_prompt`, but a huge conversation is refused before it is tokenized.
@@ -142,25 +148,39 @@ class Requests:
             parts.append(prefix)
         return self.ids(infill_prompt(self.tokenizer, parts, suffix))
 
-    def _job(
+    def _choices(
         self,
+        n: int,
         ids: list[int],
         settings: SamplingOptions,
         grammar: str | None,
         chat: ChatPrompt | None = None,
         special: bool = True,
-    ) -> Generation:
+    ) -> list[Generation]:
+        """`n` jobs for one prompt, with consecutive seeds."""
         check_fits(len(ids), self.context, with_answer=settings.max_tokens != 0)
-        constraint = self._grammars.constraint(grammar) if grammar else None
-        return Generation(ids, settings, self._decoding, constraint, chat, special=special)
+        prompt = Prompt(ids, salt=settings.cache_salt)
+        jobs: list[Generation] = []
+        for index in range(checked_count("n", n, MOST_CHOICES)):
+            constraint = self._grammars.constraint(grammar) if grammar else None
+            previous = jobs[-1] if jobs else None
+            options = settings.for_choice(index)
+            jobs.append(
+                Generation(
+                    prompt, options, self._decoding, constraint, chat, previous, special=special
+                )
+            )
+        return jobs
 
 
-def _for_each(prompts: Sequence[Item], job: Callable[[Item], Generation]) -> list[Generation]:
+def _for_each(
+    prompts: Sequence[Item], jobs_of: Callable[[Item], list[Generation]]
+) -> list[Generation]:
     """In a batch, an error says which prompt it is about."""
     jobs = []
     for number, prompt in enumerate(prompts, 1):
         try:
-            jobs.append(job(prompt))
+            jobs.extend(jobs_of(prompt))
         except ArgumentError as error:
             if len(prompts) > 1:
                 error.args = (f"Prompt {number} of {len(prompts)}: {error}",)

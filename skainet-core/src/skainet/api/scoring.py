@@ -14,9 +14,10 @@ from skainet.api.results import Perplexity, Score
 from skainet.engine.evaluation import Evaluation
 from skainet.engine.job import Results
 from skainet.engine.logprobs import logprob
+from skainet.engine.prompt import Prompt
 from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError
-from skainet.runtime.caches.sequences import common_length
+from skainet.runtime.caches.prefixes import common_length
 from skainet.runtime.counts import checked_count
 from skainet.text.tokenizer import check_text
 
@@ -59,7 +60,7 @@ class Scorer:
         def copy(position: int, results: Results, row: int) -> None:
             logits[position] = results["logits"][row]
 
-        self._stepper.run([Evaluation(tokens, 0, copy)])
+        self._stepper.run([Evaluation(Prompt(tokens), 0, copy)])
         return logits
 
     def score(self, context: str | Ids, continuations: Iterable[str | Ids]) -> list[Score]:
@@ -123,7 +124,7 @@ class Scorer:
                 groups.setdefault((target.ids[:-1].tobytes(), target.first), []).append(target)
         self._stepper.run(
             [
-                Evaluation(group[0].ids[:-1], first - 1, partial(_read_all, group))
+                Evaluation(Prompt(group[0].ids[:-1]), first - 1, partial(_read_all, group))
                 for (_, first), group in groups.items()
             ]
         )

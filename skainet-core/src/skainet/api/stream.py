@@ -1,6 +1,7 @@
 """A generation that is read while it runs."""
 
 import weakref
+from collections.abc import Sequence
 from typing import Self
 
 from skainet.api.reading import Reader
@@ -19,12 +20,24 @@ class Stream:
         self._reader = Reader(job)
         job.is_watched = True
         self._end_job = weakref.finalize(self, stepper.cancel, [job])
-        stepper.submit([job])
 
     @property
     def completion(self) -> Completion:
         """The chunks that have been read, as one result."""
         return self._reader.completion()
+
+    async def result(self) -> Completion:
+        """Wait for the end and return the whole completion, without waking for each token."""
+        job = self._job
+        job.is_watched = False
+        self._stepper.resume(job)
+        try:
+            await job.changed.wait_async(lambda: job.is_done)
+            while self._take(len(job.pieces)):
+                pass
+        finally:
+            self.cancel()
+        return self.completion
 
     def cancel(self) -> None:
         """From any thread: stop the work and end the iteration. Unread chunks are dropped."""
@@ -68,7 +81,7 @@ class Stream:
     def _is_ready(self) -> bool:
         return self._job.is_done or self._job.n_read < len(self._job.pieces)
 
-    def _take(self) -> Chunk | None:
+    def _take(self, most: int = 1) -> Chunk | None:
         job = self._job
         if self._reader.finish_reason:
             return None
@@ -78,7 +91,14 @@ class Stream:
                 raise job.error
             self.cancel()
             return None
-        chunk = self._reader.read(1)
+        chunk = self._reader.read(min(most, n_unread))
         if n_unread == MOST_UNREAD // 2:
             self._stepper.resume(job)
         return chunk
+
+
+def start_streams(jobs: Sequence[Generation], stepper: Stepper, model: object) -> list[Stream]:
+    """Submit jobs as one call, and return a stream for each."""
+    streams = [Stream(job, stepper, model) for job in jobs]
+    stepper.submit(jobs)
+    return streams

@@ -9,6 +9,8 @@ from skainet.assembly.preparation import Prepared, Started
 from skainet.engine.embedding import EncoderScheduler
 from skainet.engine.scheduler import DecoderScheduler
 from skainet.engine.speculation.draft_model import DraftModel
+from skainet.engine.speculation.drafter import Drafter
+from skainet.engine.speculation.lookup import PromptLookup
 from skainet.engine.speculation.policy import Speculator
 from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError
@@ -59,9 +61,15 @@ def _decoder_stepper(
 
     def new_scheduler() -> DecoderScheduler:
         caches = CacheManager(arrays, budget)
-        model = drafting and DraftModel(drafting[0], CacheManager(drafting[1], budget), n_vocab)
-        speculator = Speculator(may_guess=caches.can_roll_back, model=model)
-        return DecoderScheduler(program.lowered.limits, caches, speculator)
+        batch_invariant = program.lowered.batch_invariant
+        drafters: list[Drafter] = []
+        if caches.can_roll_back and batch_invariant:  # the width of a draft depends on timing
+            drafters.append(PromptLookup())
+        if drafting:
+            drafters.append(DraftModel(drafting[0], CacheManager(drafting[1], budget), n_vocab))
+        return DecoderScheduler(
+            program.lowered.limits, caches, Speculator(drafters), batch_invariant=batch_invariant
+        )
 
     return Stepper([program, drafting[0]] if drafting else [program], new_scheduler, watch)
 
@@ -80,6 +88,9 @@ def _start_draft(prepared: Prepared, tokenizer: Tokenizer) -> Started | None:
     specs = (*prepared.cache_layout.specs, *draft.cache_layout.specs)
     if any(isinstance(spec, StateCache) for spec in specs):
         _log.warning("The draft model %s is not used: recurrent state cannot roll back.", name)
+        return None
+    if not prepared.lowered.batch_invariant:
+        _log.warning("The draft model %s is not used: the backend is not batch-invariant.", name)
         return None
     return draft.start()
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from skainet.architectures.description import Pooling
 from skainet.engine.job import Job, Results, Work
 from skainet.engine.logprobs import not_finite
+from skainet.engine.prompt import Prompt
 from skainet.graph import Limits
 from skainet.runtime.caches.layout import pages_for
 from skainet.runtime.program import Segment
@@ -21,7 +22,7 @@ class Embedding(Job):
     """Writes one text's pooled vector to `out`."""
 
     def __init__(self, tokens: Iterable[int], pooling: Pooling, out: NDArray[np.float32]) -> None:
-        super().__init__(tokens, 0)
+        super().__init__(Prompt(tokens), 0)
         self._pooling, self._out = pooling, out
 
     def receive(self, results: Results, rows: range, draft: Sequence[int]) -> None:
@@ -38,36 +39,48 @@ class Embedding(Job):
 
 
 class EncoderScheduler:
-    """Nothing outlives a step, so each step lays out its pages afresh."""
+    """The `Scheduler` of an encoder. Calls take turns at going first in a step.
+
+    Nothing outlives a step, so each step lays out its pages afresh.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._waiting: deque[Job] = deque()
+        self._calls: deque[deque[Job]] = deque()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._calls
 
     def add(self, jobs: Sequence[Job]) -> None:
-        self._waiting.extend(jobs)
+        self._calls.append(deque(jobs))
 
     def schedule(self) -> list[Work]:
+        taken: list[Job] = []
+        for waiting in self._calls:
+            self._take_what_fits(waiting, taken)
+        self._calls.rotate(-1)
+        self._calls = deque(filter(None, self._calls))
         step, n_pages = [], 0
-        for job in self._take_what_fits():
+        for job in taken:
             pages = np.arange(n_pages, n_pages := n_pages + pages_for(len(job.tokens)))
             segment = Segment(job.tokens, page_tables={None: pages.tolist()})
             step.append(Work(job, segment, len(job.tokens)))
         return step
 
-    def _take_what_fits(self) -> list[Job]:
-        taken: list[Job] = []
+    def _take_what_fits(self, waiting: deque[Job], taken: list[Job]) -> None:
         passed: list[Job] = []
-        room = self._limits.rows
-        while self._waiting and len(taken) < self._limits.sequences and len(passed) < _LOOKAHEAD:
-            job = self._waiting.popleft()
+        room = self._limits.rows - sum(len(job.tokens) for job in taken)
+        while waiting and len(taken) < self._limits.sequences and len(passed) < _LOOKAHEAD:
+            job = waiting.popleft()
+            if job.is_done:
+                continue
             if len(job.tokens) > room:
                 passed.append(job)
-            elif not job.is_done:
+            else:
                 taken.append(job)
                 room -= len(job.tokens)
-        self._waiting.extendleft(reversed(passed))
-        return taken
+        waiting.extendleft(reversed(passed))
 
     def sweep(self) -> list[Job]:
         return []

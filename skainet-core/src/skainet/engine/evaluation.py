@@ -1,18 +1,19 @@
 """The job that evaluates known tokens, for their logits or their probabilities."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from skainet.engine.job import Job, Results
 from skainet.engine.logprobs import log_total
+from skainet.engine.prompt import Prompt
 
 
 class Evaluation(Job):
     """Calls read(position, results, row) in the stepper, for each position from `first` on."""
 
     def __init__(
-        self, tokens: Iterable[int], first: int, read: Callable[[int, Results, int], None]
+        self, prompt: Prompt, first: int, read: Callable[[int, Results, int], None]
     ) -> None:
-        super().__init__(tokens, first)
+        super().__init__(prompt, first)
         self._read = read
 
     def receive(self, results: Results, rows: range, draft: Sequence[int]) -> None:

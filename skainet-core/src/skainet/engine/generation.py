@@ -9,6 +9,7 @@ from skainet.engine.constraints import Constraint
 from skainet.engine.job import Job, Results
 from skainet.engine.logprobs import TokenLogprob, log_total, token_logprob
 from skainet.engine.options import SamplingOptions
+from skainet.engine.prompt import Prompt
 from skainet.engine.sampling.sampler import Sampler
 from skainet.engine.sampling.vocabulary_scores import VocabularyScores
 from skainet.text import ChatPrompt, Detokenizer, StopMatcher, Tokenizer
@@ -38,27 +39,37 @@ class Decoding:
 
 
 class Generation(Job):
-    """Continues raw tokens, or answers `chat`."""
+    """Continues a raw prompt, or answers `chat`.
+
+    `previous` is the choice before this one for the same prompt. They share one list of prompt
+    logprobs, which is computed once.
+    """
 
     def __init__(
         self,
-        prompt: Sequence[int],
+        prompt: Prompt,
         settings: SamplingOptions,
         decoding: Decoding,
         constraint: Constraint | None = None,
         chat: ChatPrompt | None = None,
+        previous: "Generation | None" = None,
         *,
         special: bool = True,
     ) -> None:
         super().__init__(prompt, len(prompt) - 1 if settings.prompt_logprobs is None else 0)
         self.settings, self.chat, self.n_prompt = settings, chat, len(prompt)
-        self.sampler = Sampler(settings, prompt, decoding.scores)
+        self.sampler = Sampler(settings, prompt.ids, decoding.scores)
         self.temperature = self.sampler.temperature
-        self.snapshot_at = min(chat.history_length if chat else len(prompt), len(prompt) - 1)
+        self.is_seeded = settings.seed is not None
+        self.history_length = min(chat.history_length if chat else len(prompt), len(prompt) - 1)
+        self.starts_turn = chat.starts_turn if chat else True
         self.pieces: list[Piece] = []
         self.n_read = 0
         """How many pieces the reader of a stream has taken."""
-        self.prompt_logprobs: list[TokenLogprob | None] = [None]
+        self.prompt_logprobs: list[TokenLogprob | None] = (
+            previous.prompt_logprobs if previous else [None]
+        )
+        self._previous = previous
         self.created = time.perf_counter()
         self._tokenizer = tokenizer = decoding.tokenizer
         self._constraint = constraint
@@ -74,7 +85,7 @@ class Generation(Job):
         in_stops = tokenizer.control.spelled_in(settings.stop if special else ())
         self._detokenizer = Detokenizer(
             tokenizer,
-            after=prompt if not chat or chat.continues else (),
+            after=prompt.ids if not chat or chat.continues else (),
             markers=in_stops | chat.markers if chat else in_stops,
         )
 
@@ -87,6 +98,15 @@ class Generation(Job):
         """The rows of a longer draft would give tokens beyond the end."""
         return self._end - len(self.tokens) - 1
 
+    def prepare(self) -> bool:
+        """Wait for the previous choice's prompt logprobs, and go on from where they end."""
+        last, previous = self.n_prompt - 1, self._previous
+        if self.wanted_from < last:
+            if previous and not previous.is_done and previous.wanted_from < last:
+                return False
+            self.wanted_from = len(self.prompt_logprobs) - 1
+        return True
+
     def certain_tokens(self) -> Sequence[int]:
         return self._constraint.forced[: self.longest_draft] if self._constraint else ()
 
@@ -96,7 +116,8 @@ class Generation(Job):
             self.wanted_from += 1
             if self.wanted_from < self.n_prompt:
                 token, n_top = self.tokens[self.wanted_from], self.settings.prompt_logprobs
-                self.prompt_logprobs.append(self._logprob(results, row, token, n_top))
+                if len(self.prompt_logprobs) == self.wanted_from:  # else another choice has
+                    self.prompt_logprobs.append(self._logprob(results, row, token, n_top))
                 continue
             self._advance(results, row)
             if self.is_done or index >= len(draft) or draft[index] != self.tokens[-1]:

@@ -1,14 +1,15 @@
 """What the stepper works on, and what it needs of a scheduler."""
 
 from abc import ABC, abstractmethod
-from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
+from skainet.engine.prompt import Prompt
 from skainet.engine.waiting import Signal
+from skainet.runtime.caches.prefixes import SpanKey
 from skainet.runtime.program import Segment
 
 Results = Mapping[str, NDArray[Any]]
@@ -22,15 +23,25 @@ class Job(ABC):
     """
 
     temperature = 0.0
-    snapshot_at = 0
+    call = 0
+    """The number of the call that submitted it. Calls, not jobs, get fair shares."""
+    history_length = 0
     """How many of the tokens a later prompt is likely to begin with."""
+    starts_turn = False
+    """Whether those tokens end with the user's message, not with a tool's result."""
     cached_tokens: int | None = None
     """How many tokens the caches already had when the job first ran."""
     is_watched = False
     """Whether somebody reads each token as it comes."""
+    is_seeded = False
+    """Whether its caller expects the same tokens every time."""
+    is_isolated = False
+    """Whether it runs in steps of its own, whose sizes depend on nothing but its prompt."""
 
-    def __init__(self, tokens: Iterable[int], wanted_from: int) -> None:
-        self.tokens = array("i", tokens)
+    def __init__(self, prompt: Prompt, wanted_from: int) -> None:
+        self.prompt, self.key = prompt, prompt.key
+        self.tokens = prompt.ids[:]
+        """The prompt's ids, and then those that have been generated."""
         self.wanted_from = wanted_from
         """The first position whose results are still wanted; all later ones are too."""
         self.is_done = False
@@ -41,6 +52,17 @@ class Job(ABC):
     def is_backlogged(self) -> bool:
         """Whether the job should be set aside until its reader has caught up."""
         return False
+
+    def prepare(self) -> bool:
+        """Called before the job starts. False means that it must wait for another of its call."""
+        return True
+
+    def isolate(self, chunk: int) -> None:
+        """Cut the prompt into atomic spans, so that neither load nor cache hits move the cuts."""
+        end = len(self.prompt)
+        chunks = [SpanKey(n, min(n + chunk, end), b"", True) for n in range(0, end, chunk)]
+        self.key = self.key._replace(spans=tuple(sorted([*self.key.spans, *chunks])))
+        self.is_isolated = True
 
     def certain_tokens(self) -> Sequence[int]:
         """Tokens that are bound to come next, whatever the results."""
@@ -71,6 +93,8 @@ class Work:
     segment: Segment
     n_results: int
     is_decode: bool = False
+    is_alone: bool = False
+    """Whether the program must run it apart from the rest of the step."""
     draft: Sequence[int] = ()
     """The tokens at the end of the segment that the job has not chosen yet."""
 
@@ -78,20 +102,24 @@ class Work:
 class Scheduler(Protocol):
     """The policy that the stepper follows. It is called from the stepper's thread alone."""
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether no job is left."""
+
     def add(self, jobs: Sequence[Job]) -> None:
-        """Queue the jobs of one call."""
+        """Queue one or more jobs of the same call."""
 
     def sweep(self) -> list[Job]:
-        """Let go of the jobs that are done, and of those that are backlogged. Give the latter."""
+        """Let go of the jobs that are done, and of those that are backlogged. Return the latter."""
 
     def schedule(self) -> list[Work]:
-        """The next step; empty only if no job is left."""
+        """Plan the next step, which may be empty."""
 
     def complete(self, step: Sequence[Work], seconds: float) -> None:
-        """The step has run, and its jobs have received their results."""
+        """Note that this work has run, and that its jobs have received their results."""
 
     def abandon(self, step: Sequence[Work]) -> None:
-        """The step was broken off, and all its jobs are done."""
+        """Note that this work was broken off, as all its jobs are done."""
 
     def forget(self) -> None:
         """Drop whatever was kept of finished jobs."""

@@ -103,6 +103,12 @@ class SamplingOptions(SimpleNamespace):
         checked = {name: _checked(name, value, n_vocab) for name, value in given.items()}
         return type(self)(**vars(self) | checked)
 
+    def for_choice(self, index: int) -> Self:
+        """The options of one of a prompt's choices: with one seed, they would all be the same."""
+        if self.seed is None or not index:
+            return self
+        return type(self)(**vars(self) | {"seed": self.seed + index})
+
 
 def _checked(name: str, value: Any, n_vocab: int) -> Any:
     option = OPTIONS[name]

@@ -1,224 +1,257 @@
 """Continuous batching: which rows go into the next step. Policy only; it touches no tensor.
 
-Jobs are served oldest first. A decoding job gets its row in every step, and prompts share the rows
-that are left. When the caches are full, the youngest job gives up its sequence and is recomputed.
+A decoding job gets its row in every step. Of the rows that are left for prompts, the oldest call
+gets half, so that it finishes, and the rest go to the calls with the least to do, so that they do
+not wait. When the caches are full, the request of the lowest priority is preempted.
 """
 
-from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from skainet.engine.calls import CallQueue, Request
 from skainet.engine.job import Job, Work
 from skainet.engine.speculation.policy import Speculator
+from skainet.errors import ArgumentError
 from skainet.graph import Limits
-from skainet.runtime.caches.manager import CacheManager
-from skainet.runtime.caches.sequences import CachedSequence, common_length
+from skainet.runtime.caches.manager import WORTH_SHARING, CacheManager
+from skainet.runtime.caches.prefixes import shared_length
+from skainet.runtime.caches.sequences import CachedSequence
 
-WORTH_SHARING = 8
-"""A step costs about as much as this many rows, so a shorter prefix is not worth waiting for."""
-ROWS_BESIDE_A_STREAM = 128
-"""Prompts are read in smaller chunks while somebody watches tokens arrive."""
-
-
-@dataclass(eq=False, slots=True)
-class _Seat:
-    """A job that is being served. It has no sequence before it starts and while preempted."""
-
-    job: Job
-    sequence: CachedSequence | None = None
-    snapshots: set[int] = field(default_factory=set)
-    """Lengths at which to retain the sequence, where the caches would move past them."""
-    awaited: "tuple[_Seat, int] | None" = None
-    """Another job that is evaluating a prefix of this one, and the length of that prefix."""
-
-    @property
-    def is_decoding(self) -> bool:
-        return self.sequence is not None and len(self.job.tokens) == len(self.sequence) + 1
-
-    def is_short_of(self, length: int) -> bool:
-        return self.sequence is not None and len(self.sequence) < length
+SMALL_CHUNK = 128
+"""The rows for prompts while somebody watches tokens arrive, and an isolated job's chunk."""
 
 
 @dataclass(slots=True)
-class _Room:
-    """What a step has left once each decoding job has its row."""
+class _TokenBudget:
+    """How many more rows, and rows with results, the step has room for."""
 
     rows: int
     outputs: int
 
-
-def _shareable(giver: Job, taker: Job) -> int:
-    return min(common_length(giver.tokens, taker.tokens), taker.wanted_from)
+    def add(self, rows: int, outputs: int) -> None:
+        self.rows, self.outputs = max(0, self.rows + rows), max(0, self.outputs + outputs)
 
 
 class DecoderScheduler:
-    """The `Scheduler` of a model that generates."""
+    """The `Scheduler` of a model that generates.
 
-    def __init__(self, limits: Limits, caches: CacheManager, speculator: Speculator) -> None:
-        self._limits = limits
-        self._n_seats = min(limits.sequences, limits.outputs, limits.rows)
-        self._caches = caches
-        self._speculator = speculator
-        self._waiting: deque[Iterator[Job]] = deque()  # for each call, the jobs without a seat
-        self._seats: dict[Job, _Seat] = {}
-        self._is_full = False  # no job may start until one leaves
+    Without `batch_invariant`, a row's logits depend on the rest of its step, and so on timing.
+    Jobs with a seed are then isolated.
+    """
+
+    def __init__(
+        self, limits: Limits, caches: CacheManager, speculator: Speculator, *, batch_invariant: bool
+    ) -> None:
+        self._limits, self._caches, self._speculator = limits, caches, speculator
+        self._batch_invariant = batch_invariant
+        self._queue = CallQueue(min(limits.sequences, limits.outputs, limits.rows))
+        self._step: dict[Request, Work] = {}  # while it is being planned
+        self._is_crowded = False  # whether any request is blocked
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._queue.calls
 
     def add(self, jobs: Sequence[Job]) -> None:
-        self._waiting.append(iter(jobs))
+        for job in jobs:
+            if job.is_seeded and not (self._batch_invariant or job.is_isolated):
+                wants_all = job.wanted_from < len(job.tokens) - 1
+                job.isolate(
+                    min(self._limits.outputs if wants_all else SMALL_CHUNK, self._limits.rows)
+                )
+        self._queue.add(jobs)
 
     def sweep(self) -> list[Job]:
-        leaving = [job for job in self._seats if job.is_done or job.is_backlogged]
-        for job in leaving:
-            self._retire(self._seats.pop(job))
-            self._speculator.release(job)
-            self._is_full = False
-        return [job for job in leaving if not job.is_done]
+        leaving = [r for job, r in self._queue.running.items() if job.is_done or job.is_backlogged]
+        for request in leaving:
+            self._queue.remove(request)
+            self._retire(request)
+        return [request.job for request in leaving if not request.job.is_done]
 
     def schedule(self) -> list[Work]:
-        self._fill_seats()
-        decoding = {job for job, seat in self._seats.items() if seat.is_decoding}
-        room = _Room(self._limits.rows - len(decoding), self._limits.outputs - len(decoding))
-        if any(job.is_watched for job in decoding):
-            room.rows = min(room.rows, ROWS_BESIDE_A_STREAM)
-        step = []
-        for job, seat in self._seats.items():
-            if work := self._decode(seat) if job in decoding else self._prefill(seat, room):
-                step.append(work)
-        self._add_drafts(step, min(room.rows, room.outputs))
+        for request in self._queue.admit():
+            self._retire(request)
+        running = self._queue.running.values()
+        for request in running:
+            if request.is_decoding:
+                self._plan_decode(request)
+        n_rows = len(self._step)
+        budget = _TokenBudget(self._limits.rows - n_rows, self._limits.outputs - n_rows)
+        if n_rows < len(running):
+            if any(request.job.is_watched for request in self._step):
+                budget.rows = min(budget.rows, SMALL_CHUNK)
+            self._plan_prompts(budget)
+        step, self._step = list(self._step.values()), {}
+        self._add_drafts(step, min(budget.rows, budget.outputs))
         return step
 
     def complete(self, step: Sequence[Work], seconds: float) -> None:
         self._speculator.observe(step, seconds)
         for work in step:
-            seat = self._seats[work.job]
-            assert seat.sequence is not None
-            seat.sequence.tokens.extend(work.segment.tokens)
-            if work.draft and self._caches.can_roll_back:
-                seat.sequence.truncate(min(len(seat.sequence), len(work.job.tokens) - 1))
-            if seat.snapshots:
-                self._take_snapshots(seat, seat.sequence)
-            seat.sequence.slide()
+            n_valid = len(work.job.tokens) - bool(work.draft)
+            self._caches.commit(
+                self._sequence_of(work), work.segment.tokens, n_valid, is_crowded=self._is_crowded
+            )
 
     def abandon(self, step: Sequence[Work]) -> None:
         for work in step:
-            sequence = self._seats[work.job].sequence
-            if sequence is not None and not self._caches.can_roll_back:
-                sequence.truncate(0)
+            self._caches.abort(self._sequence_of(work))
 
     def forget(self) -> None:
         self._caches.clear()
         self._speculator.forget()
 
-    def _fill_seats(self) -> None:
-        """Calls take turns, so that a large batch does not keep a later request waiting."""
-        while self._waiting and len(self._seats) < self._n_seats:
-            call = self._waiting.popleft()
-            if job := next((job for job in call if not job.is_done), None):
-                self._seats[job] = _Seat(job)
-                self._waiting.append(call)
+    def _sequence_of(self, work: Work) -> CachedSequence:
+        sequence = self._queue.running[work.job].sequence
+        assert sequence is not None
+        return sequence
 
-    def _decode(self, seat: _Seat) -> Work | None:
-        if seat.sequence is None or not self._make_room(seat, seat.sequence, 1):
-            return None
-        job = seat.job
-        segment = seat.sequence.segment([job.tokens[-1]], 1, job.temperature)
-        return Work(job, segment, 1, is_decode=True)
+    def _plan_decode(self, request: Request) -> None:
+        job, sequence = request.job, request.sequence
+        if sequence is not None and self._make_room(request, sequence, 1):
+            segment = sequence.segment([job.tokens[-1]], 1, job.temperature)
+            self._step[request] = Work(job, segment, 1, is_decode=True, is_alone=job.is_isolated)
 
-    def _prefill(self, seat: _Seat, room: _Room) -> Work | None:
-        if not (room.rows and room.outputs):
-            return None
-        if seat.sequence is None:
-            self._start(seat, room)
-        if (sequence := seat.sequence) is None:
-            return None
-        job, start = seat.job, len(sequence)
-        end = self._chunk_end(seat, start, room)
-        if not self._make_room(seat, sequence, end - start):
-            return None
-        n_outputs = max(0, end - job.wanted_from)
-        room.rows -= end - start
-        room.outputs -= n_outputs
-        segment = sequence.segment(job.tokens[start:end], n_outputs, job.temperature)
-        return Work(job, segment, n_outputs)
+    def _plan_prompts(self, budget: _TokenBudget) -> None:
+        calls = {call: r for call in self._queue.calls.values() if (r := call.prefilling())}
+        if len(calls) > 1:
+            half = budget.rows // 2, budget.outputs // 2
+            budget.add(-half[0], -half[1])
+            self._plan_chunks(next(iter(calls.values())), budget)
+            budget.add(*half)
+        for call in sorted(calls, key=lambda c: (not c.is_new, sum(r.rows_left for r in calls[c]))):
+            call.is_new &= not (budget.rows and budget.outputs)
+            self._plan_chunks(call.prefilling(), budget)
 
-    def _chunk_end(self, seat: _Seat, start: int, room: _Room) -> int:
-        ends = [len(seat.job.tokens), start + room.rows, seat.job.wanted_from + room.outputs]
-        if not self._caches.can_roll_back:  # a state can be kept only between two steps
-            ends.extend(length for length in seat.snapshots if length > start)
-        return min(ends)
+    def _plan_chunks(self, requests: Sequence[Request], budget: _TokenBudget) -> None:
+        """Spend the budget on one call. A request that waits for a leader lends it its turn."""
+        may_start = True
+        for request in requests:
+            if not (budget.rows and budget.outputs):
+                return
+            if request.sequence is None and may_start and not request.is_blocked:
+                self._start(request, budget)
+            may_start &= not request.is_blocked
+            self._plan_chunk(request.leader or request, budget)
 
-    def _start(self, seat: _Seat, room: _Room) -> None:
-        """Give a job the longest prefix that there is, unless it should wait for a longer one."""
-        if self._is_full or (seat.awaited and seat.awaited[0].is_short_of(seat.awaited[1])):
+    def _plan_chunk(self, request: Request, budget: _TokenBudget) -> None:
+        """Give a request the next chunk of its prompt, or enlarge the one that it has."""
+        job, sequence = request.job, request.sequence
+        if sequence is None:
             return
-        job = seat.job
-        running = [other.sequence for other in self._seats.values() if other.sequence is not None]
-        source, start, common = self._caches.find(job.tokens, job.wanted_from, running)
-        if self._wait_for_prefix(seat, start + WORTH_SHARING):
+        start = len(sequence)
+        if planned := self._step.get(request):
+            if planned.is_alone or start + len(planned.segment.tokens) == len(job.tokens):
+                return
+            budget.add(len(planned.segment.tokens), planned.n_results)
+        end = self._chunk_end(job, sequence, budget)
+        n_rows, n_outputs = end - start, max(0, end - job.wanted_from)
+        if n_rows > self._limits.rows or n_outputs > self._limits.outputs:
+            job.end(ArgumentError(f"A span of {n_rows} rows that may not be split fits no step."))
+        elif self._make_room(request, sequence, n_rows):
+            segment = sequence.segment(job.tokens[start:end], n_outputs, job.temperature)
+            is_alone = job.is_isolated or n_rows > budget.rows or n_outputs > budget.outputs
+            self._step[request] = Work(job, segment, n_outputs, is_alone=is_alone)
+            budget.add(-n_rows, -n_outputs)
+
+    def _chunk_end(self, job: Job, sequence: CachedSequence, budget: _TokenBudget) -> int:
+        """As far as the budget goes, but at least one token or one atomic span."""
+        start = len(sequence)
+        most = min(len(job.tokens), start + budget.rows, job.wanted_from + budget.outputs)
+        end = start if job.is_isolated else self._caches.chunk_end(sequence, most)
+        return max(job.key.round_down(end), job.key.round_up(start + 1))
+
+    def _start(self, request: Request, budget: _TokenBudget) -> None:
+        """Open a sequence on the longest cached prefix, unless the request should wait."""
+        job, caches = request.job, self._caches
+        if request.leader or not job.prepare():
             return
-        if not self._caches.keeps_everything:
-            seat.snapshots = self._snapshots_for(job, start, common)
-        sequence = self._caches.open(source, start)
-        n_rows = self._chunk_end(seat, start, room) - start
-        if self._caches.reserve(sequence, n_rows, len(job.tokens), source if running else None):
-            seat.sequence = sequence
-            job.cached_tokens = start if job.cached_tokens is None else job.cached_tokens
-        else:
-            sequence.truncate(0)
-            self._is_full = True
+        match = caches.find(job, job.wanted_from)
+        if self._follow_leader(request, match.length + WORTH_SHARING):
+            return
+        sequence = caches.open(job.key, match)
+        waiting = (r.job for r in self._queue.running.values() if r.sequence is None)
+        shared = (shared_length(job, o, o.wanted_from) for o in waiting if o is not job)
+        caches.keep_shared(sequence, shared)
+        caches.keep_history(sequence, job.history_length, starts_turn=job.starts_turn)
+        n_rows = self._chunk_end(job, sequence, budget) - match.length
+        if not self._can_start(request, sequence, n_rows, match.source):
+            caches.discard(sequence)
+            request.is_blocked = self._is_crowded = True
+            return
+        request.sequence = sequence
+        job.cached_tokens = match.length if job.cached_tokens is None else job.cached_tokens
+        self._make_room(request, sequence, n_rows, match.source)
 
-    def _snapshots_for(self, job: Job, start: int, seen_before: int) -> set[int]:
-        """Where the history ends, where an earlier prompt parted, and where the next one does."""
-        others = [s.job for s in self._seats.values() if s.sequence is None and s.job is not job]
-        shortest = start + WORTH_SHARING
-        shared = [length for other in others if (length := _shareable(job, other)) >= shortest]
-        lengths = {length for length in (seen_before, min(shared, default=0)) if length >= shortest}
-        return lengths | {job.snapshot_at} if job.snapshot_at > start else lengths
+    def _can_start(
+        self, request: Request, sequence: CachedSequence, n_rows: int, source: CachedSequence | None
+    ) -> bool:
+        """Whether its whole prompt fits beside the requests that it may not preempt.
 
-    def _wait_for_prefix(self, seat: _Seat, shortest: int) -> bool:
-        """Whether a running job is about to evaluate `shortest` or more of this job's tokens."""
-        leader, length = None, shortest - 1
-        for other in self._seats.values():
+        Only a call's first request preempts others in order to start. If it is short, it may also
+        use the room that their prompts will need later: it is likely to be done by then.
+        """
+        others = self._queue.by_priority()
+        n_later = len(request.job.tokens) - len(sequence) - n_rows
+        if is_first := self._queue.is_first_of_call(request):
+            others = others[: others.index(request)]
+        staying = [other.sequence for other in others if other.sequence is not None]
+        if not staying:
+            return True
+        if not is_first or n_rows + n_later > self._limits.rows:
+            n_later += sum(other.rows_until(len(other.job.tokens) - 1) for other in others)
+        if source is not None and not is_first:  # the rest of its call will want it too
+            staying.append(source)
+        return self._caches.can_fit(sequence, n_rows, n_later, staying)
+
+    def _follow_leader(self, request: Request, shortest: int) -> bool:
+        """Wait for a request that is about to evaluate `shortest` or more of this one's tokens."""
+        job, leader, length = request.job, None, shortest - 1
+        for other in self._queue.running.values():
             if other.sequence is not None and not other.is_decoding:
-                common = _shareable(other.job, seat.job)
-                if common > length and other.is_short_of(common):
-                    leader, length = other, common
-        if leader and not self._caches.keeps_everything:
-            near = leader.snapshots.intersection(range(length - WORTH_SHARING, length + 1))
-            length = max(near, default=length)
-            leader.snapshots.add(length)
-        seat.awaited = (leader, length) if leader else None
+                shared = shared_length(other.job, job, job.wanted_from)
+                if shared > length and other.rows_until(shared):
+                    leader, length = other, shared
+        request.awaited = None
+        if leader and leader.sequence is not None:
+            request.awaited = leader, self._caches.keep_for_follower(leader.sequence, length)
         return leader is not None
 
-    def _make_room(self, seat: _Seat, sequence: CachedSequence, n_rows: int) -> bool:
-        """Reserve rows, preempting younger jobs. False if the job itself had to give way."""
-        while not self._caches.reserve(sequence, n_rows):
-            youngest = next(s for s in reversed(self._seats.values()) if s.sequence is not None)
-            self._retire(youngest)
-            self._is_full = True
-            if youngest is seat:
+    def _make_room(
+        self,
+        request: Request,
+        sequence: CachedSequence,
+        n_rows: int,
+        source: CachedSequence | None = None,
+    ) -> bool:
+        """Reserve rows, preempting others. False if the request itself had to give way."""
+        while not self._caches.reserve(sequence, n_rows, source):
+            last = next(r for r in reversed(self._queue.by_priority()) if r.sequence is not None)
+            self._step.pop(last, None)
+            self._retire(last)
+            last.is_blocked = self._is_crowded = True
+            if last is request:
                 return False
         return True
 
-    def _retire(self, seat: _Seat) -> None:
-        if seat.sequence is not None:
-            if seat.job.error:  # what it left may not be finite
-                seat.sequence.truncate(0)
-            self._caches.retain(seat.sequence)
-            seat.sequence = None
-
-    def _take_snapshots(self, seat: _Seat, sequence: CachedSequence) -> None:
-        for length in sorted(length for length in seat.snapshots if length <= len(sequence)):
-            seat.snapshots.remove(length)
-            is_luxury = self._is_full and length == seat.job.snapshot_at
-            if not is_luxury and sequence.reusable(length) == length:
-                self._caches.retain(self._caches.open(sequence, length))
+    def _retire(self, request: Request) -> None:
+        """Close a request's sequence, and let blocked requests try for its room."""
+        if (sequence := request.sequence) is not None:
+            # What a failed job has left may not be finite.
+            (self._caches.discard if request.job.error else self._caches.release)(sequence)
+            request.sequence = None
+        if request.job not in self._queue.running:
+            self._speculator.release(request.job)
+        if self._is_crowded:
+            self._is_crowded = False
+            for other in self._queue.running.values():
+                other.is_blocked = False
 
     def _add_drafts(self, step: list[Work], spare_rows: int) -> None:
         """Let decoding jobs evaluate the tokens that are sure or likely to come next, too."""
         for work, draft in self._speculator.propose(step, spare_rows):
-            sequence = self._seats[work.job].sequence
-            if sequence is not None and self._caches.reserve(sequence, 1 + len(draft)):
+            sequence = self._sequence_of(work)
+            if self._caches.reserve(sequence, 1 + len(draft)):
                 work.draft, work.n_results = draft, 1 + len(draft)
                 tokens = [work.job.tokens[-1], *draft]
                 work.segment = sequence.segment(tokens, len(tokens), work.job.temperature)

@@ -1,6 +1,7 @@
 """The thread that runs a model's steps, and the only one that touches its program and caches."""
 
 import contextlib
+import itertools
 import os
 import threading
 import time
@@ -30,11 +31,12 @@ class Stepper:
         self._program, self._programs = programs[0], programs
         self._new_scheduler = new_scheduler
         self._is_closed = False
+        self._call_numbers = itertools.count(1)
         self._reset()
         _STEPPERS.add(self)
 
     def _reset(self) -> None:
-        self._scheduler = self._new_scheduler()
+        self._scheduler: Scheduler | None = None  # made on use, and anew after a fault
         self._lock = threading.RLock()  # a finalizer may cancel a job wherever garbage is collected
         self._thread: threading.Thread | None = None
         self._is_working = False
@@ -46,10 +48,15 @@ class Stepper:
         self._program.step.cancelled[0] = 0
 
     def submit(self, jobs: Sequence[Job]) -> None:
-        """Jobs that are submitted together reach the scheduler together."""
+        """Queue jobs as one call."""
         with self._lock:
             if self._is_closed:
                 raise closed_error()
+            if not jobs:
+                return
+            call = jobs[0].call or next(self._call_numbers)  # a job that resumes has one
+            for job in jobs:
+                job.call = call
             self._jobs.update(jobs)
             self._arrivals.append(jobs)
             if not self._is_working:
@@ -119,21 +126,27 @@ class Stepper:
         with self._lock:
             if not self._is_working or self._thread is not threading.current_thread():
                 return  # Ctrl-C hit the caller that started it
-        is_busy = False
-        with self.watch.reading() as check_files:
-            while self._take_arrivals(is_busy):
-                try:
+        try:
+            scheduler = self._scheduler = self._scheduler or self._new_scheduler()
+            with self.watch.reading() as check_files:
+                while self._take_arrivals(scheduler):
                     check_files()
-                    is_busy = self._step()
-                except BaseException as error:  # whatever the fault, nobody may wait for ever
-                    with self._lock:
-                        self._running = ()
-                        self.cancel(list(self._jobs), error)
-                    self._scheduler, is_busy = self._new_scheduler(), False
+                    self._step(scheduler)
+        except BaseException as error:  # whatever the fault, nobody may wait for ever
+            self._fail(error)
 
-    def _take_arrivals(self, is_busy: bool) -> bool:
-        """False if the thread has nothing more to do."""
-        backlogged = self._scheduler.sweep()
+    def _fail(self, error: BaseException) -> None:
+        """End every job with `error`. The next call gets a new thread and empty caches."""
+        with self._lock:
+            if self._thread is threading.current_thread():  # else it had handed over already
+                self._scheduler, self._arrivals, self._running = None, [], ()
+                self._program.step.cancelled[0] = 0
+                self._is_working = False
+                self.cancel(list(self._jobs), error)
+
+    def _take_arrivals(self, scheduler: Scheduler) -> bool:
+        """Pass new jobs to the scheduler. False if the thread has nothing more to do."""
+        backlogged = scheduler.sweep()
         with self._lock:
             arrivals, self._arrivals = self._arrivals, []
             for job in backlogged:
@@ -143,24 +156,25 @@ class Stepper:
                     arrivals.append([job])
             if self._should_forget:
                 self._should_forget = False
-                self._scheduler.forget()
-            self._is_working = is_working = is_busy or bool(arrivals)
+                scheduler.forget()
+            self._is_working = is_working = bool(arrivals) or not scheduler.is_idle
         for jobs in arrivals:
-            self._scheduler.add(jobs)
+            scheduler.add(jobs)
         return is_working
 
-    def _step(self) -> bool:
-        step = self._scheduler.schedule()
-        if not step:
-            return False
-        started = time.perf_counter()
-        if self._run(step):
-            seconds = time.perf_counter() - started
-            self._deliver(step)
-            self._scheduler.complete(step, seconds)
-        else:
-            self._scheduler.abandon(step)
-        return True
+    def _step(self, scheduler: Scheduler) -> None:
+        step = scheduler.schedule()
+        batches = [[work] for work in step if work.is_alone]
+        if len(batches) < len(step):
+            batches.append([work for work in step if not work.is_alone] if batches else step)
+        for batch in batches:
+            started = time.perf_counter()
+            if self._run(batch):
+                seconds = time.perf_counter() - started
+                self._deliver(batch)
+                scheduler.complete(batch, seconds)
+            else:
+                scheduler.abandon(batch)
 
     def _run(self, step: Sequence[Work]) -> bool:
         with self._lock:

@@ -1,18 +1,50 @@
 """Prompt lookup: guess that the text goes on as it did the last time it ended like this."""
 
+from collections.abc import Sequence
 from itertools import count
 
-from skainet.runtime.caches.sequences import Tokens
+from skainet.engine.generation import Generation
+from skainet.engine.job import Job
+from skainet.engine.speculation.drafter import Draft
+from skainet.runtime.caches.prefixes import Tokens
 
 _KEY_LENGTHS = (4, 2, 1)
 _PRIOR = (0.2, 0.35, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.88, 0.9, 0.92, 0.95)
 """The chance that a guess is right, after a match of 1, 2, ... or more tokens."""
-_PRIOR_WEIGHT = 4
-_MEMORY = 32
+_PRIOR_WEIGHT = 4  # in trials
+_MEMORY = 32  # the chances follow about this many of the latest trials
+_LEAST_CHANCE = 0.12  # a less likely token would not pay for its row
 
 
 class PromptLookup:
-    """Follows one job's tokens. Each guess is scored, drafted or not, so learning is free."""
+    """The `Drafter` that searches each job's own tokens."""
+
+    def __init__(self) -> None:
+        self._indexes: dict[Job, NgramIndex] = {}
+
+    def forecast(self) -> None:
+        return None
+
+    def propose(self, jobs: Sequence[Generation], depth: int) -> dict[Generation, Draft]:
+        drafts = {}
+        for job in jobs:
+            if job not in self._indexes:
+                self._indexes[job] = NgramIndex(job.tokens)
+            drafts[job] = self._indexes[job].draft(min(depth, job.longest_draft))
+        return drafts
+
+    def observe(self, n_drafted: int, n_accepted: int) -> None:
+        """Do nothing: an index scores each of its guesses, drafted or not."""
+
+    def release(self, job: Job) -> None:
+        self._indexes.pop(job, None)
+
+    def forget(self) -> None:
+        """Do nothing: an index ends with its job."""
+
+
+class NgramIndex:
+    """Follows one job's tokens, and learns how often a match of each length goes on."""
 
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
@@ -26,8 +58,8 @@ class PromptLookup:
         self._chances = list(_PRIOR)
         self._trials = [_PRIOR_WEIGHT] * len(_PRIOR)
 
-    def guesses(self, most: int, least_chance: float) -> tuple[list[int], list[float]]:
-        """The likely next tokens, each with the chance that it and all before it are right."""
+    def draft(self, most: int) -> Draft:
+        """Up to `most` tokens that followed the best match of the latest ones."""
         while self._n_seen < len(self._tokens):
             self._see_next()
         tokens, period = self._tokens, len(self._tokens) - self._source
@@ -36,11 +68,11 @@ class PromptLookup:
         chance = 1.0
         for index in range(most if self._matched else 0):
             chance *= self._chances[min(self._matched + index, len(_PRIOR)) - 1]
-            if chance < least_chance:
+            if chance < _LEAST_CHANCE:
                 break
             draft.append(tokens[self._source + index % period])
             chances.append(chance)
-        return draft, chances
+        return Draft(draft, chances)
 
     def _see_next(self) -> None:
         tokens = self._tokens

@@ -10,7 +10,10 @@ _FORGETTING = 0.002
 
 
 class StepCosts:
-    """Costs are learned from the ratio of neighbouring steps, which share context and load."""
+    """Estimates a step's time from its rows, relative to a step of one row.
+
+    It learns from the ratio of neighbouring steps, which share their context and load.
+    """
 
     def __init__(self) -> None:
         self._knots = list(_PRIOR)
@@ -29,7 +32,7 @@ class StepCosts:
         self.unit_seconds += (unit - self.unit_seconds) * (0.2 if self.unit_seconds else 1)
         if previous[0] not in (0, rows) and previous[1] and seconds:
             self._learn(*sorted([previous, (rows, seconds)]))
-        # A width that once looked too dear is never measured again unless it is given a chance.
+        # Decay towards the prior, so that a width measured as slow is tried again.
         self._knots = [k + (p - k) * _FORGETTING for k, p in zip(self._knots, _PRIOR, strict=True)]
 
     def _learn(self, narrow: tuple[int, float], wide: tuple[int, float]) -> None:

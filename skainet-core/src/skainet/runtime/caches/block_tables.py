@@ -1,4 +1,4 @@
-"""What one sequence holds of one pool: a table of pages, or a slot of recurrent state."""
+"""The blocks that one sequence holds of one pool: a table of pages, or a recurrent state's slot."""
 
 from abc import ABC, abstractmethod
 from array import array
@@ -10,17 +10,20 @@ from skainet.runtime.caches.layout import pages_for
 from skainet.runtime.caches.pools import Pool
 
 
-class Holding(ABC):
-    """Units are shared freely, and copied when a sequence is about to write to a shared one."""
+class BlockTable(ABC):
+    """Maps a sequence's positions to blocks, which are shared freely and copied on write."""
+
+    keeps_every_position = False
+    """Whether it grows with the sequence and gives nothing back, as full attention needs."""
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.units = array("i")
-        self._first = 0  # the units before this one have been given back
+        self.blocks = array("i")
+        self._first = 0  # the blocks before this one have been released
 
     @property
     def held(self) -> Sequence[int]:
-        return self.units[self._first :]
+        return self.blocks[self._first :]
 
     @abstractmethod
     def can_resume(self, position: int, length: int) -> bool:
@@ -28,44 +31,46 @@ class Holding(ABC):
 
     @abstractmethod
     def _index(self, position: int) -> int:
-        """Which of `units` a row at `position` writes."""
+        """Which of `blocks` a row at `position` writes."""
 
     def _count(self, length: int) -> int:
         return self._index(length - 1) + 1 if length else 0
 
     def _writes_shared(self, start: int) -> bool:
         index = self._index(start)
-        return index < len(self.units) and self.pool.is_shared(self.units[index])
+        return index < len(self.blocks) and self.pool.is_shared(self.blocks[index])
 
-    def needs(self, start: int, end: int) -> int:
-        """How many free units it takes to write the positions from `start` to `end`."""
-        return max(0, self._count(end) - len(self.units)) + self._writes_shared(start)
+    def n_needed(self, start: int, end: int) -> int:
+        """How many free blocks it takes to write the positions from `start` to `end`."""
+        return max(0, self._count(end) - len(self.blocks)) + self._writes_shared(start)
 
     def reserve(self, start: int, end: int) -> None:
+        """Make the positions from `start` to `end` writable. The pool must have the blocks."""
         if self._writes_shared(start):
             index = self._index(start)
-            self.units[index] = self.pool.unshare(self.units[index])
-        while len(self.units) < self._count(end):
-            self.units.append(self.pool.take())
+            self.blocks[index] = self.pool.copy_on_write(self.blocks[index])
+        while len(self.blocks) < self._count(end):
+            self.blocks.append(self.pool.allocate())
 
-    def share_from(self, other: Self, length: int) -> None:
-        """Hold what `other` has of its first `length` positions."""
-        self.units, self._first = other.units[: self._count(length)], other._first
+    def share_from(self, source: Self, length: int) -> None:
+        """Hold what `source` has of its first `length` positions."""
+        self.blocks, self._first = source.blocks[: self._count(length)], source._first
         self.pool.share(self.held)
 
     def truncate(self, length: int) -> None:
         count = self._count(length)
-        self.pool.drop(self.units[max(count, self._first) :])
-        del self.units[count:]
+        self.pool.release(self.blocks[max(count, self._first) :])
+        del self.blocks[count:]
         self._first = min(self._first, count)
 
 
-class PageTable(Holding):
-    """`units` are the pages from position 0 on. Those behind the window are stale numbers."""
+class PageTable(BlockTable):
+    """The KV pages from position 0 on. Entries behind a sliding window are stale numbers."""
 
     def __init__(self, pool: Pool, window: int | None) -> None:
         super().__init__(pool)
         self.window = window
+        self.keeps_every_position = not window
 
     def _index(self, position: int) -> int:
         return position // PAGE_TOKENS
@@ -80,15 +85,15 @@ class PageTable(Holding):
         return self._first_seen_from(position) >= self._first
 
     def slide(self, length: int) -> None:
-        """Give back the pages that no row from position `length` on will see."""
+        """Release the pages that no row from position `length` on will see."""
         first = self._first_seen_from(length)
         if first > self._first:
-            self.pool.drop(self.units[self._first : first])
+            self.pool.release(self.blocks[self._first : first])
             self._first = first
 
 
-class StateSlot(Holding):
-    """`units` is the one slot that sums up every token so far."""
+class StateSlot(BlockTable):
+    """The one slot of recurrent state, which sums up every token so far."""
 
     def _index(self, position: int) -> int:
         return 0

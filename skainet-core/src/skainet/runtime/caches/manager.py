@@ -1,29 +1,35 @@
-"""Hands out sequences, and keeps finished ones for as long as nobody needs their memory."""
+"""The scheduler's view of the caches: prefixes, room and rollback, whatever their kind.
 
-from collections.abc import Iterable, Mapping
+Full attention can resume from any prefix of a sequence. A sliding window and a recurrent state
+move on, so for them the manager takes snapshots at the lengths that later prompts will want.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from skainet.graph import PAGE_TOKENS, CacheSpec, KVCache
+from skainet.graph import CacheSpec, KVCache
 from skainet.runtime.caches.pools import Pool
-from skainet.runtime.caches.sequences import CachedSequence, Tokens, common_length
+from skainet.runtime.caches.prefixes import KeyedTokens, PrefixKey, shared_length
+from skainet.runtime.caches.retention import RetainedPrefixes
+from skainet.runtime.caches.sequences import CachedSequence
 
-MOST_RETAINED = 64
-"""Every new request is compared with each retained prefix."""
+WORTH_SHARING = 8
+"""A step costs about as much as this many rows, so fewer are not worth a snapshot or a wait."""
 
 
 class Match(NamedTuple):
-    """What the caches have of a prompt."""
+    """What the caches have of a prompt: the first `length` tokens of `source`."""
 
-    source: CachedSequence | None
-    reusable: int
-    common: int
+    source: CachedSequence | None = None
+    length: int = 0
+    seen_before: int = 0
     """The longest prefix that was seen before, even if a window or a state has moved past it."""
 
 
 class CacheManager:
-    """The pools of one model, and the prefixes retained in them. For one thread at a time."""
+    """The pools of one model, and the sequences in them. For one thread at a time."""
 
     def __init__(self, arrays: Mapping[CacheSpec, NDArray[Any]], retained_bytes: int) -> None:
         paged: dict[int | None, list[NDArray[Any]]] = {}
@@ -35,80 +41,126 @@ class CacheManager:
                 states.append(array)
         self._pages = {window: Pool(group) for window, group in paged.items()}
         self._states = Pool(states) if states else None
-        self._budget = retained_bytes
-        self._retained: list[CachedSequence] = []  # the least recently used first
         self.can_roll_back = not states
         """Whether the rows of the latest step can be taken back."""
-        self.keeps_everything = self.can_roll_back and not any(paged)
-        """Whether every prefix of a sequence stays reusable, so that snapshots are of no use."""
+        self._uses_snapshots = bool(states) or any(paged)
+        self._retained = RetainedPrefixes(retained_bytes, uses_snapshots=self._uses_snapshots)
+        self._open: list[CachedSequence] = []
 
-    def find(self, tokens: Tokens, most: int, running: Iterable[CachedSequence] = ()) -> Match:
-        """The retained or running sequence that covers most of the first `most` tokens."""
+    # Prefixes
+
+    def find(self, prompt: KeyedTokens, most: int) -> Match:
+        """The retained or open sequence that covers most of a prompt's first `most` tokens."""
         source, best, longest = None, 0, 0
-        for sequence in (*reversed(self._retained), *running):
-            common = min(common_length(tokens, sequence.tokens), most)
-            longest = max(longest, common)
-            if common > best and (reusable := sequence.reusable(common)) > best:
+        for sequence in (*self._retained, *self._open):
+            shared = shared_length(prompt, sequence, most)
+            longest = max(longest, shared)
+            if shared > best and (reusable := sequence.reusable(shared)) > best:
                 source, best = sequence, reusable
         return Match(source, best, longest)
 
-    def open(self, source: CachedSequence | None, length: int) -> CachedSequence:
-        """A sequence that starts as the first `length` tokens of `source`, or empty."""
-        sequence = CachedSequence(self._pages, self._states)
-        if source is not None:
-            sequence.share_from(source, length)
-            if source in self._retained and 2 * length >= len(source):  # not just a shared greeting
-                self._retained.remove(source)
-                self._retained.append(source)
+    def open(self, key: PrefixKey, match: Match) -> CachedSequence:
+        """Start a sequence from the prefix that was found. `release` or `discard` ends it."""
+        sequence = CachedSequence(self._pages, self._states, key)
+        if match.source is not None:
+            sequence.share_from(match.source, match.length)
+            self._retained.note_reuse(match.source, sequence)
+        self._open.append(sequence)
+        self.keep_shared(sequence, [match.seen_before])
         return sequence
 
-    def reserve(
-        self,
-        sequence: CachedSequence,
-        n_rows: int,
-        horizon: int = 0,
-        spare: CachedSequence | None = None,
-    ) -> bool:
-        """`sequence.reserve`, at the expense of any retained prefix but `spare`."""
-        while lacking := sequence.reserve(n_rows, horizon):
-            oldest = next((kept for kept in self._retained if kept is not spare), None)
-            if oldest is None:
-                return False
-            self._shorten(oldest, lacking * PAGE_TOKENS if self.keeps_everything else len(oldest))
-        return True
+    def keep_shared(self, sequence: CachedSequence, lengths: Iterable[int]) -> None:
+        """Keep reusable the shortest worthwhile one of the prefixes that other prompts share."""
+        if self._uses_snapshots:
+            shortest = len(sequence) + WORTH_SHARING
+            if length := min((n for n in lengths if n >= shortest), default=0):
+                sequence.snapshots[length] = False
 
-    def retain(self, sequence: CachedSequence) -> None:
-        """Take over a sequence that will not be written again."""
+    def keep_for_follower(self, sequence: CachedSequence, length: int) -> int:
+        """Keep reusable about `length` tokens that a waiting prompt shares. Return how many."""
+        if self._uses_snapshots:
+            near = (n for n in sequence.snapshots if length - WORTH_SHARING <= n <= length)
+            length = max(near, default=length)
+            sequence.snapshots[length] = False
+        return length
+
+    def keep_history(self, sequence: CachedSequence, length: int, *, starts_turn: bool) -> None:
+        """Keep reusable, room permitting, what a conversation's next prompt will begin with."""
+        length = sequence.key.round_down(length)
+        if self._uses_snapshots and length > len(sequence):
+            sequence.snapshots.setdefault(length, True)
+            sequence.turn_start = length if starts_turn else 0
+
+    def release(self, sequence: CachedSequence) -> None:
+        """Close a sequence, and retain it for later prompts."""
+        self._open.remove(sequence)
         sequence.truncate(len(sequence))
-        if not sequence.tokens:
-            return
-        for kept in self._retained[:]:
-            can_cover = self.keeps_everything or len(kept) == len(sequence)
-            if can_cover and common_length(kept.tokens, sequence.tokens) == len(kept):
-                self._shorten(kept, len(kept))
-        self._retained.append(sequence)
-        for kept in self._retained[: -self._n_affordable()]:
-            self._shorten(kept, len(kept))
+        if sequence.tokens:
+            self._retained.add(sequence)
+
+    def discard(self, sequence: CachedSequence) -> None:
+        """Close a sequence, and keep nothing of it."""
+        sequence.truncate(0)
+        self.release(sequence)
 
     def clear(self) -> None:
-        while self._retained:
-            self._retained.pop().truncate(0)
+        """Drop every retained prefix."""
+        self._retained.clear()
 
-    def _shorten(self, kept: CachedSequence, n_tokens: int) -> None:
-        kept.truncate(max(0, len(kept) - n_tokens))
-        if not kept.tokens:
-            self._retained.remove(kept)
+    # Room
 
-    def _n_affordable(self) -> int:
-        """How many of the latest prefixes fit the budget.
+    def can_fit(
+        self, sequence: CachedSequence, n_rows: int, n_later: int, beside: Iterable[CachedSequence]
+    ) -> bool:
+        """Whether a step of `n_rows` and then `n_later` tokens would fit, were all else evicted
+        but the sequences `beside`."""
+        start, staying = len(sequence), [sequence, *beside]
+        for index, table in enumerate(sequence.tables):
+            end = start + n_rows + (n_later if table.keeps_every_position else 0)
+            if (needed := table.n_needed(start, end)) > table.pool.n_free:
+                held = set().union(*(other.tables[index].held for other in staying))
+                if needed > table.pool.n_blocks - len(held):
+                    return False
+        return True
 
-        The latest conversation, with its snapshot, always stays: its memory is in use already.
+    def reserve(
+        self, sequence: CachedSequence, n_rows: int, last_resort: CachedSequence | None = None
+    ) -> bool:
+        """Make the next rows writable, evicting retained prefixes. False if that is not enough."""
+        while lacking := sequence.reserve(n_rows):
+            if not self._retained.evict(lacking, last_resort):
+                return False
+        return True
+
+    # Steps
+
+    def chunk_end(self, sequence: CachedSequence, end: int) -> int:
+        """Where the next step must stop, at `end` or before: a state is copied between steps."""
+        return end if self.can_roll_back else min([end, *sequence.snapshots])
+
+    def commit(
+        self, sequence: CachedSequence, tokens: Sequence[int], most: int, *, is_crowded: bool
+    ) -> None:
+        """Append a step's tokens, and roll back to `most` where a draft was rejected.
+
+        In a crowded cache, optional snapshots are not taken.
         """
-        seen: dict[Pool, set[int]] = {}
-        latest = self._retained[-MOST_RETAINED:]
-        for count, kept in enumerate(reversed(latest)):
-            for holding in kept.holdings:
-                seen.setdefault(holding.pool, set()).update(holding.held)
-            if sum(pool.unit_bytes * len(units) for pool, units in seen.items()) > self._budget:
-                return max(count, 1 if self.keeps_everything else 2)
-        return len(latest)
+        sequence.tokens.extend(tokens)
+        if len(sequence.tokens) > most and self.can_roll_back:
+            sequence.truncate(most)
+        if sequence.snapshots:
+            self._take_snapshots(sequence, is_crowded)
+        sequence.slide()
+
+    def abort(self, sequence: CachedSequence) -> None:
+        """Undo a step that was broken off. A state that it has half written is lost."""
+        sequence.truncate(len(sequence) if self.can_roll_back else 0)
+
+    def _take_snapshots(self, sequence: CachedSequence, is_crowded: bool) -> None:
+        for length in sorted(n for n in sequence.snapshots if n <= len(sequence)):
+            is_optional = sequence.snapshots.pop(length)
+            if not (is_optional and is_crowded) and sequence.reusable(length) == length:
+                snapshot = CachedSequence(self._pages, self._states, sequence.key)
+                snapshot.share_from(sequence, length)
+                snapshot.turn_start = sequence.turn_start
+                self._retained.add(snapshot)

@@ -1,0 +1,93 @@
+"""Finished sequences and snapshots, kept for later prompts until their memory is needed."""
+
+from collections.abc import Iterator
+
+from skainet.graph import PAGE_TOKENS
+from skainet.runtime.caches.pools import Pool
+from skainet.runtime.caches.prefixes import shared_length
+from skainet.runtime.caches.sequences import CachedSequence
+
+MOST_RETAINED = 64
+"""Every new request is compared with each retained prefix."""
+_PER_CONVERSATION = 4
+"""Its end, and the snapshots at its history's end and at its first and its latest turn."""
+
+
+class RetainedPrefixes:
+    """Evicts the least recently used. With `uses_snapshots`, a sequence is of use only whole."""
+
+    def __init__(self, budget_bytes: int, *, uses_snapshots: bool) -> None:
+        self._budget, self._uses_snapshots = budget_bytes, uses_snapshots
+        self._kept: list[CachedSequence] = []  # the least recently used first
+
+    def __iter__(self) -> Iterator[CachedSequence]:
+        return reversed(self._kept)
+
+    def add(self, sequence: CachedSequence) -> None:
+        """Take over a sequence that will not be written again, in place of any that it covers."""
+        for kept in self._kept[:]:
+            can_cover = not self._uses_snapshots or len(kept) == len(sequence)
+            if can_cover and _is_prefix(kept, sequence):
+                if kept.turn_start == len(sequence):
+                    sequence.turn_start = kept.turn_start
+                self._shorten(kept, len(kept))
+        self._touch_turn_starts(sequence)
+        self._kept.append(sequence)
+        for kept in self._kept[: -self._n_affordable()]:
+            self._shorten(kept, len(kept))
+
+    def note_reuse(self, source: CachedSequence, sequence: CachedSequence) -> None:
+        """Count `source` as used by `sequence`, unless they share a mere greeting."""
+        if source in self._kept and 2 * len(sequence) >= len(source):
+            self._touch(source)
+        self._touch_turn_starts(sequence)
+
+    def evict(self, n_blocks: int, last_resort: CachedSequence | None) -> bool:
+        """Give up the end of the oldest prefix, or all of it. False if none is left."""
+        oldest = min(self._kept, key=lambda kept: kept is last_resort, default=None)
+        if oldest is not None:
+            self._shorten(oldest, len(oldest) if self._uses_snapshots else n_blocks * PAGE_TOKENS)
+        return oldest is not None
+
+    def clear(self) -> None:
+        while self._kept:
+            self._kept.pop().truncate(0)
+
+    def _touch(self, kept: CachedSequence) -> None:
+        self._kept.remove(kept)
+        self._kept.append(kept)
+
+    def _touch_turn_starts(self, sequence: CachedSequence) -> None:
+        """Count the snapshots at a conversation's first and latest turn as used.
+
+        A tool loop resumes from neither. But at the user's next message many templates rewrite the
+        loop, to drop its reasoning, and the conversation then resumes from before it.
+        """
+        starts = [k for k in self._kept if k.turn_start == len(k) and _is_prefix(k, sequence)]
+        if starts:
+            self._touch(min(starts, key=len))
+            self._touch(max(starts, key=len))
+
+    def _shorten(self, kept: CachedSequence, n_tokens: int) -> None:
+        kept.truncate(max(0, len(kept) - n_tokens))
+        if not kept.tokens:
+            self._kept.remove(kept)
+
+    def _n_affordable(self) -> int:
+        """How many of the latest prefixes fit the budget.
+
+        The latest conversation always stays: its memory is in use already.
+        """
+        seen: dict[Pool, set[int]] = {}
+        latest = self._kept[: -MOST_RETAINED - 1 : -1]
+        for count, kept in enumerate(latest):
+            for table in kept.tables:
+                seen.setdefault(table.pool, set()).update(table.held)
+            is_over = sum(p.block_bytes * len(blocks) for p, blocks in seen.items()) > self._budget
+            if is_over and not (count < _PER_CONVERSATION and _is_prefix(kept, latest[0])):
+                return count
+        return len(latest)
+
+
+def _is_prefix(short: CachedSequence, long: CachedSequence) -> bool:
+    return short is long or shared_length(short, long, len(short)) == len(short)
