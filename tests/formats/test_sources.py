@@ -102,6 +102,6 @@ def test_what_cannot_be_a_name(source):
 def test_an_older_tokenizer_file_serves_unless_a_gguf_is_beside_it(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n")
     for source in (tmp_path, tmp_path / "vocab.txt"):
-        assert open_vocabulary(source).model == "wordpiece"
+        assert open_vocabulary(source).algorithm == "wordpiece"
     samples.write_gguf(tmp_path / "m.gguf")
     assert list(open_vocabulary(tmp_path).tokens) == samples.TOKENS

@@ -71,7 +71,7 @@ def test_published_merges_agree_with_the_tokenizers_library(published, name):
     tokenizers, vocabulary = needs.module("tokenizers"), published(name).vocabulary
     settings, steps = vocabulary.pretokenizer, tokenizers.pre_tokenizers
     merges = [tuple(merge.split(" ")) for merge in vocabulary.to_gguf()["tokenizer.ggml.merges"]]
-    model = tokenizers.models.BPE(vocabulary.ids, merges, ignore_merges=settings.whole_words)
+    model = tokenizers.models.BPE(vocabulary.ids, merges, ignore_merges=settings.ignore_merges)
     expected = tokenizers.Tokenizer(model)
     splits = (steps.Split(tokenizers.Regex(pattern), "isolated") for pattern in settings.patterns)
     bytes_ = steps.ByteLevel(add_prefix_space=False, use_regex=False)

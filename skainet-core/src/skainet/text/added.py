@@ -1,28 +1,28 @@
-"""Tokens that are found by their spelling, before the rest of a text is cut into words."""
+"""Added tokens, which are matched in a text before the rest of it is split into words."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from skainet.formats.vocabulary import Kind, Vocabulary
+from skainet.formats.vocabulary import TokenType, Vocabulary
 
 Part = str | int
-"""A stretch of text, or the id of a token that was spelled in it."""
+"""A segment of text, or the id of a token that was spelled in it."""
 
 
 class AddedTokens:
-    """The tokens of some kinds. Gemma has thousands, too many to compile into one pattern."""
+    """Finds the tokens of some types in text. Gemma has too many for one compiled pattern."""
 
-    def __init__(self, vocabulary: Vocabulary, *kinds: Kind) -> None:
-        self.ids = vocabulary.of_kind(*kinds)
+    def __init__(self, vocabulary: Vocabulary, *token_types: TokenType) -> None:
+        self.ids = vocabulary.of_type(*token_types)
         self.ids.pop("", None)
-        self._strips_before = vocabulary.strips_before
-        self._strips_after = vocabulary.strips_after
+        self._lstrip_ids = vocabulary.lstrip_ids
+        self._rstrip_ids = vocabulary.rstrip_ids
         self._lengths = sorted(set(map(len, self.ids)), reverse=True)
         beginnings = {re.escape(spelling[:2]) for spelling in self.ids}
         self._beginning = re.compile("|".join(beginnings) or "(?!)")
 
     def find(self, text: str) -> Iterator[tuple[int, str]]:
-        """The place and spelling of each, leftmost first and then longest."""
+        """The offset and spelling of each match, leftmost first and then longest."""
         at = 0
         while found := self._beginning.search(text, at):
             at = found.start() + 1
@@ -37,7 +37,7 @@ class AddedTokens:
         return frozenset(self.ids[spelling] for text in texts for _, spelling in self.find(text))
 
     def split(self, text: str) -> list[Part]:
-        """The text as tokens and the stretches between them, none of which is empty."""
+        """The text as tokens and the segments between them, none of which is empty."""
         parts: list[Part] = []
         end, previous = 0, None
         for start, spelling in self.find(text):
@@ -48,5 +48,5 @@ class AddedTokens:
         return [part for part in parts if part != ""]
 
     def _stripped(self, text: str, before: int | None, after: int | None) -> str:
-        text = text.lstrip() if before in self._strips_after else text
-        return text.rstrip() if after in self._strips_before else text
+        text = text.lstrip() if before in self._rstrip_ids else text
+        return text.rstrip() if after in self._lstrip_ids else text

@@ -11,20 +11,20 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from skainet.formats.vocabulary import Kind, Vocabulary
+from skainet.formats.vocabulary import TokenType, Vocabulary
 
 Rank = Callable[[str, str], int]
-"""The turn at which two neighbours merge, lowest first, or NEVER."""
+"""The merge rank of two adjacent pieces, lowest first, or NEVER."""
 
 NEVER = sys.maxsize
 _WINDOW = 48  # characters merged at a time; finding the best pair is linear in their number
-_REMEMBERED = 1 << 16
+_RANK_CACHE_SIZE = 1 << 16
 
 
 def ranking(vocabulary: Vocabulary) -> Rank:
     """Ranks pairs by the vocabulary's merges or scores. No merge makes a control token."""
     ids = vocabulary.ids
-    is_text = np.isin(vocabulary.kinds, (Kind.NORMAL, Kind.USER_DEFINED))
+    is_text = np.isin(vocabulary.token_types, (TokenType.NORMAL, TokenType.USER_DEFINED))
     if vocabulary.merges is None:
         assert vocabulary.scores is not None
         places = np.unique(-vocabulary.scores, return_inverse=True)[1].astype(np.int64)
@@ -53,11 +53,11 @@ def ranking(vocabulary: Vocabulary) -> Rank:
 
 
 class Merger:
-    """Merges the words of one text, and remembers its work for as long as it lives."""
+    """Merges the words of one text, with a cache of ranks and of merged windows."""
 
     def __init__(self, rank: Rank) -> None:
-        remembered_rank = lru_cache(_REMEMBERED)(rank)
-        self._merge = partial(_merge, rank=remembered_rank)
+        cached_rank = lru_cache(_RANK_CACHE_SIZE)(rank)
+        self._merge = partial(_merge, rank=cached_rank)
         self._merge_window = lru_cache(_WINDOW)(self._merge)
 
     def pieces(self, word: str) -> list[str]:

@@ -11,7 +11,7 @@ _MANY_MARKS = regex.compile(r"\p{M}{64,}")
 
 
 def normalized(form: Form, text: str) -> str:
-    """Python sorts a run of combining marks in quadratic time, unless it is in order already."""
+    """Normalize the text. Long runs of marks are sorted first: Python's sort is quadratic."""
     return unicodedata.normalize(form, _MANY_MARKS.sub(_in_canonical_order, text))
 
 

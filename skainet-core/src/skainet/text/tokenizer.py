@@ -8,9 +8,9 @@ from itertools import chain
 from typing import SupportsIndex
 
 from skainet.errors import ArgumentError
-from skainet.formats.vocabulary import SPACE, Kind, Vocabulary
+from skainet.formats.vocabulary import SPACE, TokenType, Vocabulary
 from skainet.text.added import AddedTokens, Part
-from skainet.text.models import text_model
+from skainet.text.algorithms import algorithm_for
 from skainet.text.normalization import normalized
 
 
@@ -24,17 +24,17 @@ class Tokenizer:
         self.bos_id = vocabulary.roles.get("bos")
         self.eos_ids = vocabulary.eos_ids
         """Every id that ends a text or a turn."""
-        self.control = AddedTokens(vocabulary, Kind.CONTROL, Kind.UNKNOWN)
-        self._user_defined = AddedTokens(vocabulary, Kind.USER_DEFINED)
-        self._model = text_model(vocabulary)
-        self._n_ids = max(self.size, vocabulary.model_size)
-        self._kinds = vocabulary.kinds.data
+        self.control = AddedTokens(vocabulary, TokenType.CONTROL, TokenType.UNKNOWN)
+        self._user_defined = AddedTokens(vocabulary, TokenType.USER_DEFINED)
+        self._algorithm = algorithm_for(vocabulary)
+        self._n_ids = max(self.size, vocabulary.n_logits)
+        self._token_types = vocabulary.token_types.data
         _trim_heap()
 
     def encode(self, text: str, *, add_bos: bool | None = None, special: bool = False) -> list[int]:
         """The ids of `text`.
 
-        By default it is framed as the model expects, most often with a BOS token first.
+        By default it gets the markers that the model expects, most often with a BOS token first.
         `add_bos=False` adds no marker at either end, and `True` adds a BOS if the model has one.
         Control tokens spelled in the text stay ordinary text unless `special` is true.
         """
@@ -57,19 +57,21 @@ class Tokenizer:
             if isinstance(part, int):
                 words.append(part)
             else:
-                words += self._model.words(self._normalized(part, not words, continues))
+                words += self._algorithm.words(self._normalized(part, not words, continues))
         distinct = set(words)
         encoded: dict[Part, list[int]] = {w: [w] for w in distinct if isinstance(w, int)}
-        encoded.update(self._model.encode_words(w for w in distinct if isinstance(w, str)).items())
+        encoded.update(
+            self._algorithm.encode_words(w for w in distinct if isinstance(w, str)).items()
+        )
         return list(chain.from_iterable(map(encoded.__getitem__, words)))
 
     def _split_user_defined(self, part: Part) -> list[Part]:
         return [part] if isinstance(part, int) else self._user_defined.split(part)
 
     def _normalized(self, text: str, is_first: bool, continues: bool) -> str:
-        settings = self.vocabulary.pretokenizer
-        if settings.unicode_form:
-            text = normalized(settings.unicode_form, text)
+        pretokenizer = self.vocabulary.pretokenizer
+        if pretokenizer.unicode_form:
+            text = normalized(pretokenizer.unicode_form, text)
         is_missing = not text.startswith((" ", SPACE))
         needs_space = {
             "always": True,
@@ -77,7 +79,7 @@ class Tokenizer:
             "first": is_missing and is_first,
             "start": is_missing or is_first,
         }
-        return " " + text if needs_space.get(settings.space_prefix) and not continues else text
+        return " " + text if needs_space.get(pretokenizer.space_prefix) and not continues else text
 
     def decode(self, ids: Iterable[int], *, special: bool = False) -> str:
         """The text of `ids`. Control tokens are left out unless `special` is true."""
@@ -94,25 +96,27 @@ class Tokenizer:
         """
         if token >= self.size:
             return b""
-        spelling, kind = self.vocabulary.tokens[token], self._kinds[token]
-        if kind == Kind.NORMAL:
-            return self._model.spelled_bytes(spelling)
-        if kind == Kind.BYTE:
+        spelling, token_type = self.vocabulary.tokens[token], self._token_types[token]
+        if token_type == TokenType.NORMAL:
+            return self._algorithm.token_bytes(spelling)
+        if token_type == TokenType.BYTE:
             return bytes.fromhex(spelling[3:-1])
-        if kind == Kind.USER_DEFINED and self.vocabulary.model == "characters":
-            return self._model.spelled_bytes(spelling)
-        is_shown = kind == Kind.USER_DEFINED or (special and kind != Kind.UNUSED)
+        if token_type == TokenType.USER_DEFINED and self.vocabulary.algorithm == "character_bpe":
+            return self._algorithm.token_bytes(spelling)
+        is_shown = token_type == TokenType.USER_DEFINED or (
+            special and token_type != TokenType.UNUSED
+        )
         return spelling.encode(errors="replace") if is_shown else b""
 
 
 def _trim_heap() -> None:
-    """glibc keeps the megabytes that reading a vocabulary frees, unless it is told not to."""
+    """Return freed memory to the system. glibc would keep the megabytes that loading used."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 
 def token_list(ids: Iterable[SupportsIndex], n_vocab: int) -> list[int]:
-    """A caller's ids, each of which must be below `n_vocab`."""
+    """Check that a caller's ids are integers below `n_vocab`, and return them as a list."""
     try:
         if isinstance(ids, str | bytes | bytearray | Mapping):
             raise TypeError
@@ -131,7 +135,7 @@ def token_list(ids: Iterable[SupportsIndex], n_vocab: int) -> list[int]:
 
 
 def check_text(text: object, what: str) -> None:
-    """Refuses anything but a string that UTF-8 can hold."""
+    """Check that the value is a string that UTF-8 can encode."""
     if not isinstance(text, str):
         raise ArgumentError(f"{what} must be a string, not {type(text).__name__}.")
     try:

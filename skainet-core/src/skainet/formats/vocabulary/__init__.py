@@ -1,7 +1,7 @@
 """One description of a tokenizer, read from GGUF's metadata or from a folder's files."""
 
 from skainet.formats.vocabulary.definitions import DEFINITION_FILES
-from skainet.formats.vocabulary.description import SPACE, Kind, Vocabulary
+from skainet.formats.vocabulary.description import SPACE, TokenType, Vocabulary
 from skainet.formats.vocabulary.folder import from_folder
 from skainet.formats.vocabulary.metadata import from_gguf
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer
@@ -9,8 +9,8 @@ from skainet.formats.vocabulary.pretokenizers import PreTokenizer
 __all__ = [
     "DEFINITION_FILES",
     "SPACE",
-    "Kind",
     "PreTokenizer",
+    "TokenType",
     "Vocabulary",
     "from_folder",
     "from_gguf",

@@ -1,4 +1,4 @@
-"""The file that defines a folder's tokenizer, read into the shape of tokenizer.json."""
+"""Reads tokenizer.json, tokenizer.model or vocab.txt, each into the shape of tokenizer.json."""
 
 from pathlib import Path
 
@@ -25,19 +25,19 @@ def find_definition(folder: Path) -> Path:
     )
 
 
-def read_definition(path: Path, settings: Json, model_size: int) -> Json:
-    """`settings`, from tokenizer_config.json, say what the two older kinds of file leave open."""
+def read_definition(path: Path, tokenizer_config: Json, n_logits: int) -> Json:
+    """Read a tokenizer's file. `tokenizer_config` supplies what the two older formats lack."""
     with map_file(path) as mapping:
         if len(mapping) > MAX_DEFINITION_BYTES:
             raise damaged(path, f"it is larger than the limit of {MAX_DEFINITION_BYTES >> 20} MB")
         data = mapping[:]
     if path.name == "tokenizer.model":
-        return sentencepiece_definition(data, settings)
+        return sentencepiece_definition(data, tokenizer_config)
     if path.name == "vocab.txt":
         # Either alone is sound: a model may have spare rows, and a file no last line break.
-        if (n_lines := data.count(b"\n") + 1) < model_size and not data.endswith(b"\n"):
-            raise damaged(path, f"it is cut off in line {n_lines:,} of {model_size:,}")
-        return _bert_definition(data.decode("utf-8-sig"), settings)
+        if (n_lines := data.count(b"\n") + 1) < n_logits and not data.endswith(b"\n"):
+            raise damaged(path, f"it is cut off in line {n_lines:,} of {n_logits:,}")
+        return _bert_definition(data.decode("utf-8-sig"), tokenizer_config)
     definition: Json = parse_json(path, data, "it")
     version = definition.get("version", "1.0")
     if version not in ("1.0", "2.0"):
@@ -45,17 +45,19 @@ def read_definition(path: Path, settings: Json, model_size: int) -> Json:
     return definition if version == "1.0" else as_version_1(definition)
 
 
-def named_token(settings: Json, role: str, default: str | None = None) -> str | None:
-    """The spelling that the settings give for a role such as "bos"."""
-    named = settings.get(f"{role}_token", default)
+def named_token(tokenizer_config: Json, role: str, default: str | None = None) -> str | None:
+    """The spelling that tokenizer_config.json gives for a role such as "bos"."""
+    named = tokenizer_config.get(f"{role}_token", default)
     spelling: str | None = named["content"] if isinstance(named, dict) else named
     return spelling
 
 
-def _bert_definition(text: str, settings: Json) -> Json:
-    """Each line is a token. Some are characters that `splitlines` would take for line ends."""
+def _bert_definition(text: str, tokenizer_config: Json) -> Json:
+    """Parse vocab.txt, a token a line. `splitlines` would take some tokens for line ends."""
     vocab = index_tokens(text.replace("\r\n", "\n").rstrip("\n").split("\n"))
-    markers = {role: named_token(settings, role, usual) for role, usual in _BERT_MARKERS.items()}
+    markers = {
+        role: named_token(tokenizer_config, role, usual) for role, usual in _BERT_MARKERS.items()
+    }
     return {
         "added_tokens": [
             {"id": vocab[marker], "content": marker, "special": True}
@@ -65,9 +67,9 @@ def _bert_definition(text: str, settings: Json) -> Json:
         "normalizer": {
             "type": "BertNormalizer",
             "clean_text": True,
-            "handle_chinese_chars": settings.get("tokenize_chinese_chars", True),
-            "lowercase": settings.get("do_lower_case", True),
-            "strip_accents": settings.get("strip_accents"),
+            "handle_chinese_chars": tokenizer_config.get("tokenize_chinese_chars", True),
+            "lowercase": tokenizer_config.get("do_lower_case", True),
+            "strip_accents": tokenizer_config.get("strip_accents"),
         },
         "post_processor": {
             "type": "BertProcessing",

@@ -1,4 +1,4 @@
-"""What a tokenizer consists of, whichever file it came from."""
+"""`Vocabulary`: a tokenizer's data, whichever file it came from, and its GGUF keys."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from skainet.formats.files import quoted
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer, name_of
 
 Json = dict[str, Any]
+AlgorithmName = Literal["byte_bpe", "character_bpe", "wordpiece"]
 
 SPACE = "\u2581"
 """How SentencePiece spells a space."""
@@ -38,7 +39,7 @@ _ENDS_OF_TURN = (
 )
 
 
-class Kind(IntEnum):
+class TokenType(IntEnum):
     """GGUF's token types. Text can spell a USER_DEFINED token, but not a CONTROL token."""
 
     NORMAL = 1
@@ -51,14 +52,14 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """The tokens, how text is cut into them, and the chat templates. It holds no file open."""
+    """The tokens, how text is split into them, and the chat templates. It holds no file open."""
 
-    model: Literal["bytes", "characters", "wordpiece"]
+    algorithm: AlgorithmName
     """BPE over bytes (GPT-2's), BPE over characters (SentencePiece's), or BERT's WordPiece."""
     tokens: Sequence[str] = field(repr=False)
     """As GGUF spells them: for WordPiece too, SPACE marks the start of a word."""
     ids: Mapping[str, int] = field(repr=False)
-    kinds: NDArray[np.uint8]
+    token_types: NDArray[np.uint8]
     pretokenizer: PreTokenizer
     merges: NDArray[np.int32] | None
     """A row for each, first to last: the token that it makes, and the length of its left part."""
@@ -70,17 +71,17 @@ class Vocabulary:
     add_eos: bool
     templates: Mapping[str, str] = field(repr=False)
     """Chat templates by name: "default", and for some models "tool_use"."""
-    more_eos_ids: frozenset[int] = frozenset()
-    model_size: int = 0
+    extra_eos_ids: frozenset[int] = frozenset()
+    n_logits: int = 0
     """How many logits the model has, where it is padded to more than there are tokens."""
-    strips_before: frozenset[int] = frozenset()
-    strips_after: frozenset[int] = frozenset()
-    """Added tokens that swallow the white space before them, and after them."""
+    lstrip_ids: frozenset[int] = frozenset()
+    rstrip_ids: frozenset[int] = frozenset()
+    """Added tokens that strip the white space before them, and after them."""
 
     def __post_init__(self) -> None:
-        if not all(_BYTE.fullmatch(spelling) for spelling in self.of_kind(Kind.BYTE)):
+        if not all(_BYTE.fullmatch(spelling) for spelling in self.of_type(TokenType.BYTE)):
             raise damaged_tokenizer("a byte token is not spelled like <0x0A>")
-        for role, token in [*self.roles.items(), *zip(repeat("eos"), self.more_eos_ids)]:
+        for role, token in [*self.roles.items(), *zip(repeat("eos"), self.extra_eos_ids)]:
             if type(token) is not int:
                 raise damaged_tokenizer(f"its {role} token id {quoted(token)} is not an integer")
             if not 0 <= token < len(self.tokens):
@@ -88,34 +89,34 @@ class Vocabulary:
                     f"its {role} token id {token} is outside the vocabulary "
                     f"of {len(self.tokens):,} tokens"
                 )
-        self._correct_kinds()
+        self._mark_control_tokens()
 
-    def _correct_kinds(self) -> None:
-        """Not every file flags its turn markers as control tokens, yet no user may spell them."""
+    def _mark_control_tokens(self) -> None:
+        """Make turn markers control tokens, so that users cannot spell them. Some files do not."""
         names = [*_ENDS_OF_TURN, "<start_of_turn>"]
         if self.ids.get("<s>", -1) == self.roles.get("bos"):  # in Gemma, <s> and </s> are HTML
             names.append("</s>")
         markers = [self.ids[name] for name in names if name in self.ids]
-        for spelling, token in self.of_kind(Kind.USER_DEFINED).items():
+        for spelling, token in self.of_type(TokenType.USER_DEFINED).items():
             if _MARKER.fullmatch(spelling) or token in self.roles.values():
                 markers.append(token)
-        self.kinds[markers] = Kind.CONTROL
+        self.token_types[markers] = TokenType.CONTROL
 
     @property
     def eos_ids(self) -> frozenset[int]:
         """Every id that ends a text or a turn."""
         by_role = (self.roles[role] for role in _END_ROLES if role in self.roles)
         by_spelling = (self.ids[end] for end in _ENDS_OF_TURN if end in self.ids)
-        return self.more_eos_ids.union(by_role, by_spelling)
+        return self.extra_eos_ids.union(by_role, by_spelling)
 
     @property
     def adds_space(self) -> bool:
         """Whether the first token of a text starts with a space that the text did not have."""
-        return self.model == "wordpiece" or self.pretokenizer.space_prefix != "never"
+        return self.algorithm == "wordpiece" or self.pretokenizer.space_prefix != "never"
 
-    def of_kind(self, *kinds: Kind) -> dict[str, int]:
-        """The ids of the tokens of these kinds, by spelling."""
-        found = np.flatnonzero(np.isin(self.kinds, kinds)).tolist()
+    def of_type(self, *token_types: TokenType) -> dict[str, int]:
+        """The ids of the tokens of these types, by spelling."""
+        found = np.flatnonzero(np.isin(self.token_types, token_types)).tolist()
         return {self.tokens[token]: token for token in found}
 
     def to_gguf(self) -> dict[str, Any]:
@@ -123,12 +124,12 @@ class Vocabulary:
 
         Values are strings, integers, booleans, lists of strings, and int32 or float32 arrays.
         """
-        extra = range(len(self.tokens), self.model_size)
-        kinds = np.pad(self.kinds, (0, len(extra)), constant_values=Kind.UNUSED)
+        extra = range(len(self.tokens), self.n_logits)
+        token_types = np.pad(self.token_types, (0, len(extra)), constant_values=TokenType.UNUSED)
         keys = {
             **self._gguf_model(len(extra)),
-            "tokens": [*self.tokens, *map(filler, extra)],
-            "token_type": kinds.astype(np.int32),
+            "tokens": [*self.tokens, *map(placeholder, extra)],
+            "token_type": token_types.astype(np.int32),
             **{GGUF_ROLES[role]: token for role, token in self._gguf_roles().items()},
             "add_bos_token": self.add_bos,
             "add_eos_token": self.add_eos,
@@ -140,21 +141,21 @@ class Vocabulary:
         return {GGUF_PREFIX + key: value for key, value in keys.items()} | templates
 
     def _gguf_roles(self) -> dict[str, int]:
-        """GGUF has no list of end tokens, but three roles that each hold one."""
+        """The roles, with extra end tokens in the free ones: GGUF has three, and no list."""
         free = (role for role in _END_ROLES if role not in self.roles)
-        unnamed = self.more_eos_ids - {self.roles.get(role) for role in _END_ROLES}
+        unnamed = self.extra_eos_ids - {self.roles.get(role) for role in _END_ROLES}
         unknown_first = sorted(unnamed, key=lambda token: self.tokens[token] in _ENDS_OF_TURN)
         return {**self.roles, **dict(zip(free, unknown_first, strict=False))}
 
     def _gguf_model(self, n_extra: int) -> dict[str, Any]:
-        if self.model == "wordpiece":
+        if self.algorithm == "wordpiece":
             return {
                 "model": "bert",
                 "seperator_token_id": self.roles["eos"],  # GGUF's spelling
                 "normalizer.lowercase": self.pretokenizer.lowercase,
                 "normalizer.strip_accents": self.pretokenizer.strip_accents,
             }
-        if self.model == "bytes":
+        if self.algorithm == "byte_bpe":
             merges = self._spelled_merges()
             return {"model": "gpt2", "pre": name_of(self.pretokenizer), "merges": merges}
         keys: dict[str, Any] = {"add_space_prefix": self.adds_space}
@@ -169,7 +170,7 @@ class Vocabulary:
         return [f"{spelling[:cut]} {spelling[cut:]}" for spelling, cut in made]
 
     def _scores(self) -> NDArray[np.float32]:
-        """The merges of a SentencePiece model were made from its scores, and are in their order."""
+        """The tokens' scores, if need be recovered from the order of the merges."""
         if self.scores is not None:
             return self.scores
         assert self.merges is not None
@@ -196,12 +197,13 @@ GGUF_ROLES = {
 }
 
 
-def filler(token: int) -> str:
+def placeholder(token: int) -> str:
     """A spelling for an id that has none."""
     return f"[PAD{token}]"
 
 
 def index_tokens(tokens: Sequence[str]) -> dict[str, int]:
+    """The id of each token, by its spelling."""
     return dict(zip(tokens, range(len(tokens)), strict=True))
 
 

@@ -1,9 +1,8 @@
-"""The tokenizer that a folder's files describe."""
+"""Reads a `Vocabulary` from a folder's tokenizer files."""
 
 import operator
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,70 +13,71 @@ from skainet.formats.gguf_strings import END
 from skainet.formats.vocabulary.definitions import find_definition, named_token, read_definition
 from skainet.formats.vocabulary.description import (
     SPACE,
+    AlgorithmName,
     Json,
-    Kind,
+    TokenType,
     Vocabulary,
-    filler,
     index_tokens,
+    placeholder,
 )
 from skainet.formats.vocabulary.merges import merge_table
 from skainet.formats.vocabulary.pipeline import read_pretokenizer, steps, unsupported
 
 MAX_TOKENS = 1 << 21
 
-# What transformers assumes of a SentencePiece model where its settings are silent.
-_SENTENCEPIECE_SETTINGS = {"bos_token": "<s>", "eos_token": "</s>", "add_bos_token": True}
+# What transformers assumes of a SentencePiece model where tokenizer_config.json is silent.
+_SENTENCEPIECE_DEFAULTS = {"bos_token": "<s>", "eos_token": "</s>", "add_bos_token": True}
 
 
 def from_folder(folder: Path) -> Vocabulary:
-    """From the tokenizer's definition, with the settings, stop ids and chat templates beside it."""
+    """Read the tokenizer's definition, and the config, stop ids and chat templates beside it."""
     path = find_definition(folder)
-    settings = _optional(folder / "special_tokens_map.json")
-    settings |= _optional(folder / "tokenizer_config.json")
+    tokenizer_config = _optional(folder / "special_tokens_map.json")
+    tokenizer_config |= _optional(folder / "tokenizer_config.json")
     if path.name == "tokenizer.model":
-        settings = _SENTENCEPIECE_SETTINGS | settings
+        tokenizer_config = _SENTENCEPIECE_DEFAULTS | tokenizer_config
     config = _optional(folder / "config.json")
     try:
-        definition = read_definition(path, settings, _model_size(config))
-        return _vocabulary(folder, definition, settings, config)
+        definition = read_definition(path, tokenizer_config, _n_logits(config))
+        return _vocabulary(folder, definition, tokenizer_config, config)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"it or its settings have a missing or mistyped entry ({quoted(str(error))})"
         raise damaged(path, cause) from None
 
 
-def _vocabulary(folder: Path, definition: Json, settings: Json, config: Json) -> Vocabulary:
-    model, templates = _model(definition), _templates(folder, settings)
-    model_size = _model_size(config)
-    added = _added_tokens(folder, definition, settings)
-    if model_size:
-        added = _without_idle_surplus(added, model_size, " ".join(templates.values()))
-    tokens, kinds = _tokens(definition["model"], added, model)
-    if model_size and Kind.NORMAL in kinds[model_size:]:
+def _vocabulary(folder: Path, definition: Json, tokenizer_config: Json, config: Json) -> Vocabulary:
+    algorithm, templates = _algorithm(definition), _templates(folder, tokenizer_config)
+    n_logits = _n_logits(config)
+    added = _added_tokens(folder, definition, tokenizer_config)
+    if n_logits:
+        added = _drop_unembedded(added, n_logits, " ".join(templates.values()))
+    tokens, token_types = _tokens(definition["model"], added, algorithm)
+    if n_logits and TokenType.NORMAL in token_types[n_logits:]:
         raise ModelFileError(
             f"The tokenizer in {folder} has {len(tokens):,} tokens, but config.json gives a "
-            f"vocab_size of {model_size:,}; use the tokenizer that the model was trained with."
+            f"vocab_size of {n_logits:,}; use the tokenizer that the model was trained with."
         )
     ids = index_tokens(tokens)
-    framing = _framing(definition)
-    roles = _roles(definition, settings, ids) | framing
+    bos_and_eos = _bos_and_eos(definition)
+    roles = _roles(definition, tokenizer_config, ids) | bos_and_eos
     listed = definition["model"].get("merges", ())
     merges = (merge if isinstance(merge, str) else " ".join(merge) for merge in listed)
     return Vocabulary(
-        model=model,
+        algorithm=algorithm,
         tokens=tokens,
         ids=ids,
-        kinds=kinds,
+        token_types=token_types,
         pretokenizer=read_pretokenizer(definition),
         merges=merge_table([END.join([*merges, ""])], ids),
         scores=None,
         roles=roles,
-        add_bos="bos" in framing or bool(settings.get("add_bos_token")),
-        add_eos="eos" in framing or bool(settings.get("add_eos_token")),
+        add_bos="bos" in bos_and_eos or bool(tokenizer_config.get("add_bos_token")),
+        add_eos="eos" in bos_and_eos or bool(tokenizer_config.get("add_eos_token")),
         templates=templates,
-        more_eos_ids=_generation_ends(folder, config),
-        model_size=model_size,
-        strips_before=frozenset(id_ for id_, token in added.items() if token.get("lstrip")),
-        strips_after=frozenset(id_ for id_, token in added.items() if token.get("rstrip")),
+        extra_eos_ids=_generation_eos_ids(folder, config),
+        n_logits=n_logits,
+        lstrip_ids=frozenset(id_ for id_, token in added.items() if token.get("lstrip")),
+        rstrip_ids=frozenset(id_ for id_, token in added.items() if token.get("rstrip")),
     )
 
 
@@ -85,7 +85,7 @@ def _optional(path: Path) -> Json:
     return read_json(path) if path.exists() else {}
 
 
-def _model(definition: Json) -> Literal["bytes", "characters", "wordpiece"]:
+def _algorithm(definition: Json) -> AlgorithmName:
     model = definition["model"]
     prefix = model.get("continuing_subword_prefix")
     if prefix == "##" and "merges" not in model:
@@ -93,26 +93,28 @@ def _model(definition: Json) -> Literal["bytes", "characters", "wordpiece"]:
     if "merges" not in model or prefix or model.get("end_of_word_suffix"):
         raise unsupported("tokenizer model", model)
     splitters = (step["type"] for step in steps(definition.get("pre_tokenizer")))
-    return "bytes" if "ByteLevel" in splitters else "characters"
+    return "byte_bpe" if "ByteLevel" in splitters else "character_bpe"
 
 
-def _model_size(config: Json) -> int:
+def _n_logits(config: Json) -> int:
     return min(operator.index(config.get("text_config", config).get("vocab_size", 0)), MAX_TOKENS)
 
 
-def _added_tokens(folder: Path, definition: Json, settings: Json) -> dict[int, Json]:
-    """By id, from the three places in which transformers has kept them, the latest last."""
-    special = settings.get("additional_special_tokens") or ()
+def _added_tokens(folder: Path, definition: Json, tokenizer_config: Json) -> dict[int, Json]:
+    """The added tokens by id, from the three files that may hold them. The newest format wins."""
+    special = tokenizer_config.get("additional_special_tokens") or ()
     added = {
         id_: {"content": spelling, "special": spelling in special}
         for spelling, id_ in _optional(folder / "added_tokens.json").items()
     }
     added |= {token["id"]: token for token in definition.get("added_tokens", ())}
-    return added | {int(i): token for i, token in settings.get("added_tokens_decoder", {}).items()}
+    return added | {
+        int(i): token for i, token in tokenizer_config.get("added_tokens_decoder", {}).items()
+    }
 
 
-def _without_idle_surplus(added: dict[int, Json], size: int, templates: str) -> dict[int, Json]:
-    """Gemma 3 1B lists a control token for images, for which its weights have no row."""
+def _drop_unembedded(added: dict[int, Json], size: int, templates: str) -> dict[int, Json]:
+    """Drop control tokens with no embedding that no template uses, as Gemma 3 1B's for images."""
     return {
         id_: token
         for id_, token in added.items()
@@ -121,41 +123,45 @@ def _without_idle_surplus(added: dict[int, Json], size: int, templates: str) -> 
 
 
 def _tokens(
-    definition: Json, added: Mapping[int, Json], model: str
+    definition: Json, added: Mapping[int, Json], algorithm: str
 ) -> tuple[list[str], NDArray[np.uint8]]:
     vocab: dict[str, int] = definition["vocab"]
     used = [*vocab.values(), *added]
     if not 0 <= min(used) <= max(used) < MAX_TOKENS:
         raise ValueError(f"token ids must be from 0 to {MAX_TOKENS - 1}")
     tokens = [""] * (max(used) + 1)
-    kinds = np.full(len(tokens), Kind.UNUSED, np.uint8)
-    kinds[used] = Kind.NORMAL
+    token_types = np.full(len(tokens), TokenType.UNUSED, np.uint8)
+    token_types[used] = TokenType.NORMAL
     for spelling, token in vocab.items():
-        tokens[token] = _word_piece(spelling) if model == "wordpiece" else spelling
+        tokens[token] = _word_piece(spelling) if algorithm == "wordpiece" else spelling
     if definition.get("byte_fallback"):
         spellings = (f"<0x{byte:02X}>" for byte in range(256))
-        kinds[[vocab[spelling] for spelling in spellings if spelling in vocab]] = Kind.BYTE
+        token_types[[vocab[spelling] for spelling in spellings if spelling in vocab]] = (
+            TokenType.BYTE
+        )
     for token, entry in added.items():
         tokens[token] = entry["content"]
         if entry["content"].strip(SPACE):  # Gemma lists runs of spaces, which its merges make
-            kinds[token] = Kind.CONTROL if entry.get("special") else Kind.USER_DEFINED
-    for token in np.flatnonzero(kinds == Kind.UNUSED).tolist():
-        tokens[token] = filler(token)
-    return tokens, kinds
+            token_types[token] = (
+                TokenType.CONTROL if entry.get("special") else TokenType.USER_DEFINED
+            )
+    for token in np.flatnonzero(token_types == TokenType.UNUSED).tolist():
+        tokens[token] = placeholder(token)
+    return tokens, token_types
 
 
 def _word_piece(spelling: str) -> str:
-    """BERT marks the pieces that continue a word; we, like GGUF, mark those that start one."""
+    """A WordPiece token as GGUF spells it, which marks a word's start, not its continuation."""
     return spelling[2:] if spelling.startswith("##") else SPACE + spelling
 
 
-def _roles(definition: Json, settings: Json, ids: Mapping[str, int]) -> dict[str, int]:
-    spellings = {role: named_token(settings, role) for role in ("bos", "eos", "pad")}
+def _roles(definition: Json, tokenizer_config: Json, ids: Mapping[str, int]) -> dict[str, int]:
+    spellings = {role: named_token(tokenizer_config, role) for role in ("bos", "eos", "pad")}
     spellings["unk"] = definition["model"].get("unk_token")
     return {role: ids[name] for role, name in spellings.items() if name and name in ids}
 
 
-def _framing(definition: Json) -> dict[str, int]:
+def _bos_and_eos(definition: Json) -> dict[str, int]:
     """The tokens that the post-processor puts before ("bos") and after ("eos") every text."""
     for step in steps(definition.get("post_processor")):
         if step["type"] in ("BertProcessing", "RobertaProcessing"):
@@ -170,14 +176,14 @@ def _framing(definition: Json) -> dict[str, int]:
     return {}
 
 
-def _generation_ends(folder: Path, config: Json) -> frozenset[int]:
+def _generation_eos_ids(folder: Path, config: Json) -> frozenset[int]:
     ends = _optional(folder / "generation_config.json").get("eos_token_id")
     ends = config.get("eos_token_id") if ends is None else ends
     return frozenset(ends if isinstance(ends, list) else () if ends is None else [ends])
 
 
-def _templates(folder: Path, settings: Json) -> dict[str, str]:
-    inline = settings.get("chat_template")
+def _templates(folder: Path, tokenizer_config: Json) -> dict[str, str]:
+    inline = tokenizer_config.get("chat_template")
     inline = inline or _optional(folder / "chat_template.json").get("chat_template") or []
     if isinstance(inline, str):
         inline = [{"name": "default", "template": inline}]

@@ -1,4 +1,4 @@
-"""The tokenizer that GGUF's tokenizer.* keys describe."""
+"""Reads a `Vocabulary` from GGUF's tokenizer.* keys."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, cast, get_args
@@ -16,7 +16,8 @@ from skainet.formats.vocabulary.description import (
     GGUF_ROLES,
     SPACE_PREFIX_KEY,
     TEMPLATE_KEY,
-    Kind,
+    AlgorithmName,
+    TokenType,
     Vocabulary,
     damaged_tokenizer,
     index_tokens,
@@ -26,6 +27,12 @@ from skainet.formats.vocabulary.pretokenizers import PreTokenizer, SpacePrefix
 
 T = TypeVar("T")
 
+_ALGORITHMS: dict[str, AlgorithmName] = {
+    "llama": "character_bpe",
+    "bert": "wordpiece",
+    "gpt2": "byte_bpe",
+    "gemma4": "character_bpe",
+}
 _DEFAULT_ROLES = {
     "llama": {"unk": 0, "bos": 1, "eos": 2},
     "bert": {"pad": 0, "unk": 100, "bos": 101, "eos": 102},
@@ -94,23 +101,23 @@ def _typed(key: str, value: object, kind: type[T]) -> T:
 
 
 def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
-    """From GGUF's metadata under its full keys."""
+    """Read the vocabulary from GGUF's metadata, under its full keys."""
     keys = _Keys(metadata)
     model = _model(keys)
     pre = _pre(keys) if model == "gpt2" else None
-    pretokenizer = _pretokenizer(model, keys) if pre is None else pretokenizers.named(pre)
+    pretokenizer = _pretokenizer(model, keys) if pre is None else pretokenizers.by_name(pre)
     tokens = keys.strings("tokens")
     ids = index_tokens(tokens)
     merges = merge_table(keys.texts("merges"), ids) if model in ("gpt2", "gemma4") else None
-    kinds = keys.numbers("token_type", len(tokens), Kind.NORMAL).astype(np.uint8)
+    token_types = keys.numbers("token_type", len(tokens), TokenType.NORMAL).astype(np.uint8)
     scores = keys.numbers("scores", len(tokens), 0).astype(np.float32) if model == "llama" else None
     adds_bos = pre is None or pre in _WITH_BOS
     is_phi3 = model == "llama" and metadata.get("general.architecture") == "phi3"
     return Vocabulary(
-        model="bytes" if model == "gpt2" else "wordpiece" if model == "bert" else "characters",
+        algorithm=_ALGORITHMS[model],
         tokens=tokens,
         ids=ids,
-        kinds=kinds,
+        token_types=token_types,
         pretokenizer=pretokenizer,
         merges=merges,
         scores=scores,
@@ -118,17 +125,16 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
         add_bos=model == "bert" or keys.get("add_bos_token", bool, adds_bos),
         add_eos=model == "bert" or keys.get("add_eos_token", bool, False),
         templates=_templates(metadata),
-        more_eos_ids=frozenset(keys.integers("eos_token_ids")),  # Ollama's key
-        strips_after=_phi3_turn_markers(ids) if is_phi3 else frozenset(),
+        extra_eos_ids=frozenset(keys.integers("eos_token_ids")),  # Ollama's key
+        rstrip_ids=_phi3_turn_markers(ids) if is_phi3 else frozenset(),
     )
 
 
 def _model(keys: _Keys) -> str:
     model = keys.get("model", str)
-    if model not in _DEFAULT_ROLES:
+    if model not in _ALGORITHMS:
         raise UnsupportedModelError(
-            f"The tokenizer model {quoted(model)} is not supported, "
-            f"only {', '.join(_DEFAULT_ROLES)}."
+            f"The tokenizer model {quoted(model)} is not supported, only {', '.join(_ALGORITHMS)}."
         )
     is_ollamas_gemma4 = model == "llama" and keys.get("pre", str, "") == "gemma4"
     return "gemma4" if is_ollamas_gemma4 else model
@@ -137,7 +143,7 @@ def _model(keys: _Keys) -> str:
 def _pre(keys: _Keys) -> str:
     if "pre" in keys:
         return keys.get("pre", str)
-    return pretokenizers.recognized(keys.strings("tokens"))
+    return pretokenizers.infer_name(keys.strings("tokens"))
 
 
 def _pretokenizer(model: str, keys: _Keys) -> PreTokenizer:
@@ -177,6 +183,6 @@ def _templates(metadata: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _phi3_turn_markers(ids: Mapping[str, int]) -> frozenset[int]:
-    """Phi-3's tokenizer.json has these swallow the newline after them, which GGUF cannot say."""
+    """The tokens that strip the newline after them in Phi-3. GGUF has no key for this."""
     markers = ("<|system|>", "<|user|>", "<|assistant|>", "<|end|>")
     return frozenset(ids[marker] for marker in markers if marker in ids)

@@ -26,8 +26,8 @@ def steps(step: Step | None) -> Iterator[Step]:
 
 
 def read_pretokenizer(definition: dict[str, Any]) -> PreTokenizer:
-    """A step that we would not follow exactly is refused."""
-    result = PreTokenizer(whole_words=bool(definition["model"].get("ignore_merges")))
+    """Translate the normalizer and the pre-tokenizer. A step that we cannot match is refused."""
+    result = PreTokenizer(ignore_merges=bool(definition["model"].get("ignore_merges")))
     for step in steps(definition.get("normalizer")):
         result = _with_normalizer(result, step)
     for step in steps(definition.get("pre_tokenizer")):
@@ -42,7 +42,7 @@ def _with_normalizer(so_far: PreTokenizer, step: Step) -> PreTokenizer:
         case {"type": "Prepend", "prepend": prefix} if prefix == SPACE:
             return replace(so_far, space_prefix="always")
         case {"type": "Replace", "pattern": {"String": " "}, "content": space} if space == SPACE:
-            return so_far  # every model over characters does this
+            return so_far  # all BPE over characters does this
         case {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True}:
             lowercase, strip = step["lowercase"], step.get("strip_accents")
             return replace(

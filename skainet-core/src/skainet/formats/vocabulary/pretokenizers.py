@@ -1,4 +1,4 @@
-"""How text is prepared and cut into words, and GGUF's names for the ways in use."""
+"""Pre-tokenizers, which normalize text and split it into words, and GGUF's names for them."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -12,15 +12,15 @@ Form = Literal["NFC", "NFD", "NFKC", "NFKD"]
 
 @dataclass(frozen=True)
 class PreTokenizer:
-    """What happens to each stretch of text between added tokens, before the model sees it."""
+    """What happens to each segment of text between added tokens, before the algorithm runs."""
 
     patterns: tuple[str, ...] = ()
-    """Each in turn cuts the words so far into its matches and what lies between them."""
+    """Each in turn splits the words so far into its matches and what lies between them."""
     unicode_form: Form | None = None
-    whole_words: bool = False
+    ignore_merges: bool = False
     """A word that is itself a token is taken as that, whatever the merges would give."""
     space_prefix: SpacePrefix = "never"
-    """Which stretches get a space put first.
+    """Which segments get a space put first.
 
     "missing": those that lack one. "first": the first, if it lacks one. "start": the first, and any
     other that lacks one.
@@ -57,12 +57,12 @@ _DEEPSEEK_WORDS = (
 # The values of tokenizer.ggml.pre. The first name of each group is the one that we write.
 _NAMED = {
     "llama-bpe llama3 llama-v3 smaug-bpe lfm2 falcon3": PreTokenizer(
-        _words(_LETTERS, _THREE_DIGITS), whole_words=True
+        _words(_LETTERS, _THREE_DIGITS), ignore_merges=True
     ),
     "dbrx": PreTokenizer(_words(_LETTERS, _THREE_DIGITS)),
     "qwen2 deepseek-r1-qwen": PreTokenizer(_words(_LETTERS, _DIGIT), "NFC"),
     "qwen35": PreTokenizer(_words(_MARKED_LETTERS, _DIGIT, r"[^\s\p{L}\p{M}\p{N}]+[\r\n]*"), "NFC"),
-    "tekken pixtral": PreTokenizer(_cased_words("", _DIGIT), whole_words=True),
+    "tekken pixtral": PreTokenizer(_cased_words("", _DIGIT), ignore_merges=True),
     "gpt-4o llama4": PreTokenizer(_cased_words(_CONTRACTIONS + "?", _THREE_DIGITS)),
     "smollm starcoder refact": PreTokenizer((_DIGIT, GPT2_WORDS)),
     "gpt-2 phi-2": PreTokenizer((GPT2_WORDS,)),
@@ -71,14 +71,14 @@ _NAMED = {
     ),
     "default": PreTokenizer((r"[\p{P}$+<=>^~|]+", GPT2_WORDS, r"\p{N}+", "[0-9]{3}")),
 }
-_LANDMARKS = {
+_KNOWN_TOKEN_IDS = {
     ("<|begin_of_text|>", 128000): "llama-bpe",
     ("<|endoftext|>", 151643): "qwen2",
     ("<|endoftext|>", 50256): "gpt-2",
 }
 
 
-def named(name: str) -> PreTokenizer:
+def by_name(name: str) -> PreTokenizer:
     """The pre-tokenizer that GGUF calls `name`."""
     for names, pretokenizer in _NAMED.items():
         if name in names.split():
@@ -89,9 +89,9 @@ def named(name: str) -> PreTokenizer:
     )
 
 
-def recognized(tokens: list[str]) -> str:
+def infer_name(tokens: list[str]) -> str:
     """The name that an early file lacks, if its vocabulary is a well-known one."""
-    for (spelling, token), name in _LANDMARKS.items():
+    for (spelling, token), name in _KNOWN_TOKEN_IDS.items():
         if tokens[token : token + 1] == [spelling]:
             return name
     raise ModelFileError(
@@ -101,7 +101,7 @@ def recognized(tokens: list[str]) -> str:
 
 
 def name_of(pretokenizer: PreTokenizer) -> str:
-    """GGUF's name for a way of cutting words; of two that cut alike, the one that merges alike."""
+    """GGUF's name for a pre-tokenizer. Of two with its patterns, the exact match is chosen."""
     patterns = tuple(
         pattern.replace(r"[\p{L}]", r"\p{L}").replace("\r", r"\r").replace("\n", r"\n")
         for pattern in pretokenizer.patterns

@@ -5,9 +5,9 @@ from collections import defaultdict
 from typing import Any
 
 from skainet.errors import UnsupportedModelError
-from skainet.formats.vocabulary.description import SPACE, Json, Kind
+from skainet.formats.vocabulary.description import SPACE, Json, TokenType
 
-# The numbers of fields and values in sentencepiece_model.proto. A piece's type is a `Kind`.
+# The numbers of fields and values in sentencepiece_model.proto. A piece's type is a `TokenType`.
 _PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
 _SPELLING, _SCORE, _TYPE = 1, 2, 3
 _ALGORITHM, _BPE = 3, 2
@@ -16,8 +16,8 @@ _VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _LONGEST_PIECE = 512
 
 
-def sentencepiece_definition(data: bytes, settings: Json) -> Json:
-    """Raises `ValueError`, `LookupError` or `TypeError` if the data is damaged."""
+def sentencepiece_definition(data: bytes, tokenizer_config: Json) -> Json:
+    """Parse tokenizer.model. Damage raises `ValueError`, `LookupError` or `TypeError`."""
     model = _message(data)
     trainer, normalizer = (_single(model[field][0]) for field in (_TRAINER, _NORMALIZER))
     normalizes = normalizer.get(_CHARACTER_MAP) or normalizer.get(_SQUEEZES_SPACES, True)
@@ -27,14 +27,16 @@ def sentencepiece_definition(data: bytes, settings: Json) -> Json:
         )
     pieces = list(map(_single, model[_PIECES]))
     vocab = {piece[_SPELLING].decode(): token for token, piece in enumerate(pieces)}
-    kinds = {spelling: pieces[token].get(_TYPE) for spelling, token in vocab.items()}
-    scheme = "always" if settings.get("legacy") else "first"
-    adds_space = normalizer.get(_ADDS_SPACE, True) and settings.get("add_prefix_space") is not False
+    token_types = {spelling: pieces[token].get(_TYPE) for spelling, token in vocab.items()}
+    scheme = "always" if tokenizer_config.get("legacy") else "first"
+    adds_space = (
+        normalizer.get(_ADDS_SPACE, True) and tokenizer_config.get("add_prefix_space") is not False
+    )
     return {
         "added_tokens": [
-            {"id": vocab[spelling], "content": spelling, "special": kind != Kind.USER_DEFINED}
-            for spelling, kind in kinds.items()
-            if kind in (Kind.UNKNOWN, Kind.CONTROL, Kind.USER_DEFINED)
+            {"id": vocab[spelling], "content": spelling, "special": kind != TokenType.USER_DEFINED}
+            for spelling, kind in token_types.items()
+            if kind in (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED)
         ],
         "pre_tokenizer": {
             "type": "Metaspace",
@@ -45,7 +47,9 @@ def sentencepiece_definition(data: bytes, settings: Json) -> Json:
         "model": {
             "vocab": vocab,
             "merges": _merges({s: _score(pieces[token]) for s, token in vocab.items()}),
-            "unk_token": next((s for s, kind in kinds.items() if kind == Kind.UNKNOWN), None),
+            "unk_token": next(
+                (s for s, kind in token_types.items() if kind == TokenType.UNKNOWN), None
+            ),
             "byte_fallback": True,
         },
     }

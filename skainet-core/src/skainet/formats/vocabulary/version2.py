@@ -34,7 +34,7 @@ def _splitter(step: Json) -> Json:
 
 
 def _processor(step: Json) -> Json:
-    """A template holds its tokens' ids now, where it held names for them."""
+    """Convert a post-processor. Version 2's templates hold ids, where version 1's hold names."""
     if step["type"] != "TemplateProcessing":
         return step
     markers = {str(place): item for place, item in enumerate(step["single"]) if "ids" in item}

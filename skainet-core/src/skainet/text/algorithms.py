@@ -1,4 +1,4 @@
-"""The three ways in which plain text becomes tokens, and a token's spelling becomes bytes."""
+"""The tokenizer algorithms: byte-level BPE, SentencePiece's BPE and WordPiece."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -8,42 +8,42 @@ import regex
 
 from skainet.errors import UnsupportedModelError
 from skainet.formats.files import quoted
-from skainet.formats.vocabulary import SPACE, Kind, Vocabulary
+from skainet.formats.vocabulary import SPACE, TokenType, Vocabulary
 from skainet.text import bpe
 from skainet.text.normalization import normalized
 
 
-class TextModel(ABC):
-    """Cuts text into words, and words into tokens. It knows nothing of added tokens."""
+class Algorithm(ABC):
+    """Splits text into words, and words into tokens. It knows nothing of added tokens."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._ids = vocabulary.ids
-        self._kinds = vocabulary.kinds.data
-        self._settings = vocabulary.pretokenizer
+        self._token_types = vocabulary.token_types.data
+        self._pretokenizer = vocabulary.pretokenizer
         self._unknown = [vocabulary.roles["unk"]] if "unk" in vocabulary.roles else []
 
     @abstractmethod
     def words(self, text: str) -> list[str]:
-        """The stretches of text that no token crosses."""
+        """Pre-tokenize: split the text into words, which no token crosses."""
 
     @abstractmethod
     def encode_words(self, words: Iterable[str]) -> dict[str, list[int]]:
         """The ids of each word."""
 
-    def spelled_bytes(self, spelling: str) -> bytes:
+    def token_bytes(self, spelling: str) -> bytes:
         """The bytes of text that a normal token stands for."""
         return spelling.replace(SPACE, " ").encode(errors="replace")
 
     def _normal_id(self, spelling: str) -> int | None:
         token = self._ids.get(spelling)
-        return token if token is not None and self._kinds[token] == Kind.NORMAL else None
+        return token if token is not None and self._token_types[token] == TokenType.NORMAL else None
 
 
-class _Bpe(TextModel):
+class _Bpe(Algorithm):
     def __init__(self, vocabulary: Vocabulary, more_patterns: Iterable[str] = ()) -> None:
         super().__init__(vocabulary)
         self._rank = bpe.ranking(vocabulary)
-        self._patterns = [_splitter(p) for p in (*self._settings.patterns, *more_patterns)]
+        self._patterns = [_splitter(p) for p in (*self._pretokenizer.patterns, *more_patterns)]
 
     def words(self, text: str) -> list[str]:
         words = [text]
@@ -59,17 +59,17 @@ class _Bpe(TextModel):
         return word
 
     def _encode(self, spelling: str, merger: bpe.Merger) -> list[int]:
-        if self._settings.whole_words and (whole := self._normal_id(spelling)) is not None:
+        if self._pretokenizer.ignore_merges and (whole := self._normal_id(spelling)) is not None:
             return [whole]
         ids = []
         for piece in merger.pieces(spelling):
             if piece in self._ids:
                 ids.append(self._ids[piece])
             else:
-                ids += self._fall_back(piece)
+                ids += self._byte_fallback(piece)
         return ids
 
-    def _fall_back(self, character: str) -> list[int]:
+    def _byte_fallback(self, character: str) -> list[int]:
         """The byte tokens of a character that has no token of its own."""
         spellings = [f"<0x{byte:02X}>" for byte in character.encode()]
         ids = [self._ids[spelling] for spelling in spellings if spelling in self._ids]
@@ -77,7 +77,7 @@ class _Bpe(TextModel):
 
 
 def _splitter(pattern: str) -> regex.Pattern[str]:
-    """Its `split` gives the matches of `pattern` as well as what lies between them."""
+    """Compile a pattern so that `split` gives its matches as well as what lies between them."""
     try:
         compiled = regex.compile(f"({pattern})")
         if compiled.groups == 1:
@@ -88,7 +88,7 @@ def _splitter(pattern: str) -> regex.Pattern[str]:
 
 
 def _byte_spellings() -> dict[int, str]:
-    """GPT-2 spells visible Latin-1 bytes as themselves, and the others in turn from U+0100 on."""
+    """GPT-2's character for each byte: itself if visible in Latin-1, else one from U+0100 on."""
     hidden = [byte for byte in range(256) if byte == 0x20 or not chr(byte).isprintable()]
     return {byte: chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in range(256)}
 
@@ -106,7 +106,7 @@ class ByteBpe(_Bpe):
     def _spell(self, word: str) -> str:
         return word.encode().decode("latin-1").translate(self._spellings)
 
-    def spelled_bytes(self, spelling: str) -> bytes:
+    def token_bytes(self, spelling: str) -> bytes:
         try:
             return spelling.translate(self._bytes).encode("latin-1")
         except UnicodeEncodeError:  # an added token that its file calls normal
@@ -117,37 +117,37 @@ class CharacterBpe(_Bpe):
     """SentencePiece's BPE, over characters, falling back on bytes."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        # It has no words of its own, but cutting where no token can cross saves merging them twice.
+        # SentencePiece has no words. Splitting where no token crosses lets repeats be merged once.
         inside = (token for token in vocabulary.tokens if token.rfind(SPACE) > 0)
-        glued = {SPACE, *(part[-1:] for token in inside for part in token.split(SPACE)[:-1])}
-        super().__init__(vocabulary, [f"(?<![{regex.escape(''.join(glued))}])(?={SPACE})"])
+        before_space = {SPACE, *(part[-1:] for token in inside for part in token.split(SPACE)[:-1])}
+        super().__init__(vocabulary, [f"(?<![{regex.escape(''.join(before_space))}])(?={SPACE})"])
 
     def words(self, text: str) -> list[str]:
         return super().words(text.replace(" ", SPACE))
 
 
-class WordPiece(TextModel):
-    """BERT's model: the longest token that fits, from the left of each word."""
+class WordPiece(Algorithm):
+    """BERT's algorithm: the longest token that fits, from the left of each word."""
 
     _LONGEST_WORD = 100
-    _ALONE = (  # punctuation, ASCII's symbols, and Chinese characters
+    _ISOLATED = (  # punctuation, ASCII's symbols, and Chinese characters
         r"\p{P}!-/:-@\[-`{-~\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df"
         r"\U0002a700-\U0002b81f\U0002b920-\U0002ceaf\U0002f800-\U0002fa1f"
     )
 
     def words(self, text: str) -> list[str]:
         text = regex.sub(r"(?![\t\n\r])[\p{Cc}\p{Cf}\p{Co}\ufffd]", "", text)
-        if self._settings.strip_accents:
+        if self._pretokenizer.strip_accents:
             text = regex.sub(r"\p{Mn}", "", normalized("NFD", text))
-        if self._settings.lowercase:
+        if self._pretokenizer.lowercase:
             text = text.replace("Σ", "σ").lower()  # with no special case for a word's end
-        return regex.findall(rf"[{self._ALONE}]|[^\s{self._ALONE}]+", text)
+        return regex.findall(rf"[{self._ISOLATED}]|[^\s{self._ISOLATED}]+", text)
 
     def encode_words(self, words: Iterable[str]) -> dict[str, list[int]]:
         return {word: self._encode(word) for word in words}
 
     def _encode(self, word: str) -> list[int]:
-        if len(word) > self._LONGEST_WORD or SPACE in word:  # which would pass for our mark
+        if len(word) > self._LONGEST_WORD or SPACE in word:  # SPACE would read as a word's start
             return self._unknown
         ids, prefix = [], SPACE
         while word:
@@ -161,7 +161,8 @@ class WordPiece(TextModel):
         return ids
 
 
-def text_model(vocabulary: Vocabulary) -> TextModel:
-    if vocabulary.model == "wordpiece":
+def algorithm_for(vocabulary: Vocabulary) -> Algorithm:
+    """The algorithm that a vocabulary names, ready to encode."""
+    if vocabulary.algorithm == "wordpiece":
         return WordPiece(vocabulary)
-    return ByteBpe(vocabulary) if vocabulary.model == "bytes" else CharacterBpe(vocabulary)
+    return ByteBpe(vocabulary) if vocabulary.algorithm == "byte_bpe" else CharacterBpe(vocabulary)
