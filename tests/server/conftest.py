@@ -11,6 +11,7 @@ import pytest
 
 import needs
 import skainet
+from tiny import model as tiny_model
 
 TEMPLATE = (
     "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
@@ -123,9 +124,8 @@ def smol(serving, smol_file):
 def tiny_folder(tmp_path_factory):
     """A tiny model with a chat template that can open a stretch of reasoning."""
     folder = tmp_path_factory.mktemp("models") / "tiny"
-    source = needs.shared("data", "tiny-models", "llama", "hf")
+    source = tiny_model("llama", "hf")
     shutil.copytree(source, folder, copy_function=shutil.copyfile)
-    folder.chmod(0o755)
     (folder / "chat_template.jinja").write_text(TEMPLATE + "{# </think> #}")
     return folder
 

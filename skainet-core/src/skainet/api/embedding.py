@@ -44,7 +44,9 @@ class Embedder:
         if not truncate:
             raise ContextLengthError(
                 f"Text {number + 1} has {len(ids)} tokens, but the context is {self.context} "
-                "tokens; split the text, or ask for truncation to embed its start alone."
+                "tokens; split the text, or ask for truncation to embed its start alone.",
+                n_tokens=len(ids),
+                context=self.context,
             )
         closing = ids[-1:] if is_text and self.tokenizer.vocabulary.add_eos else []
         return ids[: self.context - len(closing)] + closing

@@ -33,13 +33,13 @@ def checked_list(items: Iterable[Item], name: str) -> list[Item]:
 def check_fits(n_tokens: int, context: int, *, with_answer: bool = False) -> None:
     if n_tokens + with_answer > context:
         room = ", which must hold the answer too" if n_tokens == context else ""
-        raise _too_long(f"{n_tokens} tokens", f"{context} tokens{room}")
+        raise _too_long(f"{n_tokens} tokens", n_tokens, context, room)
 
 
 def check_message_count(n_messages: int, context: int) -> None:
     """Refuse more messages than the context has tokens, as rendering them would take long."""
     if n_messages > context:
-        raise _too_long(f"{n_messages} messages", f"{context} tokens")
+        raise _too_long(f"{n_messages} messages", n_messages, context)
 
 
 def check_may_fit(texts: Sequence[str], tokenizer: Tokenizer, context: int) -> None:
@@ -54,11 +54,13 @@ def check_may_fit(texts: Sequence[str], tokenizer: Tokenizer, context: int) -> N
         n_tokens += len(tokenizer.encode(whole[start : start + _SLICE], add_bos=False))
         if n_tokens > 2 * context + _SLICE // 8:
             size = f"{len(whole)} characters and well over {n_tokens // 2} tokens"
-            raise _too_long(size, f"{context} tokens")
+            raise _too_long(size, n_tokens, context)
 
 
-def _too_long(prompt: str, context: str) -> ContextLengthError:
+def _too_long(prompt: str, n_tokens: int, context: int, room: str = "") -> ContextLengthError:
     return ContextLengthError(
-        f"The prompt has {prompt}, but the context is {context}; "
-        "shorten the prompt, or load the model with a larger context."
+        f"The prompt has {prompt}, but the context is {context} tokens{room}; "
+        "shorten the prompt, or load the model with a larger context.",
+        n_tokens=n_tokens,
+        context=context,
     )
