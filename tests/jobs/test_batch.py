@@ -8,21 +8,14 @@ import sys
 import time
 
 import pytest
-from click.testing import CliRunner
 
 import needs
 import skainet
 import tiny
+from jobs.running import invoke, records_in
 from skainet_cli.jobs.results import open_results
-from skainet_cli.main import main
 
 CLEAN = '{"prompt": "één"}\n{"prompt": "two\u2028too", "id": "b"}\n{"prompt": "three"}\n'
-
-
-def invoke(*arguments, status=0):
-    result = CliRunner().invoke(main, ["batch", *map(str, arguments)], catch_exceptions=False)
-    assert (result.exit_code, result.stdout) == (status, ""), result.stderr
-    return result.stderr
 
 
 @pytest.fixture
@@ -34,7 +27,7 @@ def run(tiny, tmp_path):
         source, out = tmp_path / "in.jsonl", tmp_path / f"out{next(numbers)}.jsonl"
         source.write_bytes(content.encode() if isinstance(content, str) else content)
         invoke(model, source, out, "-n", 6, *options)
-        return [json.loads(line) for line in out.read_bytes().splitlines()]
+        return records_in(out)
 
     return run
 
@@ -203,7 +196,7 @@ def test_two_runs_cannot_share_an_output(finished):
 @pytest.mark.parametrize(
     ("content", "options", "words"),
     [
-        (CLEAN.encode("utf-16"), [], "save it as UTF-8"),
+        (CLEAN.encode("utf-16")[:-1], [], "save it as UTF-8"),
         (b"a", ["--top-p", 2], "top_p"),
         (b"a", ["--chat"], "no chat template"),
     ],

@@ -1,28 +1,34 @@
-"""Text that users hand to a command: UTF-8, with or without a BOM, with any line endings."""
+"""Text that users hand to a command: UTF-8 or UTF-16, with any line endings."""
 
 import io
+import json
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import click
 
 
-def _lines(file: BinaryIO, name: str) -> Iterator[str]:
+def decoded_lines(file: BinaryIO, name: str, errors: str = "strict") -> Iterator[str]:
+    """The lines of a file as they arrive, each with its line break as a line feed."""
+    # Standard input has a buffer of its own, and a second one would wait until it was full.
+    buffered: Any = file if hasattr(file, "peek") else io.BufferedReader(cast(Any, file))
     try:
-        yield from io.TextIOWrapper(file, encoding="utf-8-sig")
-    except UnicodeDecodeError:
+        yield from io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), errors)
+    except UnicodeError:
         raise click.ClickException(f"{name} is not UTF-8 text; save it as UTF-8.") from None
 
 
 def read_text(file: BinaryIO, name: str) -> str:
-    return "".join(_lines(file, name))
+    return "".join(decoded_lines(file, name))
 
 
 def piped_lines() -> Iterator[str]:
     """The lines of stdin as they arrive, without their line breaks."""
     if sys.stdin:  # None if the shell has closed it
-        yield from (line.removesuffix("\n") for line in _lines(sys.stdin.buffer, "The input"))
+        yield from (
+            line.removesuffix("\n") for line in decoded_lines(sys.stdin.buffer, "The input")
+        )
 
 
 def is_typed() -> bool:
@@ -30,14 +36,19 @@ def is_typed() -> bool:
     return bool(sys.stdin) and sys.stdin.isatty()
 
 
-def read_stdin(what: str) -> str:
-    """What is piped in, less blank lines at its end. `what` is the argument it stands for."""
+def piped_text() -> str:
+    """What is piped in, less blank lines at its end."""
     lines = [] if is_typed() else list(piped_lines())
     while lines and not lines[-1].strip():
         lines.pop()
-    if not lines:
-        raise click.ClickException(f"The input is empty; give {what} as an argument or on stdin.")
     return "\n".join(lines)
+
+
+def read_stdin(what: str) -> str:
+    """What is piped in, which must be something. `what` is the argument it stands for."""
+    if text := piped_text():
+        return text
+    raise click.ClickException(f"The input is empty; give {what} as an argument or on stdin.")
 
 
 def with_whole_numbers(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Generator, Iterable
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import click
 
+import skainet
 from skainet_cli.extras import needing_extra
 from skainet_cli.jobs.job import Job, pinned
-from skainet_cli.jobs.prompts import Line, Prompts
+from skainet_cli.jobs.lines import Line
+from skainet_cli.jobs.prompts import Prompts
 from skainet_cli.jobs.results import Results, open_results
 from skainet_cli.options import ModelSpec, model_options, sampling_options, system_option
 from skainet_cli.terminal import counted, note, one_line
@@ -29,28 +30,45 @@ def _records(job: Job, lines: Iterable[Line], address: str | None) -> Generator[
     return cluster.records(job, lines, address)
 
 
-def _write(records: Generator[str, None, None], results: Results, total: int) -> None:
+def _answer_the_rest(job: Job, prompts: Prompts, results: Results, address: str | None) -> None:
+    """Answer the lines whose records are to be redone, and then those that have none."""
     from tqdm import tqdm
 
-    bar = tqdm(total=total, initial=results.n_records, unit="line", smoothing=0, disable=None)
+    indices = [*sorted(results.to_redo), *range(results.n_records, len(prompts))]
+    n_done = len(prompts) - len(indices)
+    if results.n_records:
+        again = f"; {len(results.to_redo)} will be tried again" if results.to_redo else ""
+        note(f"{n_done} of {len(prompts)} lines were done before{again}.")
+    if not indices:
+        return
+    wanted = set(indices)
+    records = _records(job, (line for line in prompts if line.position in wanted), address)
+    bar = tqdm(total=len(prompts), initial=n_done, unit="line", smoothing=0, disable=None)
     with bar, contextlib.closing(records):
-        for record in records:
-            results.append(record)
+        for record, index in zip(records, indices, strict=False):
+            results.add(index, record)
             bar.update()
 
 
-def _summary(results: Results, path: Path) -> str:
-    summary = f"{path} has {counted(results.n_records - results.n_errors, 'answer')}"
-    if not (first := results.first_error):
-        return f"{summary} and no errors."
-    errors = counted(results.n_errors, "error")
-    return f"{summary} and {errors}, the first for line {first['line']}: {one_line(first['error'])}"
+def _report(results: Results, path: Path) -> None:
+    """Count the answers and the errors. A job that has only errors has failed."""
+    errors = results.errors()
+    first = next(errors, None)
+    n_errors = sum(1 for _ in errors) + bool(first)
+    summary = f"{path} has {counted(results.n_records - n_errors, 'answer')} and "
+    if not first:
+        note(summary + "no errors.")
+        return
+    summary += f"{counted(n_errors, 'error')}, the first for line {first['line']}: {first['error']}"
+    if n_errors == results.n_records:
+        raise click.ClickException(one_line(summary))
+    note(one_line(summary))
 
 
 @click.command()
 @model_options
 @click.argument(
-    "input_path", metavar="IN.jsonl", type=click.Path(exists=True, dir_okay=False, path_type=Path)
+    "input_path", metavar="IN", type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
 @click.argument("output_path", metavar="OUT.jsonl", type=click.Path(path_type=Path))
 @click.option(
@@ -72,27 +90,26 @@ def batch(
 ) -> None:
     """Answer a file of prompts, in order and resumably.
 
-    Each line is {"prompt": ...} or {"messages": ...}, with any options of its own; or the file is
-    plain text with a prompt on each line. A prompt is continued as it is, with no chat template:
-    for questions and instructions, give --chat.
+    IN is JSON Lines, a JSON array, CSV or TSV, in which each entry has a "prompt" or "messages" and
+    any options of its own; a file for OpenAI's Batch API; or plain text with a prompt on each line.
+    A prompt is continued as it is, with no chat template: for questions and instructions, give
+    --chat.
 
-    A bad line gets a record with an "error", and the job goes on and exits with status 0. Run the
-    same command again to go on after a stop.
+    A bad line gets a record with an "error", and the job goes on; it fails only if every line
+    does. Run the same command again to go on after a stop, and to try the failed lines again.
 
     \b
     Examples:
       skainet batch model.gguf prompts.jsonl results.jsonl --max-tokens 200
       skainet batch model.gguf questions.txt results.jsonl --chat --ray auto
     """
-    job = Job(pinned(spec), sampling, chat or system is not None, system)
-    prompts = Prompts(input_path)
+    prompts, spec = Prompts(input_path), pinned(spec)
+    job = Job(spec, skainet.fingerprint(spec.source), sampling, chat or system is not None, system)
     with open_results(output_path, input_path) as results:
-        results.resume(map(job.stamp, prompts))
-        if results.n_records:
-            note(f"{results.n_records} of {len(prompts)} lines were done before.")
-        if results.n_records < len(prompts):
-            rest = islice(prompts, results.n_records, len(prompts))
-            _write(_records(job, rest, address), results, len(prompts))
-    if prompts.has_bare_prompts and not job.as_chat:
-        note("Prompts were continued as they are; --chat has them answered as a user's messages.")
-    note(_summary(results, output_path))
+        results.resume(job, prompts)
+        _answer_the_rest(job, prompts, results, address)
+        if not job.as_chat and any(map(job.continues, prompts)):
+            note(
+                "Prompts were continued as they are; --chat has them answered as a user's messages."
+            )
+        _report(results, output_path)

@@ -18,8 +18,8 @@ import ray.data
 
 import skainet
 from skainet_cli.jobs.job import Job
+from skainet_cli.jobs.lines import Line
 from skainet_cli.jobs.local import records_from
-from skainet_cli.jobs.prompts import Line
 from skainet_cli.terminal import one_line
 
 _HOST_AND_PORT = re.compile(r"([\w.-]+):(\d{1,5})")

@@ -6,16 +6,18 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import skainet
 from skainet_cli.answers import opening
-from skainet_cli.inputs import with_whole_numbers
-from skainet_cli.jobs.prompts import Line
+from skainet_cli.jobs.fields import Request, flattened, known_name, passed_through, request_of
+from skainet_cli.jobs.lines import Json, Line
 from skainet_cli.options import ModelSpec
 
-Json = dict[str, Any]
+_SHAPING_OPTIONS = ("quantize", "kv_type", "chat_template")
+"""The options of `load` that change what a model answers."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Job:
     """All that decides a record, beside its line. It travels to the workers of a cluster."""
 
     spec: ModelSpec
+    fingerprint: str
     sampling: Mapping[str, Any]
     as_chat: bool
     """Whether a prompt is a user's message rather than a text to continue."""
@@ -31,52 +34,83 @@ class Job:
     def load(self) -> skainet.Model:
         """The model. What would fail on every line fails here instead."""
         model = self.spec.load()
+        if model.fingerprint != self.fingerprint:
+            raise skainet.ModelChangedError(f"{model.path} is not the model that the job began on.")
         model.generate_batch([], **self.sampling)
         if self.as_chat:
             model.apply_chat_template(self._conversation("Hello"))
         return model
 
-    def stamp(self, line: Line) -> Json:
-        """The first fields of a line's record, by which a later run recognises it."""
-        model = [self.spec.source, self.spec.options.get("quantize")]
-        facts = [model, self.sampling, self.as_chat, self.system, line.is_json, line.text]
-        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
-        return {"index": line.position, "key": digest.hexdigest()[:16]}
+    def keys(self, line: Line) -> list[str]:
+        """The digests by which a later run knows a line's record. It is written with the first.
+
+        The second is that of version 0.1.0, which knew a model by its path.
+        """
+        options = self.spec.options
+        shaping = {name: options[name] for name in _SHAPING_OPTIONS if name in options}
+        models = [[self.fingerprint, shaping], [self.spec.source, options.get("quantize")]]
+        facts = [self.sampling, self.as_chat, self.system, line.is_json, line.text]
+        texts = (json.dumps([model, *facts], sort_keys=True) for model in models)
+        return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
+
+    def should_redo(self, line: Line, record: Json) -> bool:
+        """Whether a record is an error, ignored an option, or was cut off by a smaller context."""
+        if "error" in record or any(map(known_name, record.get("extra", ()))):
+            return True
+        if record.get("finish_reason") != "length":
+            return False
+        try:
+            options = self._options(request_of(flattened(line.fields())), line)
+        except skainet.ArgumentError:
+            return True
+        n_prompt, n_answer = record["prompt_tokens"], record["completion_tokens"]
+        return n_answer != options.get("max_tokens") and n_prompt + n_answer < self._context
+
+    def continues(self, line: Line) -> bool:
+        """Whether a line's prompt is continued as it is, with no chat template."""
+        try:
+            return self._is_raw(request_of(flattened(line.fields())))
+        except skainet.ArgumentError:
+            return False
 
     async def record(self, model: skainet.Model, line: Line) -> str:
         """A line of JSON that depends on neither timing nor the other lines."""
-        record = self.stamp(line)
+        record: Json = {"index": line.position, "key": self.keys(line)[0]}
         try:
-            fields = line.fields()
-            record |= _passed_through(fields)
-            record |= _outcome(await self._answer(model, fields, line.position))
+            fields = flattened(line.fields())
+            record |= passed_through(fields)
+            record |= _outcome(await self._answer(model, request_of(fields), line))
         except (skainet.ArgumentError, skainet.TemplateError) as error:
             record |= {"line": line.number, "error": str(error)}
         return json.dumps(record)
 
-    async def _answer(
-        self, model: skainet.Model, fields: Json, position: int
-    ) -> skainet.Completion:
-        given = {name: value for name, value in fields.items() if value is not None}
-        options: Json = {**self.sampling, "seed": (self.sampling.get("seed", 0) + position) % 2**64}
-        options |= with_whole_numbers({n: given[n] for n in given.keys() & _option_names()})
-        if ("prompt" in given) == ("messages" in given):
-            raise skainet.ArgumentError('The line must have either "prompt" or "messages".')
-        if "messages" in given:
-            return await model.achat(self._conversation(given["messages"]), **options)
-        prompt = given["prompt"]
-        if not (prompt and isinstance(prompt, str)):
-            raise skainet.ArgumentError("The prompt must be a string, and not empty.")
-        if self.as_chat:
-            return await model.achat(self._conversation(prompt), **options)
-        return await model.agenerate(prompt, **options)
+    @cached_property
+    def _context(self) -> int:
+        return skainet.plan(self.spec.source, **self.spec.options).context
 
-    def _conversation(self, messages: Any) -> Any:
+    def _is_raw(self, request: Request) -> bool:
+        return not (request.prompt is None or self.as_chat or request.system)
+
+    def _options(self, request: Request, line: Line) -> Json:
+        seed = (self.sampling.get("seed", 0) + line.position) % 2**64
+        return {**self.sampling, "seed": seed, **request.options}
+
+    async def _answer(
+        self, model: skainet.Model, request: Request, line: Line
+    ) -> skainet.Completion:
+        options = self._options(request, line)
+        if request.prompt and self._is_raw(request):
+            return await model.agenerate(request.prompt, **options)
+        conversation = self._conversation(request.prompt or request.messages, request.system)
+        return await model.achat(conversation, **options)
+
+    def _conversation(self, messages: Any, system: str | None = None) -> Any:
+        """A line's own system message always comes first, and the job's only if there is none."""
         match messages:
             case str(text):
-                return [*opening(self.system), {"role": "user", "content": text}]
-            case [{"role": role}, *_] if role not in ("system", "developer"):
-                return [*opening(self.system), *messages]
+                return [*opening(system or self.system), {"role": "user", "content": text}]
+            case [{"role": role}, *_] if system or role not in ("system", "developer"):
+                return [*opening(system or self.system), *messages]
         return messages
 
 
@@ -86,16 +120,6 @@ def pinned(spec: ModelSpec) -> ModelSpec:
     return (
         ModelSpec(str(path.parent.resolve() / path.name), spec.options) if path.exists() else spec
     )
-
-
-def _option_names() -> frozenset[str]:
-    return skainet.ChatOptions.__optional_keys__
-
-
-def _passed_through(fields: Json) -> Json:
-    known = _option_names() | {"id", "prompt", "messages"}
-    extra = {name: value for name, value in fields.items() if name not in known}
-    return ({"id": fields["id"]} if "id" in fields else {}) | ({"extra": extra} if extra else {})
 
 
 def _outcome(done: skainet.Completion) -> Json:

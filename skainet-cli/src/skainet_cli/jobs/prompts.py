@@ -1,100 +1,100 @@
-"""The input of a job: JSON Lines, or a prompt on each line of text."""
+"""The input of a job: JSON Lines, a JSON array, a table, or a prompt on each line of text."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import click
 
-import skainet
+from skainet_cli.inputs import decoded_lines
+from skainet_cli.jobs import table
+from skainet_cli.jobs.lines import Line
 
-LONGEST_LINE = 8 << 20
-_DEEPEST = 200
-_LOOKS_LIKE_JSON = re.compile(r"""\s*[\[{]\s*(["'{]|$)""")
+_LOOKS_LIKE_JSON = re.compile(r"""\s*(?:[\[{]\s*(["'{]|$)|\[\s*\]\s*$)""")
+_SEPARATOR = re.compile(r"\s*,?\s*")
 
-
-class Line(NamedTuple):
-    """A line that is not blank."""
-
-    position: int
-    """Among such lines, from 0."""
-    number: int
-    """In the file, from 1."""
-    text: str
-    is_json: bool
-
-    def fields(self) -> dict[str, Any]:
-        """What the line asks for. Raises `ArgumentError` if it cannot be read."""
-        if len(self.text) > LONGEST_LINE:
-            raise skainet.ArgumentError(f"The line has more than {LONGEST_LINE} characters.")
-        try:
-            self.text.encode()
-        except UnicodeEncodeError:
-            raise skainet.ArgumentError("The line is not UTF-8; save the file as UTF-8.") from None
-        return _parsed(self.text) if self.is_json else {"prompt": self.text}
-
-
-def _check_writable(value: object, depth: int = 0) -> None:
-    """Fields are copied into the record, which must be JSON for any reader."""
-    if depth > _DEEPEST:
-        raise RecursionError
-    if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError("a number is not finite")
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_writable(item, depth + 1)
-
-
-def _parsed(text: str) -> dict[str, Any]:
-    try:
-        fields = json.loads(text.lstrip("\ufeff"))  # files joined by `cat` keep their BOMs
-        _check_writable(fields)
-    except json.JSONDecodeError as error:
-        raise skainet.ArgumentError(
-            f"The line is not valid JSON ({error.msg}: column {error.colno}); in a file with "
-            "JSON, each line must be one object."
-        ) from None
-    except RecursionError:
-        raise skainet.ArgumentError(f"The line is nested over {_DEEPEST} levels deep.") from None
-    except ValueError as error:
-        raise skainet.ArgumentError(f"The line is not valid JSON: {error}.") from None
-    if not isinstance(fields, dict):
-        raise skainet.ArgumentError('The line must be an object, such as {"prompt": "Hello"}.')
-    return fields
+Entry = tuple[int, str, bool, str]
+"""A `Line` without its position."""
 
 
 class Prompts:
-    """The lines of a file, which is read afresh for each iteration and never held whole."""
+    """The lines of a file. It is read afresh for each iteration; only an array is held whole."""
 
     def __init__(self, path: Path) -> None:
         if not path.is_file():
             raise click.ClickException(f"{path} must be a regular file, so that a job can resume.")
         self._path = path
-        self._count, self._is_json, names_a_prompt = 0, False, False
-        is_named_text = path.suffix.lower() == ".txt"  # whose prompts may well be about JSON
-        for _, text in self._numbered():
-            if not self._count and "\0" in text:
-                raise click.ClickException(f"{path} is not UTF-8 text; save it as UTF-8.")
-            if not (self._is_json or (is_named_text and self._count)):
-                self._is_json = bool(_LOOKS_LIKE_JSON.match(text))
-            names_a_prompt = names_a_prompt or '"prompt"' in text
-            self._count += 1
-        self.has_bare_prompts = names_a_prompt if self._is_json else self._count > 0
-        """As opposed to conversations alone."""
+        first = next((text for _, text in self._numbered()), "")
+        if "\0" in first:
+            raise click.ClickException(f"{path} is not text; save it as CSV or JSON Lines.")
+        starts_as_json = bool(_LOOKS_LIKE_JSON.match(first))
+        self._document = self._read_document(first) if starts_as_json else None
+        self._header = (
+            None if starts_as_json or not first else table.find_header(path, self._lines())
+        )
+        # The prompts of a .txt file may well be about JSON.
+        self._is_json = starts_as_json or (
+            path.suffix.lower() != ".txt" and any(map(_LOOKS_LIKE_JSON.match, self._lines()))
+        )
+        self._count = sum(1 for _ in self)
 
     def __len__(self) -> int:
         return self._count
 
     def __iter__(self) -> Iterator[Line]:
-        for position, (number, text) in enumerate(self._numbered()):
-            yield Line(position, number, text, self._is_json)
+        return (Line(position, *entry) for position, entry in enumerate(self._entries()))
+
+    def _entries(self) -> Iterator[Entry]:
+        if self._document is not None:
+            return ((number, text, True, "") for number, text in self._document)
+        if self._header:
+            rows = table.rows(self._path, self._header, self._lines())
+            return ((number, _as_json(fields), True, fault) for number, fields, fault in rows)
+        return ((number, text, self._is_json, "") for number, text in self._numbered())
+
+    def _lines(self) -> Iterator[str]:
+        # Bytes that are not UTF-8 are kept as surrogates, to spoil their own line alone.
+        with self._path.open("rb") as file:
+            yield from decoded_lines(file, str(self._path), errors="surrogateescape")
 
     def _numbered(self) -> Iterator[tuple[int, str]]:
-        # Bytes that are not UTF-8 are kept as surrogates, to spoil their own line alone.
-        with self._path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            for number, text in enumerate(file, 1):
-                if not text.isspace():
-                    yield number, text.removesuffix("\n")
+        for number, text in enumerate(self._lines(), 1):
+            if text.strip():
+                yield number, text.removesuffix("\n")
+
+    def _read_document(self, first_line: str) -> list[tuple[int, str]] | None:
+        """The items of an array, or indented objects one after another. None for JSON Lines."""
+        is_array = first_line.lstrip().startswith("[")
+        if not (is_array or first_line.strip() == "{"):
+            return None
+        text = "".join(self._lines())
+        try:
+            if is_array:
+                json.loads(text)
+            return list(_items(text, text.index("[") + 1 if is_array else 0))
+        except json.JSONDecodeError as error:
+            if error.msg == "Extra data":  # the array is only the first of several lines
+                return None
+            cause = f"{error.msg}: line {error.lineno}, column {error.colno}"
+        except (ValueError, RecursionError) as error:
+            cause = str(error)
+        raise click.ClickException(f"{self._path} is not valid JSON ({cause}).")
+
+
+def _items(text: str, start: int) -> Iterator[tuple[int, str]]:
+    """The line number and JSON of each value from `start` on. A string stands for a prompt."""
+    decoder, number, counted = json.JSONDecoder(), 1, 0
+    while (start := _skip_separator(text, start)) < len(text) and text[start] != "]":
+        number, counted = number + text.count("\n", counted, start), start
+        value, start = decoder.raw_decode(text, start)
+        yield number, _as_json({"prompt": value} if isinstance(value, str) else value)
+
+
+def _skip_separator(text: str, start: int) -> int:
+    match = _SEPARATOR.match(text, start)
+    return match.end() if match else start
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,87 +1,154 @@
-"""The output of a job: a file that is only appended to, and is its own record of progress."""
+"""The output of a job: a record for each line, in order, which also shows how far it has got."""
 
 import contextlib
 import json
 import os
+import shutil
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import click
 
+from skainet_cli.jobs.job import Job
+from skainet_cli.jobs.lines import Json, Line
+
+_SECONDS_BETWEEN_REWRITES = 60
+
 
 class Results:
-    """The file of a job, locked against a second run."""
+    """The file of a job, locked against a second run. New records are appended to it."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.n_records = self.n_errors = 0
-        self.first_error: dict[str, Any] | None = None
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file = _open_locked(path)
+        self.n_records = 0
+        self.to_redo: set[int] = set()
+        """The indices of the records that this run may improve."""
+        self._redone: dict[int, bytes] = {}
+        self._rewritten_at = time.monotonic()
 
-    def resume(self, stamps: Iterable[dict[str, Any]]) -> None:
-        """Count the records so far. Each must begin with its stamp, or nothing is touched."""
+    def resume(self, job: Job, lines: Iterable[Line]) -> None:
+        """Count the records so far. Each must be this job's for its line, or nothing is touched."""
         file = self._file
         file.seek(0)
-        for stamp in stamps:
-            start, expected = file.tell(), json.dumps(stamp).removesuffix("}").encode()
-            found = file.read(len(expected))
-            if not expected.startswith(found):
+        for line in lines:
+            start, opening = file.tell(), b'{"index": %d, "key": "' % line.position
+            if not opening.startswith(found := file.read(len(opening))):
                 raise self._foreign()
-            record = found + file.readline()
-            if not record.endswith(b"\n"):  # the end, or a record that a kill has cut short
+            found += file.readline()
+            if not found.endswith(b"\n"):  # the end, or a record that a kill has cut short
+                key = found[len(opening) :].partition(b'"')[0].decode(errors="replace")
+                if not any(each.startswith(key) for each in job.keys(line)):
+                    raise self._foreign()
                 file.truncate(start)
                 return
-            try:
-                self._count(record)
-            except ValueError:
-                raise self._foreign() from None
+            record = self._parsed(found)
+            # An error holds no work, so its line may have been corrected.
+            if record["key"] not in job.keys(line) and "error" not in record:
+                raise self._foreign()
+            if job.should_redo(line, record):
+                self.to_redo.add(line.position)
+            self.n_records += 1
         if file.read(1):
             raise self._foreign()
 
-    def append(self, record: str) -> None:
-        self._file.write(record.encode() + b"\n")
+    def add(self, index: int, record: str) -> None:
+        """Take the next record, or one in place of an earlier record."""
+        data = record.encode() + b"\n"
+        if index < self.n_records:
+            self._redone[index] = data
+            if time.monotonic() - self._rewritten_at > _SECONDS_BETWEEN_REWRITES:
+                self._rewrite()
+            return
+        self._rewrite()
+        self._file.write(data)
         self._file.flush()
-        self._count(record)
-
-    def _count(self, record: str | bytes) -> None:
-        if "error" in (fields := json.loads(record)):
-            self.n_errors += 1
-            self.first_error = self.first_error or fields
         self.n_records += 1
+
+    def errors(self) -> Iterator[Json]:
+        """The records that hold an error."""
+        self._rewrite()
+        self._file.seek(0)
+        records = (json.loads(data) for data in self._file if b'"error": ' in data)
+        return (record for record in records if "error" in record)
+
+    def close(self) -> None:
+        try:
+            self._rewrite()
+            os.fsync(self._file.fileno())
+        finally:
+            self._file.close()
+
+    def _rewrite(self) -> None:
+        """Put the redone records in place, through a copy, so that a kill loses no other."""
+        redone, self._redone = self._redone, {}
+        if not redone:
+            return
+        self._file.seek(0)
+        changed = {i for i, old in enumerate(self._file) if i in redone and _differ(old, redone[i])}
+        if changed:
+            path = self._path.resolve()
+            draft = path.with_name(f".{path.name}.partial")
+            self._file.seek(0)
+            try:
+                with draft.open("wb") as file:
+                    shutil.copymode(path, draft)
+                    for index, old in enumerate(self._file):
+                        file.write(redone[index] if index in changed else old)
+                    file.flush()
+                    os.fsync(file.fileno())
+                self._file.close()  # Windows replaces no file that is open
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+                if self._file.closed:
+                    self._file = _open_locked(self._path)
+        self._rewritten_at = time.monotonic()
+
+    def _parsed(self, data: bytes) -> Json:
+        try:
+            record: Json = json.loads(data)
+        except ValueError:
+            raise self._foreign() from None
+        return record
 
     def _foreign(self) -> click.ClickException:
         return click.ClickException(
-            f"Line {self.n_records + 1} of {self._file.name} is not a result of this input, model "
+            f"Line {self.n_records + 1} of {self._path} is not a result of this input, model "
             "and options, so the file is left alone; choose another name for the output."
         )
 
 
-@contextlib.contextmanager
-def open_results(path: Path, input_path: Path) -> Iterator[Results]:
+def _differ(old: bytes, new: bytes) -> bool:
+    """Whether two records differ in more than their keys."""
+    return bool(json.loads(old) | {"key": None} != json.loads(new) | {"key": None})
+
+
+def open_results(path: Path, input_path: Path) -> contextlib.closing[Results]:
     if path.exists() and path.samefile(input_path):
         raise click.ClickException(f"{path} is the input; choose another name for the output.")
     if path.exists() and not path.is_file():
         raise click.ClickException(f"{path} must be a regular file, so that a job can resume.")
-    with path.open("a+b") as file:
-        try:
-            _lock(file)
-        except (BlockingIOError, PermissionError):
-            raise click.ClickException(
-                f"Another job is writing {path}; let it end first."
-            ) from None
-        yield Results(file)
-        os.fsync(file.fileno())
+    return contextlib.closing(Results(path))
 
 
-def _lock(file: BinaryIO) -> None:
-    """The system lets go of this lock when the process dies, however it does."""
-    if sys.platform == "win32":
-        import msvcrt
+def _open_locked(path: Path) -> BinaryIO:
+    """Open for appending. The system lets go of the lock when the process dies, however it does."""
+    file = path.open("a+b")
+    try:
+        if sys.platform == "win32":
+            import msvcrt
 
-        file.seek(0)
-        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
+            file.seek(0)
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
 
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        file.close()
+        raise click.ClickException(f"Another job is writing {path}; let it end first.") from None
+    return file

@@ -1,0 +1,150 @@
+"""What the fields of a line mean. One that names an option is honoured, or is an error."""
+
+import difflib
+import re
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+import skainet
+from skainet_cli.inputs import with_whole_numbers
+from skainet_cli.jobs.lines import Json
+
+TEXT_FIELDS = frozenset({"id", "prompt", "system", "suffix", "regex", "cache_salt"})
+"""Those whose value is never a number or a structure, whatever it looks like."""
+
+_ALIASES = {
+    "max_completion_tokens": "max_tokens",
+    "max_new_tokens": "max_tokens",
+    "max_output_tokens": "max_tokens",
+    "n_predict": "max_tokens",
+    "num_predict": "max_tokens",
+    "repeat_penalty": "repetition_penalty",
+    "stop_sequences": "stop",
+    "reasoning_effort": "reasoning",
+    "chat_template_kwargs": "template_kwargs",
+    "system_prompt": "system",
+}
+_FIXED = {
+    "n": 1,
+    "best_of": 1,
+    "echo": False,
+    "parallel_tool_calls": True,
+    "do_sample": True,
+    "num_beams": 1,
+    "min_tokens": 0,
+    "typical_p": 1,
+    "mirostat": 0,
+    "grammar": "",
+    "functions": [],
+}
+"""Options of other programs, with the only value that a job can honour."""
+_OWN = ("id", "prompt", "messages", "system", "response_format", "top_logprobs")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a line asks of the model."""
+
+    prompt: str | None
+    messages: Any
+    system: str | None
+    options: Json
+
+
+@cache
+def _option_names() -> frozenset[str]:
+    return skainet.ChatOptions.__optional_keys__ | skainet.RawOptions.__optional_keys__
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+@cache
+def _names() -> dict[str, str]:
+    """Every known field, by its letters."""
+    names = {name: name for name in (*_option_names(), *_OWN, *_FIXED)} | _ALIASES
+    return {_letters(spelling): name for spelling, name in names.items()}
+
+
+@lru_cache(maxsize=1024)
+def known_name(key: str) -> str | None:
+    """The field that a key stands for, in any letter case: "Max Tokens" is "max_tokens"."""
+    return _names().get(_letters(key))
+
+
+@lru_cache(maxsize=1024)
+def _misspelt(key: str) -> str | None:
+    """The option that an unknown key is a letter away from. A short word is near too many."""
+    options = (each for each, name in _names().items() if len(each) > 8 and name not in _FIXED)
+    near = difflib.get_close_matches(_letters(key), options, 1, cutoff=0.9)
+    return _names()[near[0]] if near else None
+
+
+def flattened(fields: Json) -> Json:
+    """The fields, with those of a `body` among them, as in a line of OpenAI's Batch API."""
+    if not isinstance(body := fields.get("body"), dict) or fields.keys() & {"prompt", "messages"}:
+        return fields
+    named = {"id": fields["custom_id"]} if "custom_id" in fields else {}
+    return named | {key: value for key, value in fields.items() if key != "body"} | body
+
+
+def passed_through(fields: Json) -> Json:
+    """What a record repeats of its line: the id, and the fields that mean nothing to the job."""
+    ids = [value for key, value in fields.items() if known_name(key) == "id"]
+    extra = {key: value for key, value in fields.items() if not known_name(key)}
+    return ({"id": ids[0]} if ids else {}) | ({"extra": extra} if extra else {})
+
+
+def request_of(fields: Json) -> Request:
+    """Read a line's fields. Raises `ArgumentError` for one that cannot be honoured."""
+    given = with_whole_numbers(_by_known_name(fields))
+    for name in given.keys() & _FIXED.keys():
+        if given[name] != _FIXED[name]:
+            raise skainet.ArgumentError(
+                f"A job cannot honour {name}={given[name]!r}; leave it out."
+            )
+    prompt, system = given.get("prompt"), given.get("system")
+    if ("prompt" in given) == ("messages" in given):
+        raise skainet.ArgumentError('The line must have either "prompt" or "messages".')
+    if "prompt" in given and not (prompt and isinstance(prompt, str)):
+        raise skainet.ArgumentError("The prompt must be a string, and not empty.")
+    if not isinstance(system, str | None):
+        raise skainet.ArgumentError("The system message must be a string.")
+    return Request(prompt, given.get("messages"), system or None, _options(given))
+
+
+def _by_known_name(fields: Json) -> Json:
+    given: Json = {}
+    for key, value in fields.items():
+        if value is None:
+            continue
+        if (name := known_name(key)) is None:
+            if near := _misspelt(key):
+                raise skainet.ArgumentError(f"There is no option {key!r}; did you mean {near!r}?")
+        elif given.setdefault(name, value) != value:
+            raise skainet.ArgumentError(f"The line gives {name} twice, the second time as {key!r}.")
+    return given
+
+
+def _options(given: Json) -> Json:
+    """The keyword arguments of the model's call, with OpenAI's two forms of their own."""
+    options = {name: given[name] for name in given.keys() & _option_names()}
+    if "top_logprobs" in given and (given["top_logprobs"] or given.get("logprobs")):
+        options["logprobs"] = given["top_logprobs"]
+    match given.get("response_format"):
+        case None | {"type": "text"}:
+            pass
+        case _ if "json_schema" in options:
+            raise skainet.ArgumentError("Give either json_schema or response_format, not both.")
+        case {"type": "json_object"}:
+            options["json_schema"] = {"type": "object"}
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
+            options["json_schema"] = schema
+        case _:
+            raise skainet.ArgumentError(
+                'response_format must have the type "text", "json_object" or "json_schema", the '
+                'last with "json_schema": {"schema": ...}.'
+            )
+    return options

@@ -1,0 +1,120 @@
+"""Prompts in a CSV or TSV file, whose header names the fields of each row."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from skainet_cli.jobs.fields import TEXT_FIELDS, known_name
+from skainet_cli.jobs.lines import LONGEST_LINE, Json
+
+_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
+_SEPARATORS = "\t;|,"
+_NO_SEPARATOR = "\x1f"
+"""For a table of one column, whose prompts may hold any of the others without quotes."""
+_MOST_TITLE_LINES = 50
+_DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")  # 1,000 could be either
+
+
+class Header(NamedTuple):
+    """The row that names the columns."""
+
+    number: int
+    """Its line in the file, from 1."""
+    names: list[str]
+    separator: str
+    is_padded: bool
+    """Whether spaces follow the separators."""
+
+
+def find_header(path: Path, lines: Iterable[str]) -> Header | None:
+    """The row with a column "prompt" or "messages", or None if the file is not a table.
+
+    A file that is named as a table must have one, perhaps below a title. In any other it must come
+    first, and look like no sentence.
+    """
+    is_named_table = path.suffix.lower() in _SUFFIXES
+    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+    for number, line in islice(filled, _MOST_TITLE_LINES if is_named_table else 1):
+        header = _as_header(number, line)
+        if header and (is_named_table or all(map(_is_one_name, header.names))):
+            _refuse_repeated_names(path, header.names)
+            return header
+    if is_named_table:
+        raise click.ClickException(
+            f'{path} has no column named "prompt" or "messages"; give it such a header, or name it '
+            ".txt to make each line a prompt."
+        )
+    return None
+
+
+def _as_header(number: int, line: str) -> Header | None:
+    csv.field_size_limit(LONGEST_LINE)
+    for separator in [*(each for each in _SEPARATORS if each in line), _NO_SEPARATOR]:
+        cells = next(csv.reader([line[:LONGEST_LINE]], delimiter=separator, skipinitialspace=True))
+        names = [cell.strip() for cell in cells]
+        if {"prompt", "messages"} & set(map(known_name, names)):
+            return Header(number, names, separator, f"{separator} " in line)
+    return None
+
+
+def _is_one_name(name: str) -> bool:
+    return " " not in name or known_name(name) is not None
+
+
+def _refuse_repeated_names(path: Path, names: list[str]) -> None:
+    seen = set()
+    for name in filter(None, names):
+        if name in seen:
+            raise click.ClickException(f"{path} has two columns named {name!r}; rename one.")
+        seen.add(name)
+
+
+def rows(path: Path, header: Header, lines: Iterable[str]) -> Iterator[tuple[int, Json, str]]:
+    """For each row that is not blank: its line's number, its fields, and any fault that it has."""
+    reader = csv.reader(
+        islice(lines, header.number, None),
+        delimiter=header.separator,
+        skipinitialspace=header.is_padded,
+        strict=True,
+    )
+    names = [name or f"column {index}" for index, name in enumerate(header.names, 1)]
+    number = header.number + 1
+    try:
+        for cells in reader:
+            bare = [cell.strip().lstrip("\ufeff") for cell in cells]
+            if any(bare) and bare != header.names:  # joined files repeat their header
+                pairs = zip(names, cells, strict=False)
+                fields = {name: _typed(name, cell) for name, cell in pairs if cell.strip()}
+                yield number, fields, _too_long(header) if any(bare[len(names) :]) else ""
+            number = header.number + reader.line_num + 1
+    except csv.Error as error:
+        raise click.ClickException(
+            f"The row at line {number} of {path} cannot be read ({error}); put a cell that has "
+            "quotes between quotes, and double those inside it."
+        ) from None
+
+
+def _too_long(header: Header) -> str:
+    return f"The row has more cells than the header; quote a cell that holds {header.separator!r}."
+
+
+def _typed(column: str, cell: str) -> object:
+    """An option's cell is read as JSON, or as a spreadsheet spells it. Other cells stay text."""
+    name, text = known_name(column), cell.strip()
+    if name is None or name in TEXT_FIELDS:
+        return cell
+    if _DECIMAL_COMMA.fullmatch(text):
+        text = text.replace(",", ".")
+    for parse in (json.loads, lambda text: json.loads(text.lower()), float):
+        try:
+            value = parse(text)
+        except (ValueError, RecursionError):
+            continue
+        return cell if name in ("stop", "messages") and not isinstance(value, list) else value
+    return cell
