@@ -10,12 +10,14 @@ from typing import Any
 import click
 
 import skainet
+from skainet_cli import completions
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 POSITIVE = click.IntRange(min=1)
 
+model_argument = click.argument("source", metavar="MODEL", shell_complete=completions.models)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 system_option = click.option("--system", metavar="TEXT", help="A system message.")
 reasoning_option = click.option(
@@ -121,7 +123,7 @@ def model_options_named(*names: str) -> Decorator:
             return command(spec=ModelSpec(source, loading), **values)
 
         grouped = _grouped(with_spec, "loading", {name: _LOADING[name] for name in names})
-        return click.argument("source", metavar="MODEL")(grouped)
+        return model_argument(grouped)
 
     return decorate
 

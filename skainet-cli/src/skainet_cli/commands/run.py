@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import sys
 from typing import Any, BinaryIO
 
 import click
 
 import skainet
-from skainet_cli import answers
-from skainet_cli.inputs import read_stdin, read_text
+from skainet_cli import answers, pipes
+from skainet_cli.conversation import converse
+from skainet_cli.inputs import is_typed, piped_text, read_stdin, read_text
 from skainet_cli.options import (
     ModelSpec,
     json_option,
@@ -29,6 +31,20 @@ def _read_schema(_: click.Context, __: click.Parameter, file: BinaryIO | None) -
         raise click.BadParameter(f"the file is not valid JSON ({error}).") from None
 
 
+def _prompt(words: tuple[str, ...]) -> str:
+    """The piped text, and then the words, which most often ask something about it."""
+    if not words or words[0] == "-":
+        piped, words = read_stdin("a prompt"), words[1:]
+    elif sys.stdin and not is_typed() and pipes.is_silent():
+        note(
+            'Nothing has come on stdin, so it is not read; put "-" before the words to wait for it.'
+        )
+        piped = ""
+    else:
+        piped = piped_text()
+    return "\n\n".join(filter(None, [piped, " ".join(words)]))
+
+
 def _print_completion(stream: skainet.Stream) -> None:
     with stream:
         for _ in stream:
@@ -42,7 +58,7 @@ def _print_completion(stream: skainet.Stream) -> None:
 
 @click.command()
 @model_options
-@click.argument("prompt", required=False)
+@click.argument("words", metavar="[WORDS]...", nargs=-1)
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, with no chat template.")
 @system_option
 @reasoning_option
@@ -57,7 +73,7 @@ def _print_completion(stream: skainet.Stream) -> None:
 @json_option
 def run(
     spec: ModelSpec,
-    prompt: str | None,
+    words: tuple[str, ...],
     raw: bool,
     system: str | None,
     reasoning: bool | None,
@@ -67,18 +83,23 @@ def run(
 ) -> None:
     """Stream one answer.
 
-    Without PROMPT, or if it is "-", the prompt is read from stdin. A model that has no chat
-    template continues the prompt, as with --raw.
+    The prompt is the text that is piped in, a blank line, and then the WORDS. With neither, on a
+    terminal, this starts `skainet chat`. A stdin that is open but stays silent is given up after
+    a few seconds, unless the first word is "-". A model that has no chat template continues the
+    prompt, as with --raw.
 
     \b
     Examples:
       skainet run model.gguf "What is the capital of France?"
-      skainet run model.gguf --system "Summarise this." < notes.txt
+      cat notes.txt | skainet run model.gguf Summarise this
     """
     is_chat_only = system is not None or reasoning is not None
     if raw and is_chat_only:
         raise click.UsageError("--system and --reasoning need the chat template; leave out --raw.")
-    text = read_stdin("a prompt") if prompt is None or prompt == "-" else prompt
+    if is_typed() and not (words or raw or as_json):
+        converse(spec, system, {"reasoning": reasoning, **sampling, **constraints})
+        return
+    text = _prompt(words)
     if not text:
         raise click.ClickException("The prompt is empty; give the model some text.")
     with spec.load() as model:
