@@ -23,6 +23,10 @@ class Outputs:
     logits: Value | None = None
     pooling: Pooling | None = None
 
+    def __post_init__(self) -> None:
+        if (self.logits is None) == (self.pooling is None):
+            raise ValueError("A forward pass must return either logits or a pooling.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class GGUFLayout:

@@ -3,18 +3,9 @@
 from dataclasses import replace
 from typing import Any, Literal
 
-from skainet.architectures import (
-    ConfigValue,
-    Family,
-    GGUFLayout,
-    HFLayout,
-    HParams,
-    Network,
-    Outputs,
-    Pooling,
-    hf,
-)
-from skainet.architectures.blocks import layer_norm, mlp, self_attention
+from skainet.architectures import ConfigValue, HParams, Network, Pooling, blocks, hf
+from skainet.architectures.family import Family, GGUFLayout, Outputs
+from skainet.architectures.hf import HFLayout
 from skainet.errors import UnsupportedModelError
 from skainet.graph import KVCache, Value, ops
 from skainet.tensors import PackedTensor
@@ -33,13 +24,13 @@ def forward(net: Network) -> Outputs:
     cache = KVCache("encoder", hp.n_heads, hp.head_dim)
     attention = ops.Attention(cache, hp.n_heads, hp.head_dim**-0.5, causal=False)
 
-    x = layer_norm(net, embeddings(net, hp), "token_embd_norm", eps)
+    x = blocks.layer_norm(net, embeddings(net, hp), "token_embd_norm", eps)
     for i in range(hp.n_layers):
         blk = f"blk.{i}"
-        x = net.add(x, self_attention(net, x, blk, attention))
-        x = layer_norm(net, x, f"{blk}.attn_output_norm", eps)
-        x = net.add(x, mlp(net, x, blk, ffn_size, hp.activation))
-        x = layer_norm(net, x, f"{blk}.layer_output_norm", eps)
+        x = net.add(x, blocks.self_attention(net, x, blk, attention))
+        x = blocks.layer_norm(net, x, f"{blk}.attn_output_norm", eps)
+        x = net.add(x, blocks.mlp(net, x, blk, ffn_size, hp.activation))
+        x = blocks.layer_norm(net, x, f"{blk}.layer_output_norm", eps)
     return Outputs(x, pooling=pooling)
 
 

@@ -7,17 +7,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from skainet.architectures import (
-    ConfigValue,
-    DecoderHParams,
-    Family,
-    GGUFLayout,
-    HFLayout,
-    Network,
-    Outputs,
-    hf,
-)
-from skainet.architectures.blocks import embed_tokens, gated_mlp, lm_head, rms_norm, self_attention
+from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
+from skainet.architectures.family import Family, GGUFLayout, Outputs
+from skainet.architectures.hf import HFLayout
 from skainet.architectures.hparams import all_but_every
 from skainet.architectures.rope import plain_rope, rotary_size
 from skainet.graph import ops
@@ -33,18 +25,19 @@ def forward(net: Network, version: int) -> Outputs:
     # Published GGUFs omit the scale. The 27B models have their own, and are known by their depth.
     scale = (hp.width / hp.n_heads) ** -0.5 if hp.n_layers == _LAYERS_OF_27B[version] else None
 
-    x, table = embed_tokens(net, hp.n_vocab, hp.width, scale=hp.width**0.5)
+    x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width, scale=hp.width**0.5)
     for i in hp.layers:
-        blk = f"blk.{i}"
+        blk, op = f"blk.{i}", hp.attention(i, default_scale=scale)
         rope = sliding_rope if hp.is_sliding[i] else hp.rope
-        h = rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
-        h = self_attention(net, h, blk, hp.attention(i, default_scale=scale), rope, qk_norm_eps)
-        x = net.add(x, rms_norm(net, h, f"{blk}.post_attention_norm", hp.eps))
-        h = rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
-        h = gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation)
-        x = net.add(x, rms_norm(net, h, f"{blk}.post_ffw_norm", hp.eps))
-    x = rms_norm(net, x, "output_norm", hp.eps)
-    return Outputs(x, lm_head(net, x, table, net.config["final_logit_softcapping"].number(0)))
+        h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
+        h = blocks.self_attention(net, h, blk, op, rope, qk_norm_eps)
+        x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_attention_norm", hp.eps))
+        h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
+        h = blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation)
+        x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_ffw_norm", hp.eps))
+    x = blocks.rms_norm(net, x, "output_norm", hp.eps)
+    softcap = net.config["final_logit_softcapping"].number(0)
+    return Outputs(x, blocks.lm_head(net, x, table, softcap))
 
 
 def local_rope(net: Network, hp: DecoderHParams) -> ops.Rope:

@@ -6,29 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from skainet.architectures import (
-    ConfigValue,
-    DecoderHParams,
-    Family,
-    GGUFLayout,
-    HFLayout,
-    Network,
-    Outputs,
-    hf,
-)
-from skainet.architectures.blocks import (
-    embed_tokens,
-    gated,
-    gated_mlp,
-    linear,
-    lm_head,
-    qkv,
-    rms_norm,
-    routed_experts,
-    router,
-)
+from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
 from skainet.architectures.config import MAX_HEAD_DIM
 from skainet.architectures.families import gemma
+from skainet.architectures.family import Family, GGUFLayout, Outputs
+from skainet.architectures.hf import HFLayout
 from skainet.graph import Value, ops
 from skainet.tensors import PackedTensor
 
@@ -39,38 +21,40 @@ def forward(net: Network) -> Outputs:
     layers = attention_layers(net, hp)
     input_size = net.config["embedding_length_per_layer_input"].count(0)
 
-    x, table = embed_tokens(net, hp.n_vocab, hp.width, scale=hp.width**0.5)
+    x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width, scale=hp.width**0.5)
     inputs = per_layer_inputs(net, x, hp, input_size) if input_size else None
     for i in hp.layers:
         blk = f"blk.{i}"
-        h = rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
+        h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
         h = attention(net, h, blk, layers[i], hp.eps)
-        x = net.add(x, rms_norm(net, h, f"{blk}.post_attention_norm", hp.eps))
+        x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_attention_norm", hp.eps))
 
-        h = rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
-        h = gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation)
+        h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
+        h = blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation)
         if net.config["expert_count"].count(0):  # the experts run beside the MLP
             sparse = experts(net, x, hp, i)
-            h = rms_norm(net, h, f"{blk}.post_ffw_norm_1", hp.eps)
-            h = net.add(h, rms_norm(net, sparse, f"{blk}.post_ffw_norm_2", hp.eps))
-        x = net.add(x, rms_norm(net, h, f"{blk}.post_ffw_norm", hp.eps))
+            h = blocks.rms_norm(net, h, f"{blk}.post_ffw_norm_1", hp.eps)
+            h = net.add(h, blocks.rms_norm(net, sparse, f"{blk}.post_ffw_norm_2", hp.eps))
+        x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_ffw_norm", hp.eps))
 
-        if inputs:
+        if inputs:  # the per-layer input, gated by the hidden state
             own_input = net.slice(inputs, i * input_size, input_size)
-            h = gated(net, linear(net, x, f"{blk}.inp_gate", input_size), own_input, hp.activation)
-            h = linear(net, h, f"{blk}.proj", hp.width)
-            x = net.add(x, rms_norm(net, h, f"{blk}.post_norm", hp.eps))
+            gate = blocks.linear(net, x, f"{blk}.inp_gate", input_size)
+            h = blocks.gated(net, gate, own_input, hp.activation)
+            h = blocks.linear(net, h, f"{blk}.proj", hp.width)
+            x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_norm", hp.eps))
         x = times_scalar(net, x, f"{blk}.layer_output_scale")
-    x = rms_norm(net, x, "output_norm", hp.eps)
-    return Outputs(x, lm_head(net, x, table, net.config["final_logit_softcapping"].number(0)))
+    x = blocks.rms_norm(net, x, "output_norm", hp.eps)
+    softcap = net.config["final_logit_softcapping"].number(0)
+    return Outputs(x, blocks.lm_head(net, x, table, softcap))
 
 
 def per_layer_inputs(net: Network, x: Value, hp: DecoderHParams, size: int) -> Value:
     """A small input for each layer, side by side: a projection of x plus a second embedding."""
     total = size * hp.n_layers
     table = net.weights.matrix("per_layer_token_embd.weight", hp.n_vocab, total)
-    projected = linear(net, net.affine(x, hp.width**-0.5), "per_layer_model_proj", total)
-    projected = rms_norm(net, projected, "per_layer_proj_norm", hp.eps, size)
+    projected = blocks.linear(net, net.affine(x, hp.width**-0.5), "per_layer_model_proj", total)
+    projected = blocks.rms_norm(net, projected, "per_layer_proj_norm", hp.eps, size)
     embedded = net.affine(net.embed(table), size**0.5)
     return net.affine(net.add(projected, embedded), 0.5**0.5)
 
@@ -91,22 +75,22 @@ def attention(net: Network, x: Value, blk: str, layer: AttentionLayer, eps: floa
     op, head_dim = layer.op, layer.op.cache.head_dim
 
     def norm_and_rope(heads: Value, norm: str) -> Value:
-        return net.rope(rms_norm(net, heads, f"{blk}.{norm}", eps, head_dim), layer.rope)
+        return net.rope(blocks.rms_norm(net, heads, f"{blk}.{norm}", eps, head_dim), layer.rope)
 
     if layer.shares_cache:
         for unused in ("k", "v", "k_norm"):
             net.weights.skip(f"{blk}.attn_{unused}.weight")
-        q = linear(net, x, f"{blk}.attn_q", op.n_heads * head_dim)
+        q = blocks.linear(net, x, f"{blk}.attn_q", op.n_heads * head_dim)
         y = net.attention(op, norm_and_rope(q, "attn_q_norm"))
     else:
         if layer.keys_are_values:
-            q = linear(net, x, f"{blk}.attn_q", op.n_heads * head_dim)
-            k = v = linear(net, x, f"{blk}.attn_k", op.cache.n_kv_heads * head_dim)
+            q = blocks.linear(net, x, f"{blk}.attn_q", op.n_heads * head_dim)
+            k = v = blocks.linear(net, x, f"{blk}.attn_k", op.cache.n_kv_heads * head_dim)
         else:
-            q, k, v = qkv(net, x, blk, op)
+            q, k, v = blocks.qkv(net, x, blk, op)
         v = net.rms_norm(v, None, eps, head_dim)
         y = net.attention(op, norm_and_rope(q, "attn_q_norm"), norm_and_rope(k, "attn_k_norm"), v)
-    return linear(net, y, f"{blk}.attn_output", x.width)
+    return blocks.linear(net, y, f"{blk}.attn_output", x.width)
 
 
 def attention_layers(net: Network, hp: DecoderHParams) -> list[AttentionLayer]:
@@ -141,10 +125,10 @@ def experts(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
     """The mixture of experts. The router and the experts each have their own norm of x."""
     blk, sizes = f"blk.{i}", hp.experts(i)
     h = net.rms_norm(x, net.weights.tensor(f"{blk}.ffn_gate_inp.scale", hp.width), hp.eps)
-    scores = router(net, net.affine(h, hp.width**-0.5), blk, sizes.count)
+    scores = blocks.router(net, net.affine(h, hp.width**-0.5), blk, sizes.count)
     scales = net.weights.tensor(f"{blk}.ffn_down_exps.scale", sizes.count)
-    h = rms_norm(net, x, f"{blk}.pre_ffw_norm_2", hp.eps)
-    return routed_experts(net, h, scores, blk, sizes, hp.activation, scales)
+    h = blocks.rms_norm(net, x, f"{blk}.pre_ffw_norm_2", hp.eps)
+    return blocks.routed_experts(net, h, scores, blk, sizes, hp.activation, scales)
 
 
 def times_scalar(net: Network, x: Value, name: str) -> Value:

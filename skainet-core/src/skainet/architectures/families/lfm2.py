@@ -2,51 +2,36 @@
 
 from typing import Any
 
-from skainet.architectures import (
-    ConfigValue,
-    DecoderHParams,
-    Family,
-    GGUFLayout,
-    HFLayout,
-    Network,
-    Outputs,
-    hf,
-)
-from skainet.architectures.blocks import (
-    embed_tokens,
-    fused_linears,
-    gated_mlp,
-    linear,
-    lm_head,
-    rms_norm,
-    self_attention,
-    short_conv,
-)
+from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
+from skainet.architectures.family import Family, GGUFLayout, Outputs
+from skainet.architectures.hf import HFLayout
 from skainet.architectures.hparams import conv_taps
 from skainet.graph import Value
 
 
 def forward(net: Network) -> Outputs:
     hp = DecoderHParams(net)
-    x, table = embed_tokens(net, hp.n_vocab, hp.width)
+    x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width)
     for i in hp.layers:
         blk = f"blk.{i}"
-        h = rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
+        h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
         if hp.n_kv_heads[i].count(0):
-            h = self_attention(net, h, blk, hp.attention(i), hp.rope, qk_norm_eps=hp.eps)
+            h = blocks.self_attention(net, h, blk, hp.attention(i), hp.rope, qk_norm_eps=hp.eps)
         else:
             h = gated_conv(net, h, f"{blk}.shortconv", conv_taps(net.config["shortconv.l_cache"]))
         x = net.add(x, h)
-        h = rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
-        x = net.add(x, gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
-    x = rms_norm(net, x, "token_embd_norm", hp.eps)  # GGUF's name for LFM2's final norm
-    return Outputs(x, lm_head(net, x, table))
+        h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
+        x = net.add(x, blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
+    x = blocks.rms_norm(net, x, "token_embd_norm", hp.eps)  # GGUF's name for LFM2's final norm
+    return Outputs(x, blocks.lm_head(net, x, table))
 
 
 def gated_conv(net: Network, x: Value, name: str, taps: int) -> Value:
-    gate_in, gate_out, h = fused_linears(net, x, f"{name}.in_proj", x.width, x.width, x.width)
-    h = short_conv(net, net.multiply(gate_in, h), f"{name}.conv", taps)
-    return linear(net, net.multiply(gate_out, h), f"{name}.out_proj", x.width)
+    gate_in, gate_out, h = blocks.fused_linears(
+        net, x, f"{name}.in_proj", x.width, x.width, x.width
+    )
+    h = blocks.short_conv(net, net.multiply(gate_in, h), f"{name}.conv", taps)
+    return blocks.linear(net, net.multiply(gate_out, h), f"{name}.out_proj", x.width)
 
 
 # How transformers and GGUF store it.

@@ -2,43 +2,28 @@
 
 from typing import Any
 
-from skainet.architectures import (
-    ConfigValue,
-    DecoderHParams,
-    Family,
-    GGUFLayout,
-    HFLayout,
-    Network,
-    Outputs,
-    hf,
-)
-from skainet.architectures.blocks import (
-    embed_tokens,
-    gated_mlp,
-    lm_head,
-    mixture_of_experts,
-    rms_norm,
-    self_attention,
-)
+from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
+from skainet.architectures.family import Family, GGUFLayout, Outputs
+from skainet.architectures.hf import HFLayout
 from skainet.errors import UnsupportedModelError
 
 
 def forward(net: Network, has_rope: list[bool] | None = None) -> Outputs:
     """The pre-norm decoder. `has_rope` says which layers apply RoPE, if not all do."""
     hp = DecoderHParams(net)
-    x, table = embed_tokens(net, hp.n_vocab, hp.width)
+    x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width)
     for i in hp.layers:
         blk = f"blk.{i}"
         rope = hp.rope if has_rope is None or has_rope[i] else None
-        h = rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
-        x = net.add(x, self_attention(net, h, blk, hp.attention(i), rope))
-        h = rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
+        h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
+        x = net.add(x, blocks.self_attention(net, h, blk, hp.attention(i), rope))
+        h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
         if net.config["expert_count"].count(0):
-            x = net.add(x, mixture_of_experts(net, h, blk, hp.experts(i), hp.activation))
+            x = net.add(x, blocks.mixture_of_experts(net, h, blk, hp.experts(i), hp.activation))
         else:
-            x = net.add(x, gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
-    x = rms_norm(net, x, "output_norm", hp.eps)
-    return Outputs(x, lm_head(net, x, table))
+            x = net.add(x, blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
+    x = blocks.rms_norm(net, x, "output_norm", hp.eps)
+    return Outputs(x, blocks.lm_head(net, x, table))
 
 
 def mistral_small_forward(net: Network) -> Outputs:

@@ -3,47 +3,34 @@
 from dataclasses import replace
 from typing import Any
 
-from skainet.architectures import (
-    ConfigValue,
-    DecoderHParams,
-    Family,
-    HFLayout,
-    Network,
-    Outputs,
-    hf,
-)
-from skainet.architectures.blocks import (
-    embed_tokens,
-    fused_linears,
-    gated,
-    linear,
-    lm_head,
-    rms_norm,
-)
+from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
+from skainet.architectures.family import Family, Outputs
+from skainet.architectures.hf import HFLayout
 from skainet.graph import Value
 
 
 def forward(net: Network) -> Outputs:
     hp = DecoderHParams(net)
-    x, table = embed_tokens(net, hp.n_vocab, hp.width)
+    x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width)
     for i in hp.layers:
-        x = net.add(x, attention(net, rms_norm(net, x, f"blk.{i}.attn_norm", hp.eps), hp, i))
-        x = net.add(x, mlp(net, rms_norm(net, x, f"blk.{i}.ffn_norm", hp.eps), hp, i))
-    x = rms_norm(net, x, "output_norm", hp.eps)
-    return Outputs(x, lm_head(net, x, table))
+        x = net.add(x, attention(net, blocks.rms_norm(net, x, f"blk.{i}.attn_norm", hp.eps), hp, i))
+        x = net.add(x, mlp(net, blocks.rms_norm(net, x, f"blk.{i}.ffn_norm", hp.eps), hp, i))
+    x = blocks.rms_norm(net, x, "output_norm", hp.eps)
+    return Outputs(x, blocks.lm_head(net, x, table))
 
 
 def attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
     op = hp.attention(i)
     q_size, kv_size = hp.n_heads * hp.head_dim, op.cache.n_kv_heads * hp.head_dim
-    q, k, v = fused_linears(net, x, f"blk.{i}.attn_qkv", q_size, kv_size, kv_size)
+    q, k, v = blocks.fused_linears(net, x, f"blk.{i}.attn_qkv", q_size, kv_size, kv_size)
     y = net.attention(op, net.rope(q, hp.rope), net.rope(k, hp.rope), v)
-    return linear(net, y, f"blk.{i}.attn_output", hp.width)
+    return blocks.linear(net, y, f"blk.{i}.attn_output", hp.width)
 
 
 def mlp(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
-    gate, up = fused_linears(net, x, f"blk.{i}.ffn_up", hp.ffn_size(i), hp.ffn_size(i))
-    return linear(net, gated(net, gate, up, hp.activation), f"blk.{i}.ffn_down", hp.width)
+    gate, up = blocks.fused_linears(net, x, f"blk.{i}.ffn_up", hp.ffn_size(i), hp.ffn_size(i))
+    h = blocks.gated(net, gate, up, hp.activation)
+    return blocks.linear(net, h, f"blk.{i}.ffn_down", hp.width)
 
 
 # How transformers and GGUF store it.

@@ -2,53 +2,36 @@
 
 from typing import Any
 
-from skainet.architectures import (
-    ConfigValue,
-    DecoderHParams,
-    Family,
-    GGUFLayout,
-    HFLayout,
-    HParams,
-    Network,
-    Outputs,
-    hf,
-)
-from skainet.architectures.blocks import (
-    embed_tokens,
-    gated_mlp,
-    linear,
-    lm_head,
-    mixture_of_experts,
-    qkv,
-    rms_norm,
-)
+from skainet.architectures import ConfigValue, DecoderHParams, HParams, Network, blocks, hf
 from skainet.architectures.families import qwen2
+from skainet.architectures.family import Family, GGUFLayout, Outputs
+from skainet.architectures.hf import HFLayout
 from skainet.graph import Value
 
 
 def forward(net: Network, is_sparse: list[bool] | None = None) -> Outputs:
     """`is_sparse` says which layers have experts in place of an MLP."""
     hp = DecoderHParams(net)
-    x, table = embed_tokens(net, hp.n_vocab, hp.width)
+    x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width)
     for i in hp.layers:
         blk = f"blk.{i}"
-        h = rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
+        h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
         x = net.add(x, attention(net, h, hp, i))
-        h = rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
+        h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
         if is_sparse and is_sparse[i]:
-            x = net.add(x, mixture_of_experts(net, h, blk, hp.experts(i), hp.activation))
+            x = net.add(x, blocks.mixture_of_experts(net, h, blk, hp.experts(i), hp.activation))
         else:
-            x = net.add(x, gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
-    x = rms_norm(net, x, "output_norm", hp.eps)
-    return Outputs(x, lm_head(net, x, table))
+            x = net.add(x, blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
+    x = blocks.rms_norm(net, x, "output_norm", hp.eps)
+    return Outputs(x, blocks.lm_head(net, x, table))
 
 
 def attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
     blk, op = f"blk.{i}", hp.attention(i)
-    q, k, v = qkv(net, x, blk, op)
-    q = net.rope(rms_norm(net, q, f"{blk}.attn_q_norm", hp.eps, hp.head_dim), hp.rope)
-    k = net.rope(rms_norm(net, k, f"{blk}.attn_k_norm", hp.eps, hp.head_dim), hp.rope)
-    return linear(net, net.attention(op, q, k, v), f"{blk}.attn_output", hp.width)
+    q, k, v = blocks.qkv(net, x, blk, op)
+    q = net.rope(blocks.rms_norm(net, q, f"{blk}.attn_q_norm", hp.eps, hp.head_dim), hp.rope)
+    k = net.rope(blocks.rms_norm(net, k, f"{blk}.attn_k_norm", hp.eps, hp.head_dim), hp.rope)
+    return blocks.linear(net, net.attention(op, q, k, v), f"{blk}.attn_output", hp.width)
 
 
 def moe_forward(net: Network) -> Outputs:

@@ -6,28 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from skainet.architectures import (
-    ConfigValue,
-    DecoderHParams,
-    Family,
-    GGUFLayout,
-    HFLayout,
-    Network,
-    Outputs,
-    hf,
-)
-from skainet.architectures.blocks import (
-    embed_tokens,
-    gated,
-    gated_mlp,
-    linear,
-    linears,
-    lm_head,
-    mixture_of_experts,
-    rms_norm,
-    short_conv,
-)
+from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
 from skainet.architectures.config import MAX_HEAD_DIM, require_multiple
+from skainet.architectures.family import Family, GGUFLayout, Outputs
+from skainet.architectures.hf import HFLayout
 from skainet.architectures.hparams import all_but_every, conv_taps, layer_flags
 from skainet.architectures.weights import split_name
 from skainet.graph import StateCache, Value, ops
@@ -54,46 +36,50 @@ def forward(net: Network, *, is_sparse: bool = False) -> Outputs:
     period = net.config["full_attention_interval"].count(4)
     is_recurrent = layer_flags(net.config["attention.recurrent_layers"], hp.n_layers, period)
 
-    x, table = embed_tokens(net, hp.n_vocab, hp.width)
+    x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width)
     for i in hp.layers:
         blk = f"blk.{i}"
-        h = rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
+        h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
         if is_recurrent[i]:
             x = net.add(x, delta_net(net, h, blk, hp, sizes))
         else:
             x = net.add(x, gated_attention(net, h, hp, i))
-        h = rms_norm(net, x, f"{blk}.post_attention_norm", hp.eps)
+        h = blocks.rms_norm(net, x, f"{blk}.post_attention_norm", hp.eps)
         if is_sparse:
             x = net.add(x, shared_and_routed_experts(net, h, hp, i))
         else:
-            x = net.add(x, gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
-    x = rms_norm(net, x, "output_norm", hp.eps)
-    return Outputs(x, lm_head(net, x, table))
+            x = net.add(x, blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
+    x = blocks.rms_norm(net, x, "output_norm", hp.eps)
+    return Outputs(x, blocks.lm_head(net, x, table))
 
 
 def gated_attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
     """Each head of the Q matrix holds a query and then a gate for the head's output."""
     blk, op, size = f"blk.{i}", hp.attention(i), hp.head_dim
     q_size, kv_size = 2 * hp.n_heads * size, op.cache.n_kv_heads * size
-    both, k, v = linears(net, x, blk, "attn_qkv", attn_q=q_size, attn_k=kv_size, attn_v=kv_size)
+    both, k, v = blocks.linears(
+        net, x, blk, "attn_qkv", attn_q=q_size, attn_k=kv_size, attn_v=kv_size
+    )
     q, gate = net.slice(both, 0, size, 2 * size), net.slice(both, size, size, 2 * size)
-    q = net.rope(rms_norm(net, q, f"{blk}.attn_q_norm", hp.eps, size), hp.rope)
-    k = net.rope(rms_norm(net, k, f"{blk}.attn_k_norm", hp.eps, size), hp.rope)
-    y = gated(net, gate, net.attention(op, q, k, v), "sigmoid")
-    return linear(net, y, f"{blk}.attn_output", hp.width)
+    q = net.rope(blocks.rms_norm(net, q, f"{blk}.attn_q_norm", hp.eps, size), hp.rope)
+    k = net.rope(blocks.rms_norm(net, k, f"{blk}.attn_k_norm", hp.eps, size), hp.rope)
+    y = blocks.gated(net, gate, net.attention(op, q, k, v), "sigmoid")
+    return blocks.linear(net, y, f"{blk}.attn_output", hp.width)
 
 
 def delta_net(net: Network, x: Value, blk: str, hp: DecoderHParams, sizes: DeltaNetSizes) -> Value:
     heads, key_dim = sizes.value_heads, sizes.key_dim
     keys, values = sizes.key_heads * key_dim, heads * sizes.value_dim
-    qkv, gate = linears(net, x, blk, "attn_qkv_gate", attn_qkv=2 * keys + values, attn_gate=values)
-    beta, step = linears(net, x, blk, "ssm_beta_alpha", ssm_beta=heads, ssm_alpha=heads)
+    qkv, gate = blocks.linears(
+        net, x, blk, "attn_qkv_gate", attn_qkv=2 * keys + values, attn_gate=values
+    )
+    beta, step = blocks.linears(net, x, blk, "ssm_beta_alpha", ssm_beta=heads, ssm_alpha=heads)
     beta = net.activation(beta, "sigmoid")
     step = net.affine(step, bias=net.weights.tensor(f"{blk}.ssm_dt.bias", heads))
     rate = net.weights.tensor(f"{blk}.ssm_a", heads)
     log_decay = net.affine(net.activation(step, "softplus"), weight=rate)
 
-    qkv = short_conv(net, qkv, f"{blk}.ssm_conv1d", conv_taps(net.config["ssm.conv_kernel"]))
+    qkv = blocks.short_conv(net, qkv, f"{blk}.ssm_conv1d", conv_taps(net.config["ssm.conv_kernel"]))
     qkv = net.activation(qkv, hp.activation)
     q = l2_norm(net, net.slice(qkv, 0, keys), key_dim, scale=key_dim**-0.5)
     k = l2_norm(net, net.slice(qkv, keys, keys), key_dim)
@@ -103,8 +89,8 @@ def delta_net(net: Network, x: Value, blk: str, hp: DecoderHParams, sizes: Delta
     rule = ops.DeltaRule(state, "tiled" if is_tiled else "grouped")
     y = net.delta_rule(rule, q, k, v, log_decay, beta)
 
-    y = rms_norm(net, y, f"{blk}.ssm_norm", hp.eps, sizes.value_dim)
-    return linear(net, gated(net, gate, y, "silu"), f"{blk}.ssm_out", hp.width)
+    y = blocks.rms_norm(net, y, f"{blk}.ssm_norm", hp.eps, sizes.value_dim)
+    return blocks.linear(net, blocks.gated(net, gate, y, "silu"), f"{blk}.ssm_out", hp.width)
 
 
 def l2_norm(net: Network, x: Value, size: int, scale: float = 1.0) -> Value:
@@ -118,8 +104,8 @@ def shared_and_routed_experts(net: Network, x: Value, hp: DecoderHParams, i: int
     blk, size = f"blk.{i}", net.config["expert_shared_feed_forward_length"].count()
     gate = net.weights.tensor(f"{blk}.ffn_gate_inp_shexp.weight", 1, hp.width)
     share = net.activation(net.matmul(x, gate), "sigmoid")
-    shared = net.multiply(gated_mlp(net, x, blk, size, hp.activation, "_shexp"), share)
-    return net.add(mixture_of_experts(net, x, blk, hp.experts(i), hp.activation), shared)
+    shared = net.multiply(blocks.gated_mlp(net, x, blk, size, hp.activation, "_shexp"), share)
+    return net.add(blocks.mixture_of_experts(net, x, blk, hp.experts(i), hp.activation), shared)
 
 
 # How transformers and GGUF store them.
