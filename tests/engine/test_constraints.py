@@ -112,12 +112,8 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"json_schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
-        ({"json_schema": {"not": {"type": "string"}, "x-guidance": {"lenient": True}}}, "not"),
-        ({"json_schema": {"type": "string", "format": "colour"}}, "colour"),
         ({"json_schema": {"type": "integer", "minimum": 3, "maximum": 2}}, "minimum"),
         ({"json_schema": {"$ref": "#/nowhere"}}, "nowhere"),
-        ({"json_schema": {"oneOf": [{"type": "integer"}, {"type": "number"}]}}, "oneOf"),
         ({"json_schema": {"$ref": "#"}}, "no text satisfies"),
         ({"json_schema": nested(5000)}, "nested more than"),
         ({"json_schema": {"const": {1, 2}}}, "not JSON"),

@@ -36,7 +36,8 @@ def random_reply(tokenizer, prompt, grammar, seed):
     rng = random.Random(seed)
     guide = grammar_tokenizer(tokenizer, tokenizer.size + 7, tokenizer.eos_ids)
     matcher = llguidance.LLMatcher(guide, grammar)
-    text, parser = Detokenizer(tokenizer, markers=prompt.markers), prompt.parser()
+    text = Detokenizer(tokenizer, markers=prompt.markers)
+    parser = prompt.parser(has_call_grammar=prompt.constrains_calls)
     ends = ["</parameter>", "</think>", '<|"|>', "<channel|>", '"', "]", "}"]
     closers = [tokenizer.encode_parts(tokenizer.control.split(e), continues=True) for e in ends]
     while True:
@@ -145,11 +146,22 @@ def test_a_free_reply_has_no_grammar(chat_tokenizer):
     assert ChatFormat(chat_tokenizer("qwen3")).prompt("Go", tools=TOOLS).grammar() is None
 
 
-def test_what_cannot_be_enforced_is_refused(chat_tokenizer):
-    tool = {"name": "f", "parameters": {"minProperties": 1}}
-    prompt = ChatFormat(chat_tokenizer("qwen35")).prompt("Go", tools=[tool], tool_choice="required")
-    with pytest.raises(skainet.ConstraintError, match="minProperties"):
-        prompt.grammar()
+@pytest.mark.parametrize("family", ["qwen35", "gemma4", "lfm2"])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"allOf": [{"$ref": "#/$defs/days"}], "minProperties": 1, "$defs": {"days": DAYS}},
+        {"properties": {"days": {"$ref": "#/properties/n"}, "n": DAYS["properties"]["days"]}},
+    ],
+)
+def test_parameters_are_found_behind_references(family, schema, chat_tokenizer):
+    tokenizer, call = chat_tokenizer(family), CALLS[family]
+    options = {"tool_choice": "required", "template_kwargs": {"enable_thinking": False}}
+    prompt = ChatFormat(tokenizer).prompt(
+        "Go", tools=[{"name": "f", "parameters": schema}], **options
+    )
+    assert allows(tokenizer, prompt, call)
+    assert not allows(tokenizer, prompt, call.replace("2", "20"))
 
 
 def test_forced_text_gets_no_leading_space(published):

@@ -100,5 +100,5 @@ def test_any_chunking_of_a_damaged_reply_gives_one_result_and_loses_nothing(name
             )
         whole = parse(text, name)
         assert parse(text, name, rng.randint(1, 7)).message() == whole.message()
-        if not whole.tool_calls and "<think>" not in text:
+        if not whole.tool_calls and "think>" not in text:
             assert whole.content == text

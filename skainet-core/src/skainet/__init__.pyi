@@ -51,7 +51,8 @@ from .runtime.plan import MemoryPlan as MemoryPlan
 from .runtime.plan import Suggestion as Suggestion
 from .runtime.trace import Trace as Trace
 from .tensors.packed import PackedTensor as PackedTensor
-from .text.reply import ToolCall as ToolCall
+from .text.calls.delivery import CallPiece as CallPiece
+from .text.calls.delivery import ToolCall as ToolCall
 from .text.tokenizer import Tokenizer as Tokenizer
 
 __version__: str

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from skainet.api.results import Chunk, Completion, FinishReason, Usage
 from skainet.engine.generation import Generation, Piece
 from skainet.text import Delta
+from skainet.text.schemas import check_answer, check_value
 
 
 class Reader:
@@ -12,7 +13,7 @@ class Reader:
 
     def __init__(self, job: Generation) -> None:
         self._job = job
-        self._parser = job.chat.parser() if job.chat else None
+        self._parser = job.parser()
         self.finish_reason: FinishReason | None = None
 
     def read(self, count: int) -> Chunk:
@@ -20,10 +21,11 @@ class Reader:
         job = self._job
         pieces = job.pieces[job.n_read : job.n_read + count]
         reason = pieces[-1].finish_reason
-        delta = self._parse("".join([piece.text for piece in pieces]), is_last=bool(reason))
+        delta = self._parse("".join([piece.text for piece in pieces]), reason)
         job.n_read += count
-        has_called = reason == "stop" and self._parser and self._parser.tool_calls
-        self.finish_reason = "tool_calls" if has_called else reason or self.finish_reason
+        self._check_calls(delta)
+        if reason:
+            self.finish_reason = self._finish(reason)
         return Chunk(
             delta.content,
             delta.reasoning,
@@ -31,19 +33,46 @@ class Reader:
             _tokens(pieces),
             None if job.settings.logprobs is None else [p.logprob for p in pieces if p.logprob],
             self.finish_reason,
+            delta.call_pieces,
         )
 
-    def _parse(self, text: str, *, is_last: bool) -> Delta:
+    def _parse(self, text: str, reason: FinishReason | None) -> Delta:
         if not self._parser:
             return Delta(text)
-        delta = self._parser.push(text)
-        return _joined(delta, self._parser.finish()) if is_last else delta
+        if reason:
+            return self._parser.finish(text, is_cut_off=reason == "length")
+        return self._parser.push(text)
+
+    def _check_calls(self, delta: Delta) -> None:
+        strict = self._job.chat.strict_schemas if self._job.chat else {}
+        for call in delta.tool_calls:
+            if call.name in strict:
+                check_value(call.arguments, strict[call.name], f"The call of {call.name}")
+
+    def _finish(self, reason: FinishReason) -> FinishReason:
+        """Why the reply ended. Raises `ConstraintError` if a whole answer breaks its schema."""
+        if reason == "length" and not self._stop_string:
+            return reason
+        if self._parser and self._parser.tool_calls:
+            return "tool_calls"
+        if (schema := self._job.settings.json_schema) is not None:
+            check_answer(self._text, schema)
+        return "stop"
+
+    @property
+    def _text(self) -> str:
+        job, parser = self._job, self._parser
+        return parser.content if parser else "".join([p.text for p in job.pieces[: job.n_read]])
+
+    @property
+    def _stop_string(self) -> str | None:
+        return self._parser.stop_string if self._parser else self._job.stop_string
 
     def completion(self) -> Completion:
         """What has been read so far."""
         job, parser = self._job, self._parser
         pieces = job.pieces[: job.n_read]
-        text = parser.content if parser else "".join([piece.text for piece in pieces])
+        text = self._text
         has_logprobs, has_prompt_logprobs = (
             option is not None for option in (job.settings.logprobs, job.settings.prompt_logprobs)
         )
@@ -57,6 +86,7 @@ class Reader:
             logprobs=[p.logprob for p in pieces if p.logprob] if has_logprobs else None,
             prompt_logprobs=list(job.prompt_logprobs) if has_prompt_logprobs else None,
             usage=_usage(job, pieces),
+            stop_string=self._stop_string if self.finish_reason else None,
             _schema=job.settings.json_schema,
         )
 
@@ -70,14 +100,6 @@ def completion_of(job: Generation) -> Completion:
 
 def _tokens(pieces: Sequence[Piece]) -> list[int]:
     return [piece.token for piece in pieces if piece.token is not None]
-
-
-def _joined(first: Delta, second: Delta) -> Delta:
-    return Delta(
-        first.content + second.content,
-        first.reasoning + second.reasoning,
-        first.tool_calls + second.tool_calls,
-    )
 
 
 def _usage(job: Generation, pieces: Sequence[Piece]) -> Usage:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from skainet.engine.logprobs import TokenLogprob
 from skainet.errors import ConstraintError
-from skainet.text import ToolCall
+from skainet.text import CallPiece, ToolCall
 
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 
@@ -54,6 +54,8 @@ class Chunk:
     logprobs: list[TokenLogprob] | None
     finish_reason: FinishReason | None
     """Set in the last chunk of a stream that was not cancelled."""
+    call_pieces: tuple[CallPiece, ...] = ()
+    """The same calls while they are written. A call's last piece comes with the whole call."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Completion:
     prompt_logprobs: list[TokenLogprob | None] | None
     """One for each token of the prompt, if that option was given. The first is None."""
     usage: Usage
+    stop_string: str | None = None
+    """The one of the option `stop` that ended the answer, if any did."""
     _schema: Any = field(default=None, repr=False, compare=False)
 
     @cached_property

@@ -4,16 +4,12 @@ import threading
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from skainet.engine.numbers import NumberLimit
 from skainet.errors import ConstraintError
 from skainet.text import Tokenizer, grammar_tokenizer
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
-
-_REWORDED = {
-    "oneOf": "the choices of a oneOf may overlap; use anyOf",  # llguidance's cure is to ignore that
-    "NoExtension": "no text satisfies it",
-}
 
 
 def _refusal(matcher: "LLMatcher") -> ConstraintError:
@@ -23,15 +19,17 @@ def _refusal(matcher: "LLMatcher") -> ConstraintError:
     if cause.startswith("at "):  # a place in our grammar, which the caller has never seen
         cause = cause.partition(": ")[2]
     cause = cause.removeprefix("failed to compile JSON schema: ")
-    cause = next((ours for start, ours in _REWORDED.items() if cause.startswith(start)), cause)
+    if cause.startswith("NoExtension"):
+        cause = "no text satisfies it"
     return ConstraintError(f"The schema or pattern cannot be enforced: {cause[:300]}.")
 
 
 class Constraint:
     """One generation's way through a grammar."""
 
-    def __init__(self, start: "LLMatcher") -> None:
-        self._start = start
+    def __init__(self, start: "LLMatcher", numbers: NumberLimit | None) -> None:
+        self._start, self._numbers = start, numbers
+        self._tail = b""
         self.forced: list[int] = []
         """Tokens that the grammar leaves no choice about, as far as is known."""
 
@@ -44,12 +42,16 @@ class Constraint:
         mask = self._matcher.compute_bitmask()
         if self._matcher.is_error():
             raise _refusal(self._matcher)
+        if self._numbers and self._numbers.is_full(self._tail, self._matcher):
+            return self._numbers.without_digits(mask)
         return mask
 
     def advance(self, token: int) -> bool:
         """Take a token, and tell whether nothing may follow it."""
         if not self._matcher.consume_token(token):
             raise _refusal(self._matcher)
+        if self._numbers:
+            self._tail = self._numbers.extended(self._tail, token)
         self.forced = self.forced[1:] or self._matcher.compute_ff_tokens()
         if self._matcher.is_error():
             raise _refusal(self._matcher)
@@ -63,13 +65,14 @@ class Grammars:
         self._source = tokenizer, n_vocab
         self._lock = threading.Lock()
         self._tokenizer: LLTokenizer | None = None
+        self._numbers: NumberLimit | None = None
         self._latest: tuple[str, LLMatcher] | None = None
 
     def constraint(self, grammar: str) -> Constraint:
         latest = self._latest
         if not latest or latest[0] != grammar:
             latest = self._latest = grammar, self._compile(grammar)
-        return Constraint(latest[1])
+        return Constraint(latest[1], self._numbers if "%json" in grammar else None)
 
     def _compile(self, grammar: str) -> "LLMatcher":
         from llguidance import LLMatcher
@@ -85,5 +88,6 @@ class Grammars:
         tokenizer, n_vocab = self._source
         with self._lock:
             if not self._tokenizer:
-                self._tokenizer = grammar_tokenizer(tokenizer, n_vocab, tokenizer.eos_ids)
+                built = grammar_tokenizer(tokenizer, n_vocab, tokenizer.eos_ids)
+                self._numbers, self._tokenizer = NumberLimit(tokenizer, built), built
             return self._tokenizer

@@ -12,7 +12,7 @@ from skainet.engine.options import SamplingOptions
 from skainet.engine.prompt import Prompt
 from skainet.engine.sampling.sampler import Sampler
 from skainet.engine.sampling.vocabulary_scores import VocabularyScores
-from skainet.text import ChatPrompt, Detokenizer, StopMatcher, Tokenizer
+from skainet.text import ChatPrompt, Detokenizer, ReplyParser, StopMatcher, Tokenizer
 from skainet.text.infill import infill_end_ids
 
 MOST_UNREAD = 256
@@ -80,7 +80,8 @@ class Generation(Job):
             self._eos_ids = ()
         most = decoding.context if settings.max_tokens is None else settings.max_tokens
         self._end = min(decoding.context, len(prompt) + most)
-        self._stops = StopMatcher(settings.stop)
+        self._stops = StopMatcher(() if chat else settings.stop)
+        self._reply = self.parser() if settings.stop else None  # only it knows what is the answer
         # A stop string can match a control token only if that token is spelled out.
         in_stops = tokenizer.control.spelled_in(settings.stop if special else ())
         self._detokenizer = Detokenizer(
@@ -88,6 +89,21 @@ class Generation(Job):
             after=prompt.ids if not chat or chat.continues else (),
             markers=in_stops | chat.markers if chat else in_stops,
         )
+
+    def parser(self) -> ReplyParser | None:
+        """A new parser for the text of the pieces, unless the prompt is raw."""
+        if not self.chat:
+            return None
+        return self.chat.parser(
+            stops=self.settings.stop,
+            has_call_grammar=self.chat.constrains_calls,
+            has_answer_grammar=(self.settings.json_schema, self.settings.regex) != (None, None),
+        )
+
+    @property
+    def stop_string(self) -> str | None:
+        """The stop string that has ended the output, if any."""
+        return self._reply.stop_string if self._reply else self._stops.matched
 
     @property
     def is_backlogged(self) -> bool:
@@ -136,7 +152,9 @@ class Generation(Job):
         is_complete = self._constraint is not None and self._constraint.advance(token)
         text = self._stops.push(self._detokenizer.push(token))
         logprob = self._logprob(results, row, token, self.settings.logprobs)
-        if is_complete or self._stops.matched:
+        if self._reply:
+            self._reply.push(text)
+        if is_complete or self.stop_string:
             return self._finish(token, text, logprob, "stop")
         if len(self.tokens) == self._end:
             return self._finish(token, text, logprob, "length")
@@ -161,8 +179,8 @@ class Generation(Job):
         logprob: TokenLogprob | None,
         reason: Literal["stop", "length"],
     ) -> None:
-        if not self._stops.matched:
+        if not self.stop_string:
             text += self._stops.push(self._detokenizer.finish()) + self._stops.finish()
         self.pieces.append(Piece(token, text, logprob, time.perf_counter(), reason))
-        self._constraint = None  # a large batch holds on to its finished jobs
+        self._constraint = self._reply = None  # a large batch holds on to its finished jobs
         self.end()

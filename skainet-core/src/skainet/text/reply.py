@@ -1,76 +1,84 @@
 """Splits a reply, as it streams, into reasoning, content and tool calls."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from skainet.text.calls import CallFormat, Schemas
-from skainet.text.history import call_id
-from skainet.text.messages import Json, all_text
+from skainet.text.calls.delivery import CallPiece, Delivery, ToolCall
+from skainet.text.calls.finder import CallFinder
+from skainet.text.calls.format import Block
+from skainet.text.messages import Json
+from skainet.text.prose import Prose
 from skainet.text.reasoning import Reasoning
-from skainet.text.stops import StopMatcher
-
-_MAX_QUOTED_CLOSERS = 64  # each costs a pass over the call so far
-
-
-@dataclass(frozen=True)
-class ToolCall:
-    """A function that the model wants called."""
-
-    id: str
-    name: str
-    arguments: Json
-
-    def to_openai(self) -> Json:
-        """As an entry of a message's `tool_calls`, where the arguments are a JSON string."""
-        function = {"name": self.name, "arguments": json.dumps(self.arguments, ensure_ascii=False)}
-        return {"id": self.id, "type": "function", "function": function}
+from skainet.text.scanner import SPACES, Reading, Scanner
 
 
 @dataclass(frozen=True)
 class Delta:
-    """What a piece of the reply added. It is false if that is nothing."""
+    """What a piece of the reply added."""
 
     content: str = ""
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     """Each is given whole, once it is complete and known to be well formed."""
-
-    def __bool__(self) -> bool:
-        return bool(self.content or self.reasoning or self.tool_calls)
+    call_pieces: tuple[CallPiece, ...] = ()
 
 
-class _Text:
-    """Collects text, holding back white space at its end, which a marker would swallow."""
+class _Answer:
+    """Takes the text and the calls outside the reasoning. Nothing counts after a stop string."""
 
-    def __init__(self) -> None:
-        self.pieces: list[str] = []
-        self._spaces: list[str] = []
-        self._after_marker = False
+    def __init__(self, prose: Prose, delivery: Delivery) -> None:
+        self.prose, self._delivery = prose, delivery
 
     def write(self, text: str) -> None:
-        if self._after_marker:
-            text = text.lstrip()
-        if visible := text.rstrip():
-            self.pieces.append("".join(self._spaces) + visible)
-            self._spaces, self._after_marker = [], False
-        self._spaces.append(text[len(visible) :])
+        self._delivery.close()
+        self.prose.write(text)
 
-    def mark(self) -> None:
-        """A marker came. White space next to it is kept only between two stretches of text."""
-        if not self.pieces:
-            self._spaces, self._after_marker = [], True
+    def begin(self, block: Block) -> None:
+        if not self.prose.stops.matched:
+            self._delivery.begin(block)
 
-    def flush(self) -> None:
-        self.pieces.append("".join(self._spaces))
-        self._spaces = []
+    def add(self, block: Block, written: str) -> None:
+        if not self.prose.stops.matched:
+            self.prose.mark()
+            self._delivery.add(block)
+
+
+class _Thought:
+    """Takes reasoning. A call in it is only a draft, unless the model ends its turn with it."""
+
+    def __init__(self) -> None:
+        self.prose = Prose()
+        self._last_calls: list[Block] = []
+        self._held: list[str] = []  # their text
+
+    def write(self, text: str) -> None:
+        self._held.append(text)
+        if text.strip() or not self._last_calls:
+            self.keep_drafts()
+
+    def begin(self, block: Block) -> None:
+        pass
+
+    def add(self, block: Block, written: str) -> None:
+        self._last_calls.append(block)
+        self._held.append(written)
+
+    def keep_drafts(self) -> None:
+        """The calls that were held back are part of the reasoning."""
+        self.prose.write("".join(self._held))
+        self._last_calls, self._held = [], []
+
+    def take_calls(self) -> list[Block]:
+        calls, self._last_calls, self._held = self._last_calls, [], []
+        return calls
 
 
 class ReplyParser:
-    """However the reply is cut into pieces, the result is the same.
+    """Parses one reply. However that is cut into pieces, the result is the same.
 
-    A call that is malformed, or names no tool that was offered, stays in the content as it was
-    written. Call ids depend on `salt` and the call alone, so a repeated request repeats them.
+    `stops` end the answer, and mean nothing in reasoning or in a call. `has_call_grammar` and
+    `has_answer_grammar` say what a grammar constrains; such an answer is passed on untouched.
     """
 
     def __init__(
@@ -79,27 +87,36 @@ class ReplyParser:
         calls: CallFormat | None = None,
         schemas: Schemas | None = None,
         salt: bytes = b"",
+        *,
+        stops: Iterable[str] = (),
+        has_call_grammar: bool = False,
+        has_answer_grammar: bool = False,
     ) -> None:
-        self.tool_calls: list[ToolCall] = []
-        self._content, self._reasoning = _Text(), _Text()
-        self._thought, self._calls = reasoning, calls
-        self._schemas, self._salt = schemas or {}, salt
-        self._matcher = StopMatcher(())
-        self._held: list[str] = []  # the start of the reply, or a call, until we know what it is
-        self._quoted_closers = 0
-        self._ended = False
-        self._state: Callable[[str], str | None] = self._at_start
-        """Takes text. If it moves on to another state, it returns the text left for that."""
-        if reasoning and reasoning.is_open:
-            self._open_reasoning(reasoning)
+        self._markers, self._calls, self._schemas = reasoning, calls, schemas or {}
+        self._finder = CallFinder(calls, self._schemas, has_call_grammar or has_answer_grammar)
+        self._delivery = Delivery(salt)
+        self._answer = _Answer(Prose(stops, holds_spaces=bool(calls)), self._delivery)
+        self._thought = _Thought()
+        self._scanner = Scanner()
+        self._is_cut_off = False
+        self._reading = self._read(has_answer_grammar)
 
     @property
     def content(self) -> str:
-        return "".join(self._content.pieces)
+        return "".join(self._answer.prose.pieces)
 
     @property
     def reasoning(self) -> str:
-        return "".join(self._reasoning.pieces)
+        return "".join(self._thought.prose.pieces)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self._delivery.calls
+
+    @property
+    def stop_string(self) -> str | None:
+        """The stop string that ended the answer, once one has."""
+        return self._answer.prose.stops.matched
 
     def message(self) -> Json:
         """The assistant's message so far, ready to append to a history."""
@@ -113,105 +130,84 @@ class ReplyParser:
 
     def push(self, text: str) -> Delta:
         """What is newly certain, now that `text` has come."""
-        content, reasoning = self._content.pieces, self._reasoning.pieces
-        n_content, n_reasoning, n_calls = len(content), len(reasoning), len(self.tool_calls)
-        rest: str | None = text
-        while rest is not None:
-            rest = self._state(rest)
-        if self._ended and not self.tool_calls:
-            self._content.flush()
+        content, reasoning = self._answer.prose.pieces, self._thought.prose.pieces
+        calls, pieces = self._delivery.calls, self._delivery.pieces
+        n_content, n_reasoning = len(content), len(reasoning)
+        n_calls, n_pieces = len(calls), len(pieces)
+        was_due = self._delivery.is_due  # a call that has come all at once may as well wait
+        self._scanner.feed(text)
+        next(self._reading, None)
+        if was_due and self._delivery.is_due:
+            self._delivery.send_early()
         return Delta(
             "".join(content[n_content:]),
             "".join(reasoning[n_reasoning:]),
-            tuple(self.tool_calls[n_calls:]),
+            tuple(calls[n_calls:]),
+            tuple(pieces[n_pieces:]),
         )
 
-    def finish(self) -> Delta:
-        """What was held back, now that the reply has ended."""
-        self._ended = True
-        return self.push("")
+    def finish(self, text: str = "", *, is_cut_off: bool = False) -> Delta:
+        """Take the last `text`. `is_cut_off` says that the model did not end the reply itself."""
+        self._scanner.has_ended, self._is_cut_off = True, is_cut_off
+        return self.push(text)
 
-    def _enter(self, state: Callable[[str], str | None], until: str | None) -> None:
-        self._state, self._matcher = state, StopMatcher([until] if until else [])
-
-    def _read(self, text: str) -> tuple[str, str | None]:
-        """The text before this state's marker, and once that has come, the text after it."""
-        before = self._matcher.push(text)
-        if self._matcher.matched:
-            return before, self._matcher.rest
-        return (before + self._matcher.finish() if self._ended else before), None
-
-    def _open_reasoning(self, thought: Reasoning) -> None:
-        self._reasoning.mark()
-        self._enter(self._in_reasoning, thought.closer)
-
-    def _at_start(self, text: str) -> str | None:
-        """Reasoning, and a call without an opener, can only come first."""
-        thought, calls = self._thought, self._calls
-        text = "".join(self._held) + text
-        start = text.lstrip()
-        self._content.write(text[: len(text) - len(start)])
-        opener = thought.opener + thought.label if thought else ""
-        self._held = []
-        if thought and start.startswith(opener):
-            self._open_reasoning(thought)
-            return start[len(opener) :]
-        if opener.startswith(start) and not self._ended:
-            self._held = [start]
-            return None
-        if calls and calls.bare_start and start.startswith(calls.bare_start):
-            self._held = [""]
-            self._enter(self._in_call, calls.closer)
+    def _read(self, has_answer_grammar: bool) -> Reading[None]:
+        markers, prose = self._markers, self._answer.prose
+        if markers and not markers.is_closed:
+            has_opened = yield from self._scanner.take(markers.opener)
+            if has_opened or markers.is_open:
+                yield from self._read_reasoning(markers, has_opened=bool(has_opened))
+        if has_answer_grammar:
+            yield from self._read_constrained_answer()
         else:
-            self._enter(self._in_content, calls.opener if calls else None)
-        return start
+            yield from self._read_answer()
+        if not self.tool_calls:
+            prose.release_spaces()
+        prose.release_partial_stop()
 
-    def _in_reasoning(self, text: str) -> str | None:
-        before, rest = self._read(text)
-        self._reasoning.write(before)
-        if rest is not None:
-            self._content.mark()
-            self._thought, self._state = None, self._at_start
-        return rest
-
-    def _in_content(self, text: str) -> str | None:
-        before, rest = self._read(text)
-        self._content.write(before)
-        if rest is not None and self._calls:
-            self._held, self._quoted_closers = [self._calls.opener], 0
-            self._enter(self._in_call, self._calls.closer)
-        return rest
-
-    def _in_call(self, text: str) -> str | None:
-        assert self._calls is not None
-        before, rest = self._read(text)
-        self._held.append(before)
-        if rest is None and not self._ended:
-            return None
-        opener, body, closer = self._held[0], "".join(self._held[1:]), self._matcher.matched or ""
-        may_be_quoted = rest is not None and self._quoted_closers < _MAX_QUOTED_CLOSERS
-        if may_be_quoted and self._calls.ends_in_string(body):
-            self._quoted_closers += 1
-            self._held.append(closer)
-            self._enter(self._in_call, closer)
-            return rest
-        if calls := self._parsed(self._calls, body):
-            self.tool_calls += calls
-            self._content.mark()
+    def _read_constrained_answer(self) -> Reading[None]:
+        """Either calls or the answer, in which markers are data."""
+        form, scanner = self._calls, self._scanner
+        starts = filter(None, (form.opener, form.bare_start)) if form else ()
+        if (yield from scanner.sees(*starts, after=SPACES)):
+            yield from self._finder.read(scanner, self._answer)
         else:
-            self._content.write(opener + body + closer)
-        self._enter(self._in_content, self._calls.opener)
-        return rest
+            yield from scanner.until((), self._answer.write)
 
-    def _parsed(self, form: CallFormat, body: str) -> list[ToolCall]:
-        try:
-            calls = form.parse(body, self._schemas)
-            all_text(calls, "The arguments")  # what the next turn would refuse is no call
-        except (ValueError, RecursionError):
-            return []
-        if not all(name in self._schemas for name, _ in calls):
-            return []
-        return [
-            ToolCall(call_id(b"%b %d %a" % (self._salt, index, call)), *call)
-            for index, call in enumerate(calls, len(self.tool_calls))
-        ]
+    def _read_answer(self) -> Reading[None]:
+        """Text and calls. Reasoning may start again, and a stray closer is dropped."""
+        markers, scanner, answer = self._markers, self._scanner, self._answer
+        spellings = (markers.opener, markers.closer) if markers else ()
+        while marker := (yield from self._finder.read(scanner, answer, until=spellings)):
+            assert markers
+            yield from scanner.read(len(marker))
+            if answer.prose.is_in_code or self.stop_string:  # the answer is about the marker
+                answer.write(marker)
+            elif marker == markers.opener:
+                yield from self._read_reasoning(markers, has_opened=True)
+            else:
+                answer.prose.mark()
+
+    def _read_reasoning(self, markers: Reasoning, *, has_opened: bool) -> Reading[None]:
+        """Up to the closer, which also ends a call that was drafted and left unfinished."""
+        scanner, thought, inner = self._scanner, self._thought, Scanner()
+        self._answer.prose.mark()
+        thought.prose.mark()
+        while (yield from scanner.take(markers.opener)):
+            pass
+        if has_opened and markers.label:
+            yield from scanner.take(markers.label, after=None)
+        finding = CallFinder(self._calls, self._schemas).read(inner, thought)
+
+        def write(text: str) -> None:
+            inner.feed(text)
+            next(finding, None)
+
+        closer = yield from scanner.until((markers.closer,), write)
+        yield from scanner.read(len(closer))
+        inner.has_ended = True
+        write("")
+        if closer or self._is_cut_off:
+            thought.keep_drafts()
+        for block in thought.take_calls():
+            self._answer.add(block, "")

@@ -1,14 +1,12 @@
 """What every format of tool calls provides."""
 
-import json
-import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from dataclasses import dataclass, field
 
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
+from skainet.text.scanner import Reading, Scanner
 
 Call = tuple[str, Json]
 """A function's name and its arguments."""
@@ -16,29 +14,64 @@ Schemas = Mapping[str, Json]
 """The schema of each function's arguments, by name."""
 
 
+@dataclass
+class Draft:
+    """A call as far as it has been read."""
+
+    name: str = ""
+    parts: list[str] = field(default_factory=list)
+    """The JSON of its arguments."""
+    length: int = 0
+
+    def write(self, text: str) -> None:
+        self.parts.append(text)
+        self.length += len(text)
+
+
+@dataclass
+class Block:
+    """The calls after one opener. If one of them is malformed, all of them are text."""
+
+    schemas: Schemas
+    has_opener: bool
+    is_constrained: bool
+    """Whether the model writes them under the format's grammar."""
+    drafts: list[Draft] = field(default_factory=list)
+
+    def begin(self) -> Draft:
+        self.drafts.append(Draft())
+        return self.drafts[-1]
+
+    def name(self, name: str) -> Draft:
+        """Name the latest call. Raises `ValueError` unless such a tool was offered."""
+        if name not in self.schemas or self.drafts[-1].name:
+            raise ValueError("a call needs the name of one tool")
+        self.drafts[-1].name = name
+        return self.drafts[-1]
+
+
 class CallFormat(ABC):
     """How one family of models writes its calls."""
 
     opener: str
     closer: str | None = None
-    """Without one, calls run to the end of the reply."""
     more_markers: tuple[str, ...] = ()
     bare_start: str | None = None
-    """A reply that starts with this may be a call although it has no opener."""
+    """How a call starts in a format whose opener is optional."""
     separator: str | None = None
     """What comes between the calls of one reply, if it can have several."""
 
     @abstractmethod
-    def parse(self, body: str, schemas: Schemas) -> list[Call]:
-        """The calls between the opener and the closer. Raises `ValueError` if malformed."""
+    def read(self, scanner: Scanner, block: Block) -> Reading[None]:
+        """Read the calls between the opener and the closer. Raises `ValueError` if malformed."""
+
+    @abstractmethod
+    def starts(self, schemas: Schemas) -> tuple[str, ...]:
+        """How a call may start when the model has left out the opener."""
 
     @abstractmethod
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         """One call of one function, without any marker around it."""
-
-    def ends_in_string(self, body: str) -> bool:
-        """Whether a closer after `body` is only part of an argument."""
-        return re.sub(r"\\.", "", body).count('"') % 2 == 1
 
     def after_opener(self, lark: Lark, call: str, several: bool) -> str:
         """One `call` and its closer, and if `several` and the format allows it, further ones."""
@@ -73,34 +106,3 @@ class CallFormat(ABC):
 def _as_object(schema: Json) -> Json:
     """Arguments are an object, and a function without a schema takes none."""
     return {"type": "object"} | (schema or {"properties": {}})
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not JSON")
-
-
-def _finite(number: str) -> float:
-    return value if math.isfinite(value := float(number)) else _refuse(number)
-
-
-JSON = json.JSONDecoder(strict=False, parse_constant=_refuse, parse_float=_finite)
-"""Allows line breaks inside strings, which models write, but not NaN, which no client reads."""
-
-
-PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
-"""Templates print these as Python does, so models write them so."""
-
-
-def json_call(value: Any) -> Call:
-    """From {"name": ..., "arguments": ...} and its variants."""
-    if not isinstance(value, dict) or not isinstance(value.get("name"), str):
-        raise ValueError("a call needs a name")
-    keys = value.keys() - {"name", "type", "id"}
-    if keys not in (set(), {"arguments"}, {"parameters"}):
-        raise ValueError("a call has only a name and arguments")
-    arguments = value[keys.pop()] if keys else {}
-    if isinstance(arguments, str):
-        arguments = JSON.decode(arguments)
-    if not isinstance(arguments, dict):
-        raise ValueError("arguments must be an object")
-    return value["name"], arguments

@@ -3,7 +3,8 @@
 import json
 import re
 
-from skainet.text.calls.format import JSON, PYTHON_CONSTANTS, Call, CallFormat, Schemas
+from skainet.text.calls.format import Block, CallFormat, Schemas
+from skainet.text.calls.literals import GEMMA_QUOTE, Literals
 from skainet.text.calls.parameters import (
     definitions,
     is_free_text,
@@ -13,42 +14,29 @@ from skainet.text.calls.parameters import (
 )
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
+from skainet.text.scanner import Reading, Scanner
 
-_QUOTE = '<|"|>'
-_HEAD = re.compile(r"\s*call:([^\s{]+)\s*(?=\{)")
-_LEXEME = re.compile(
-    r'<\|"\|>(?P<text>.*?)<\|"\|>|(?P<json>"(?:[^"\\]|\\.)*+")|(?P<unclosed><\|"\|>|")'
-    r'|(?P<bare>(?:(?!<\|"\|>)[^{}\[\],:"])++)(?P<colon>:)?',
-    re.DOTALL,
-)
+_NAME = re.compile(r"[^\s{(<]*")
 
 
 class Gemma(CallFormat):
     """<|tool_call>call:f{city:<|"|>Paris<|"|>,days:2}<tool_call|>"""
 
-    opener, closer, more_markers, separator = "<|tool_call>", "<tool_call|>", (_QUOTE,), ""
+    opener, closer, separator = "<|tool_call>", "<tool_call|>", ""
+    more_markers = (GEMMA_QUOTE,)
 
-    def parse(self, body: str, schemas: Schemas) -> list[Call]:
-        head = _HEAD.match(body)
-        if not head:
-            raise ValueError("a call needs a name")
-        return [(head[1], JSON.decode(_LEXEME.sub(_as_json, body[head.end() :])))]
+    def read(self, scanner: Scanner, block: Block) -> Reading[None]:
+        draft = block.begin()
+        yield from scanner.take("call:")
+        yield from scanner.span()
+        block.name((yield from scanner.span(_NAME)))
+        yield from Literals(scanner).arguments(draft.write)
 
-    def ends_in_string(self, body: str) -> bool:
-        return any(lexeme["unclosed"] for lexeme in _LEXEME.finditer(body))
+    def starts(self, schemas: Schemas) -> tuple[str, ...]:
+        return ("call:",)
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         return f"{lark.text('call:' + name)} {_object_grammar(lark, schema)}"
-
-
-def _as_json(lexeme: re.Match[str]) -> str:
-    if lexeme["unclosed"]:
-        raise ValueError("a string is not closed")
-    if lexeme["text"] is not None:
-        return json.dumps(lexeme["text"])
-    if lexeme["colon"] and lexeme["bare"].strip():
-        return json.dumps(lexeme["bare"].strip()) + ":"
-    return PYTHON_CONSTANTS.get(lexeme[0].strip(), lexeme[0])
 
 
 def _object_grammar(lark: Lark, schema: Json) -> str:
@@ -61,9 +49,9 @@ def _object_grammar(lark: Lark, schema: Json) -> str:
 
 def _value_grammar(lark: Lark, schema: Json) -> str:
     """In the model's own notation where the schema is simple, else in JSON, which we read too."""
-    quote = lark.marker(_QUOTE)
+    quote = lark.marker(GEMMA_QUOTE)
     if is_free_text(schema):
-        return f"{quote} {lark.until(_QUOTE)}"
+        return f"{quote} {lark.until(GEMMA_QUOTE)}"
     if choices := text_choices(schema):
         return f"{quote} ({' | '.join(map(lark.text, choices))}) {quote}"
     if schema.get("type") == "object" and keywords(schema) - {"required"} == {"type", "properties"}:

@@ -3,11 +3,58 @@
 import json
 import re
 
-from skainet.text.calls.format import JSON, Call, CallFormat, Schemas, json_call
+from skainet.text.calls.format import Block, CallFormat, Schemas
+from skainet.text.calls.literals import WORD, Literals
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
+from skainet.text.scanner import SPACES, Reading, Scanner
 
-_GAP = re.compile(r"[\s;]*")
+_GAP = re.compile(r"[\s;,]*")
+_NAME = re.compile(r"[^\s\[{]*")
+_OF_ARGUMENTS = ("arguments", "parameters", "args")
+
+
+def read_json_calls(scanner: Scanner, block: Block) -> Reading[None]:
+    """Objects like {"name": ..., "arguments": ...}, in a list or one after another."""
+
+    def call(_: int = 0) -> Reading[None]:
+        draft = block.begin()
+        yield from _read_fields(scanner, block)
+        if not draft.parts and block.has_opener:  # without one, {"name": "f"} may be any data
+            draft.write("{}")
+
+    if (yield from scanner.take("[")):
+        yield from Literals(scanner).each(call, "]")
+        return
+    yield from call()
+    while (yield from scanner.sees("{", after=_GAP)):
+        yield from scanner.span(_GAP)
+        yield from call()
+
+
+def _read_fields(scanner: Scanner, block: Block, *, may_nest: bool = True) -> Reading[None]:
+    literals, draft = Literals(scanner), block.drafts[-1]
+
+    def field(_: int) -> Reading[None]:
+        yield from scanner.span()
+        quote = yield from scanner.take('"', "'")
+        key = yield from scanner.span(WORD)
+        if quote:
+            yield from scanner.expect(quote)
+        yield from scanner.expect(":")
+        if key in _OF_ARGUMENTS and not draft.parts:
+            yield from literals.arguments(draft.write)
+        elif key == "function" and may_nest and (yield from scanner.sees("{", after=SPACES)):
+            yield from _read_fields(scanner, block, may_nest=False)  # as in OpenAI's API
+        elif key in ("name", "function"):
+            block.name((yield from literals.text()))
+        elif key in ("type", "id"):
+            yield from literals.value(lambda _: None)
+        else:
+            raise ValueError("a call has only a name and arguments")
+
+    yield from scanner.expect("{")
+    yield from literals.each(field, "}")
 
 
 def _object_grammar(lark: Lark, name: str, schema: Json, key: str = "arguments") -> str:
@@ -15,48 +62,36 @@ def _object_grammar(lark: Lark, name: str, schema: Json, key: str = "arguments")
     return f'{lark.text(head)} {lark.json(schema)} "}}"'
 
 
-def _sequence(body: str) -> list[Call]:
-    """Calls, or lists of them, one after another."""
-    calls: list[Call] = []
-    body, at = body.strip(), 0
-    while at < len(body):
-        value, at = JSON.raw_decode(body, at)
-        calls += map(json_call, value if isinstance(value, list) else [value])
-        at = gap.end() if (gap := _GAP.match(body, at)) else at
-    return calls
+class _JsonFormat(CallFormat):
+    def read(self, scanner: Scanner, block: Block) -> Reading[None]:
+        return read_json_calls(scanner, block)
+
+    def starts(self, schemas: Schemas) -> tuple[str, ...]:
+        return "{", "["
 
 
-class Hermes(CallFormat):
+class Hermes(_JsonFormat):
     """<tool_call>{"name": "f", "arguments": {...}}</tool_call>"""
 
     opener, closer, separator = "<tool_call>", "</tool_call>", "\n"
-
-    def parse(self, body: str, schemas: Schemas) -> list[Call]:
-        return _sequence(body)
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         return f'"\\n" {_object_grammar(lark, name, schema)} "\\n"'
 
 
-class Llama(CallFormat):
+class Llama(_JsonFormat):
     """{"name": "f", "parameters": {...}} as the whole reply, perhaps after <|python_tag|>"""
 
     opener, bare_start = "<|python_tag|>", "{"
-
-    def parse(self, body: str, schemas: Schemas) -> list[Call]:
-        return _sequence(body)
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         return _object_grammar(lark, name, schema, "parameters")
 
 
-class Mistral(CallFormat):
+class Mistral(_JsonFormat):
     """[TOOL_CALLS][{"name": "f", "arguments": {...}}, ...]"""
 
     opener = "[TOOL_CALLS]"
-
-    def parse(self, body: str, schemas: Schemas) -> list[Call]:
-        return _sequence(body)
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         return _object_grammar(lark, name, schema)
@@ -69,16 +104,20 @@ class MistralArgs(CallFormat):
     """[TOOL_CALLS]f[ARGS]{...}, as Mistral's models have written since 2025"""
 
     opener, more_markers, separator = "[TOOL_CALLS]", ("[ARGS]", "[CALL_ID]"), ""
-    _HEAD = re.compile(r"\s*(?:\[TOOL_CALLS\])?([^\s\[]+)(?:\[CALL_ID\]\w*)?\[ARGS\]\s*")
 
-    def parse(self, body: str, schemas: Schemas) -> list[Call]:
-        calls, at = [], 0
-        while head := self._HEAD.match(body, at):
-            arguments, at = JSON.raw_decode(body, head.end())
-            calls.append(json_call({"name": head[1], "arguments": arguments}))
-        if body[at:].strip():
-            raise ValueError("text follows the calls")
-        return calls
+    def read(self, scanner: Scanner, block: Block) -> Reading[None]:
+        yield from scanner.span()
+        if not (name := (yield from scanner.span(_NAME))):
+            return (yield from read_json_calls(scanner, block))
+        draft = block.begin()
+        block.name(name)
+        if (yield from scanner.take("[CALL_ID]")):
+            yield from scanner.span(WORD)
+        yield from scanner.take("[ARGS]")
+        yield from Literals(scanner).arguments(draft.write)
+
+    def starts(self, schemas: Schemas) -> tuple[str, ...]:
+        return tuple(f"{name}[ARGS]" for name in schemas)
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         return f"{lark.text(name)} {lark.marker('[ARGS]')} {lark.json(schema)}"

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from skainet.errors import ConstraintError
+from skainet.text import schema_parts
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
+from skainet.text.schemas import read_schema
 
 _DEFINITIONS = ("$defs", "definitions")
 _NOTES = {"title", "description", "default", "examples", "deprecated", "$schema", "$id", "$comment"}
-_OBJECT_KEYWORDS = {"type", "properties", "required", "additionalProperties"}
 
 
 def keywords(schema: Json) -> set[str]:
@@ -19,6 +20,18 @@ def keywords(schema: Json) -> set[str]:
 def definitions(schema: Json) -> Json:
     """What a part of `schema` needs in order to stand alone."""
     return {key: schema[key] for key in _DEFINITIONS if key in schema}
+
+
+def _with_references_defined(schema: Json) -> Json:
+    """A copy whose references all point into `definitions`; zod's point at other parameters."""
+    root, added = read_schema(schema), {}
+    for number, part in enumerate(schema_parts.subschemas(root)):
+        target = schema_parts.referenced(root, ref := part.get("$ref"))
+        if target is not None and not str(ref).startswith(tuple(f"#/{d}/" for d in _DEFINITIONS)):
+            added[f"reference-{number}"] = target
+            part["$ref"] = f"#/$defs/reference-{number}"
+    given = root.get("$defs", {})
+    return root | {"$defs": given | added} if added and isinstance(given, dict) else root
 
 
 def is_free_text(schema: Json) -> bool:
@@ -40,12 +53,16 @@ def _is_list_of_strings(value: object) -> bool:
 
 def _read_properties(schema: Json) -> tuple[dict[str, Json], list[str]]:
     """The schema of each parameter that may be given, and the names of those that must be."""
-    given, required = schema.get("properties", {}), schema.get("required", [])
-    is_sound = isinstance(given, dict) and all(isinstance(p, dict | bool) for p in given.values())
-    if not is_sound or not _is_list_of_strings(required):
+    parts = list(schema_parts.branches(schema, schema, ("allOf",)))
+    given = schema_parts.properties(schema)
+    lists = [part.get("required", []) for part in parts]
+    is_sound = all(isinstance(part.get("properties", {}), dict) for part in parts)
+    is_sound &= all(isinstance(inner, dict | bool) for inner in given.values())
+    if not is_sound or not all(map(_is_list_of_strings, lists)):
         raise ConstraintError(
             "A tool's 'properties' must map names to schemas, and 'required' must list names."
         )
+    required = [name for names in lists for name in names]
     unlisted = {name: True for name in required if name not in given}
     allowed = {name: inner for name, inner in (given | unlisted).items() if inner is not False}
     return {name: {} if inner is True else inner for name, inner in allowed.items()}, required
@@ -54,12 +71,11 @@ def _read_properties(schema: Json) -> tuple[dict[str, Json], list[str]]:
 def parameters_grammar(
     lark: Lark, schema: Json, parameter: Callable[[str, Json], str], separator: str = ""
 ) -> str:
-    """The required parameters and any of the others, in the schema's order."""
-    if unknown := sorted(keywords(schema) - _OBJECT_KEYWORDS):
-        raise ConstraintError(
-            f"The keyword {unknown[0]!r} at the top of a tool's parameters cannot be enforced "
-            "in this model's format of tool calls; list the parameters under 'properties'."
-        )
+    """The required parameters and any of the others, in the schema's order.
+
+    What the schema says of the parameters together, such as `minProperties`, is not enforced.
+    """
+    schema = _with_references_defined(schema)
     properties, required = _read_properties(schema)
     gap = lark.text(separator) if separator else ""
     # Working backwards: what can follow when nothing has been written yet, and when something has.

@@ -3,16 +3,15 @@
 import json
 import re
 
-from skainet.text.calls.format import JSON, PYTHON_CONSTANTS, Call, CallFormat, Schemas, json_call
+from skainet.text.calls.format import Block, Call, CallFormat, Schemas
+from skainet.text.calls.json_calls import read_json_calls
+from skainet.text.calls.literals import WORD, Literals
 from skainet.text.calls.parameters import parameters_grammar
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
+from skainet.text.scanner import SPACES, Reading, Scanner
 
-_LEXEME = re.compile(
-    r"""(?P<json>"(?:[^"\\]|\\.)*+")|'(?P<text>(?:[^'\\]|\\.)*+)'|(?P<unclosed>["'])"""
-    r"|(?P<word>[\w.-]++)\s*+(?P<sign>[(=])?|\)",
-    re.DOTALL,
-)
+_BEFORE_A_CALL = re.compile(r"[\s\[]*")
 
 
 class Pythonic(CallFormat):
@@ -20,12 +19,26 @@ class Pythonic(CallFormat):
 
     opener, closer = "<|tool_call_start|>", "<|tool_call_end|>"
 
-    def parse(self, body: str, schemas: Schemas) -> list[Call]:
-        calls = JSON.decode(_LEXEME.sub(_as_json, body))
-        return list(map(json_call, calls if isinstance(calls, list) else [calls]))
+    def read(self, scanner: Scanner, block: Block) -> Reading[None]:
+        literals = Literals(scanner, is_python=True)
 
-    def ends_in_string(self, body: str) -> bool:
-        return any(lexeme["unclosed"] for lexeme in _LEXEME.finditer(body))
+        def call(_: int = 0) -> Reading[None]:
+            draft = block.begin()
+            yield from scanner.span()
+            block.name((yield from scanner.span(WORD)))
+            if not (yield from scanner.sees("(", after=SPACES)):
+                raise ValueError("a call needs brackets")
+            yield from literals.arguments(draft.write)
+
+        if (yield from scanner.sees("{", after=_BEFORE_A_CALL)):
+            yield from read_json_calls(scanner, block)
+        elif (yield from scanner.take("[")):
+            yield from literals.each(call, "]")
+        else:
+            yield from call()
+
+    def starts(self, schemas: Schemas) -> tuple[str, ...]:
+        return ("[",)
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         def parameter(key: str, inner: Json) -> str:
@@ -42,17 +55,3 @@ class Pythonic(CallFormat):
             return f"{name}({', '.join(pairs)})"
 
         return f"[{', '.join(call(*each) for each in calls)}]"
-
-
-def _as_json(lexeme: re.Match[str]) -> str:
-    """Rewrites f(a='x') as {"name": "f", "arguments": {"a": "x"}}."""
-    if lexeme["unclosed"]:
-        raise ValueError("a string is not closed")
-    if lexeme["text"] is not None:
-        quotes = {"\\'": "'", '"': '\\"'}
-        return '"' + re.sub(r'\\.|"', lambda m: quotes.get(m[0], m[0]), lexeme["text"]) + '"'
-    if lexeme["sign"] == "(":
-        return f'{{"name": "{lexeme["word"]}", "arguments": {{'
-    if lexeme["sign"] == "=":
-        return f'"{lexeme["word"]}":'
-    return "}}" if lexeme[0] == ")" else PYTHON_CONSTANTS.get(lexeme["word"], lexeme[0])

@@ -4,50 +4,34 @@ import contextlib
 import re
 from typing import Any
 
-from skainet.text.calls.format import JSON, PYTHON_CONSTANTS, Call, CallFormat, Schemas
+from skainet.text import schema_parts
+from skainet.text.calls.format import Block, CallFormat, Schemas
+from skainet.text.calls.json_calls import read_json_calls
+from skainet.text.calls.literals import Members, as_json, inside_string, parse_literal
 from skainet.text.calls.parameters import is_free_text, parameters_grammar, text_choices
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
+from skainet.text.scanner import SPACES, Reading, Scanner, Write
 
-_END = "</parameter>"
-_FUNCTION = re.compile(r"<function=([^>\n]+)>(.*)</function>", re.DOTALL)
-_PARAMETER = re.compile(
-    r"\s*<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>(?=\s*(?:<parameter=|\Z))", re.DOTALL
-)
-_TYPES: dict[type, set[str]] = {
-    str: {"string"},
-    bool: {"boolean"},
-    int: {"integer", "number"},
-    float: {"number"},
-    list: {"array"},
-    dict: {"object"},
-    type(None): {"null"},
-}
+_START, _END = "<parameter=", "</parameter>"
+_FUNCTION, _FUNCTION_END, _CLOSER = "<function=", "</function>", "</tool_call>"
+_MARKERS = (_END, "\n" + _END, _START, "\n" + _START)
+_NAME = re.compile(r"[^<>\n]*")
 
 
 class Xml(CallFormat):
     """<tool_call><function=f><parameter=city>Paris</parameter></function></tool_call>"""
 
-    opener, closer, separator = "<tool_call>", "</tool_call>", "\n"
+    opener, closer, separator = "<tool_call>", _CLOSER, "\n"
 
-    def parse(self, body: str, schemas: Schemas) -> list[Call]:
-        function = _FUNCTION.fullmatch(body.strip())
-        if not function:
-            raise ValueError("a call needs a function")
-        name, text, at = function[1], function[2].rstrip(), 0
-        arguments, properties = {}, schemas.get(name, {}).get("properties")
-        while at < len(text):
-            if not (parameter := _PARAMETER.match(text, at)):
-                raise ValueError("a function holds only parameters")
-            schema = properties.get(parameter[1]) if isinstance(properties, dict) else None
-            arguments[parameter[1]] = _value(
-                parameter[2], schema if isinstance(schema, dict) else {}
-            )
-            at = parameter.end()
-        return [(name, arguments)]
+    def read(self, scanner: Scanner, block: Block) -> Reading[None]:
+        if not (yield from scanner.sees(_FUNCTION, after=SPACES)):
+            yield from read_json_calls(scanner, block)  # as earlier models of the family wrote
+        while (yield from scanner.take(_FUNCTION)):
+            yield from _read_function(scanner, block)
 
-    def ends_in_string(self, body: str) -> bool:
-        return body.rfind("<parameter=") > body.rfind(_END)
+    def starts(self, schemas: Schemas) -> tuple[str, ...]:
+        return (_FUNCTION,)
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         def parameter(key: str, inner: Json) -> str:
@@ -61,25 +45,64 @@ class Xml(CallFormat):
         return f'{head} {parameters_grammar(lark, schema, parameter)} "</function>\\n"'
 
 
-def _value(text: str, schema: Json) -> Any:
-    """A string stands bare. Anything else, and a string that a grammar constrained, is JSON."""
-    if is_free_text(schema) or text in text_choices(schema):
+def _read_function(scanner: Scanner, block: Block) -> Reading[None]:
+    draft = block.begin()
+    root = block.schemas[block.name((yield from _read_name(scanner))).name]
+    members, listed = Members(draft.write), schema_parts.properties(root)
+    while (yield from scanner.take(_START)):
+        members.add(key := (yield from _read_name(scanner)))
+        schema = listed[key] if key in listed else schema_parts.other_properties(root)
+        is_json = block.is_constrained and not _is_written_bare(schema)
+        if not is_json and schema_parts.allowed_types(root, schema) == {"string"}:
+            draft.write('"')
+            yield from _read_value(scanner, listed, inside_string(draft.write))
+            draft.write('"')
+        else:
+            parts: list[str] = []
+            yield from _read_value(scanner, listed, parts.append)
+            text = "".join(parts)
+            draft.write(as_json(parse_literal(text) if is_json else _typed(text, root, schema)))
+    if not (yield from scanner.sees(_CLOSER, after=SPACES)):
+        yield from scanner.expect(_FUNCTION_END)
+    members.close()
+
+
+def _read_name(scanner: Scanner) -> Reading[str]:
+    name = yield from scanner.span(_NAME)
+    yield from scanner.expect(">")
+    return name.strip().strip("\"'")
+
+
+def _read_value(scanner: Scanner, listed: Json, write: Write) -> Reading[None]:
+    """A value and its closing tag. Tags that cannot be the call's own are part of the value."""
+    if not (yield from scanner.sees("\n" + _START)):
+        yield from scanner.take("\n", after=None)
+    while marker := (yield from scanner.until(_MARKERS, write)):
+        yield from scanner.read(len(marker))
+        if marker.endswith(_END):
+            if (yield from scanner.sees(_START, _FUNCTION_END, _CLOSER, after=SPACES)):
+                return
+        elif marker != _START or not listed or (yield from scanner.look(_NAME)) in listed:
+            break  # the next parameter has begun, or the value quotes one: nobody can tell
+        write(marker)
+    raise ValueError("a parameter is not closed")
+
+
+def _is_written_bare(schema: object) -> bool:
+    """Whether the grammar has the value written as it is, and not as JSON."""
+    return isinstance(schema, dict) and bool(is_free_text(schema) or text_choices(schema))
+
+
+def _typed(text: str, root: Json, schema: object) -> Any:
+    """The value that `text` spells, or the text itself where the schema takes that as well."""
+    types = schema_parts.allowed_types(root, schema)
+    if text in schema_parts.listed_values(root, schema):
         return text
     with contextlib.suppress(ValueError):
-        value = JSON.decode(PYTHON_CONSTANTS.get(text.strip(), text))
-        types = _allowed_types(schema)
-        if "string" not in types or types & _TYPES[type(value)]:
+        value = parse_literal(text)
+        if "string" not in types:
+            return value
+        is_respelt = type(value) in (int, float) and as_json(value) != text.strip()  # like 1.10
+        if types & schema_parts.TYPE_NAMES[type(value)] - {"string"} and not is_respelt:
             return value
     return text
-
-
-def _allowed_types(schema: Any) -> set[str]:
-    """Those that a schema names; all of them where it leaves the type open."""
-    match schema:
-        case {"type": str(name)}:
-            return {name}
-        case {"type": list(names)}:
-            return set(map(str, names))
-        case {"anyOf": list(options)} | {"oneOf": list(options)}:
-            return set().union(*map(_allowed_types, options))
-    return set().union(*_TYPES.values())
