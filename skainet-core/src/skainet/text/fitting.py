@@ -50,7 +50,11 @@ def _repairs(form: CallFormat | None) -> list[Repair]:
     own_calls = (
         [partial(history.with_calls_in_content, form=form)] if isinstance(form, Pythonic) else []
     )
-    order_of_roles: list[Repair] = [turns.with_repeats_joined, turns.with_bridges]
+    of_turns: list[Repair] = [
+        turns.with_repeats_joined,
+        turns.with_bridges,
+        turns.with_empty_reasoning,
+    ]
     return [
         turns.without_empty_messages,
         turns.with_one_system_message,
@@ -61,9 +65,9 @@ def _repairs(form: CallFormat | None) -> list[Repair]:
         history.with_single_calls,
         history.with_text_before_calls,
         turns.with_system_as_user,
-        *order_of_roles,
+        *of_turns,
         prompted_tools.with_calls_as_text,
-        *order_of_roles,
+        *of_turns,
         turns.as_transcript,
         turns.with_content_as_parts,
     ]

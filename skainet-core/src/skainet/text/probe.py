@@ -38,12 +38,12 @@ class Probe:
 
     def shows_messages(self, messages: list[Json], *, with_tools: bool) -> bool:
         """Whether every content and call is shown. Templates are free to drop past reasoning."""
-        return self._shows(
-            lambda tag: {
-                "messages": [_tagged_message(message, tag) for message in messages],
-                "tools": [_tagged_tool(_ANY_TOOL, tag)] if with_tools else None,
-            }
-        )
+
+        def tagged(tag: Tagger) -> Json:
+            tools = {"tools": [_tagged_tool(_ANY_TOOL, tag)]} if with_tools else {}
+            return tools | {"messages": [_tagged_message(message, tag) for message in messages]}
+
+        return self._shows(tagged)
 
     def shows_tool(self, tool: Json) -> bool:
         """Whether the tool's name and description are shown."""
@@ -83,7 +83,7 @@ class Probe:
             tags.add(new := f"{_TAG_START}{len(tags):07}")
             return new
 
-        variables = {"messages": _QUESTION, "tools": None} | make_variables(tag)
+        variables = {"messages": _QUESTION} | make_variables(tag)
         digest, spelled = self._digest.copy(), ascii(variables)
         digest.update(spelled.encode())
         if (verdict := self._verdicts.get(key := digest.digest())) is None:

@@ -66,8 +66,8 @@ class Renderer:
             messages[-1]["content"] += f"{_CUT} "
         fitted = fit(self._probe(variables), messages, tools, self._calls)
         if fitted is None:
-            self._explain(variables | {"messages": messages, "tools": tools or None}, len(given))
-        variables |= {"messages": fitted.messages, "tools": fitted.tools or None}
+            self._explain(variables | {"messages": messages}, len(given))
+        variables |= {"messages": fitted.messages, "tools": fitted.tools or variables["tools"]}
         text = self.template.render(variables, len(given))
         if conversation.continues:
             text = _cut_off(text, start)
@@ -85,11 +85,18 @@ class Renderer:
         return Probe(self.template, variables, self._verdicts)
 
     def _variables(self, conversation: Conversation, extra: Json) -> Json:
-        """All variables but the messages and tools. The caller's own come last, and so win."""
+        """The variables of a conversation with no messages or tools. The caller's own win."""
         vocabulary, effort = self._tokenizer.vocabulary, conversation.reasoning
         ours: Json = {f"{role}_token": vocabulary.tokens[i] for role, i in vocabulary.roles.items()}
-        ours |= {"documents": None, "add_generation_prompt": not conversation.continues}
+        ours |= {
+            "documents": None,
+            "tools": None,
+            "add_generation_prompt": not conversation.continues,
+        }
         ours |= efforts.switch_variables(effort)
+        probe = self._probe(ours | extra)
+        if not probe.accepts({}) and probe.accepts({"tools": []}):
+            ours["tools"] = []  # a template made for tools may loop over them without asking
         ours |= efforts.effort_variables(effort, self.template.variables, self._probe(ours | extra))
         return ours | extra
 

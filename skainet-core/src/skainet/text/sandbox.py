@@ -29,6 +29,10 @@ _FORMATTERS = frozenset(("format", "format_map"))
 _HUGE_FIELD = re.compile(r"[%:][^\s%{}]{0,8}?(?:\d{6}|\*)|:[^\s{}]{0,3}\{")
 
 
+class OverBudgetError(SecurityError):
+    """A rendering took more time or room than it may."""
+
+
 class Budget:
     """What one rendering may use: seconds of this thread's CPU time, and the size of any value."""
 
@@ -39,11 +43,11 @@ class Budget:
 
     def check_time(self) -> None:
         if time.monotonic() > self._earliest_end and time.thread_time() > self._end:
-            raise SecurityError("it takes too long, and may loop for ever")
+            raise OverBudgetError("it takes too long, and may loop for ever")
 
     def check_size(self, size: int) -> None:
         if size > self._size:
-            raise SecurityError(f"it writes more than the limit of {self._size:,} characters")
+            raise OverBudgetError(f"it writes more than the limit of {self._size:,} characters")
 
     def weigh(self, value: object) -> int:
         """About how long `value` is when printed, which must be within the limit."""

@@ -7,12 +7,11 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from jinja2 import TemplateSyntaxError, nodes
-from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 
 from skainet.errors import TemplateError
-from skainet.text.sandbox import Budget, Sandbox, limited
+from skainet.text.sandbox import Budget, OverBudgetError, Sandbox, limited
 
 MAX_TEMPLATE_LENGTH = 200_000
 _SECONDS = 0.4
@@ -99,7 +98,7 @@ class Template:
         try:
             return self.render(variables, size)
         except TemplateError as error:
-            if isinstance(error.__cause__, SecurityError | RecursionError):
+            if isinstance(error.__cause__, OverBudgetError | RecursionError):
                 raise
             return None
 

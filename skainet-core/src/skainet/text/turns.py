@@ -55,6 +55,11 @@ def with_bridges(messages: list[Json]) -> list[Json]:
     return result
 
 
+def with_empty_reasoning(messages: list[Json]) -> list[Json]:
+    """Give each of the assistant's messages the field for reasoning, which some templates demand."""
+    return [{"reasoning_content": ""} | m if m["role"] == "assistant" else m for m in messages]
+
+
 def as_transcript(messages: list[Json]) -> list[Json]:
     """Write the whole conversation as one message, for a template that shows no more."""
     if [message["role"] for message in messages] == ["user"]:
