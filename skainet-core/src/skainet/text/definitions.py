@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote
 
 from skainet.text.messages import MAX_DEPTH, Json, json_text
+from skainet.text.schema_parts import referenced
 
 _DEFINITIONS = ("$defs", "definitions")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
@@ -51,7 +51,9 @@ def inlined(tool: Json) -> Json:
             raise LookupError("the references do not end")
         rest = {key: value for key, value in schema.items() if key not in ("$ref", *_DEFINITIONS)}
         if "$ref" in schema:
-            return inline(_target(root, schema["$ref"]) | rest, depth + 1)
+            if not isinstance(target := referenced(root, schema["$ref"]), dict):
+                raise LookupError("a reference leads nowhere")
+            return inline(target | rest, depth + 1)
         return _flattened(map_subschemas(rest, lambda inner: inline(inner, depth + 1)))
 
     with suppress(LookupError):
@@ -69,17 +71,6 @@ def described(tool: Json, parameters: Json) -> Json:
 
 def _with(tool: Json, **fields: Any) -> Json:
     return tool | {"function": tool["function"] | fields}
-
-
-def _target(root: Json, reference: object) -> Json:
-    start, *steps = unquote(str(reference)).split("/")
-    found: Any = root if start == "#" else None
-    for step in steps:
-        key = step.replace("~1", "/").replace("~0", "~")
-        found = found.get(key) if isinstance(found, dict) else None
-    if not isinstance(found, dict):
-        raise LookupError(reference)
-    return found
 
 
 def _flattened(schema: Json) -> Json:

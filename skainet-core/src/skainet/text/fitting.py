@@ -41,7 +41,8 @@ def _fit_tool(probe: Probe, tool: Json) -> Json | None:
     inlined = definitions.inlined(tool)
     if probe.shows_parameters(inlined):
         return inlined
-    described = (definitions.described(tool, p) for p in (inlined["function"]["parameters"], {}))
+    schemas: list[Json] = [inlined["function"]["parameters"], {}]
+    described = (definitions.described(tool, schema) for schema in schemas)
     return next(filter(probe.shows_tool, described), None)
 
 

@@ -67,7 +67,7 @@ class Probe:
             schema["enum"] = [choice and tag() for choice in schema["enum"]]
         if isinstance(schema.get("properties"), dict):
             properties = schema["properties"].items()
-            schema["properties"] = dict(self._tagged_property(*item, tag) for item in properties)
+            schema["properties"] = dict(self._tagged_property(n, p, tag) for n, p in properties)
         return schema
 
     def _tagged_property(self, name: str, schema: Any, tag: Tagger) -> tuple[str, Any]:

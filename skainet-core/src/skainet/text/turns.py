@@ -56,7 +56,7 @@ def with_bridges(messages: list[Json]) -> list[Json]:
 
 
 def with_empty_reasoning(messages: list[Json]) -> list[Json]:
-    """Give each of the assistant's messages the field for reasoning, which some templates demand."""
+    """Give each of the assistant's messages a field for reasoning, as some templates demand."""
     return [{"reasoning_content": ""} | m if m["role"] == "assistant" else m for m in messages]
 
 
