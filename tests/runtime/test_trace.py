@@ -9,8 +9,8 @@ import tiny
 from runtime import synthetic
 from runtime.harness import PROMPT, decode
 from skainet.assembly.preparation import prepare
-from skainet.runtime.events import Label
 from skainet.runtime.program import Segment
+from skainet.runtime.tracing.events import Label
 
 pytestmark = pytest.mark.filterwarnings("ignore::skainet.SlowBackendWarning")
 
@@ -99,9 +99,11 @@ def test_a_full_trace_keeps_the_load_and_the_latest_events(synthetic_model, capa
 def test_an_untraced_step_reads_no_clock(synthetic_model, monkeypatch):
     program, _ = prepare(synthetic_model, context=64).start()
     clocks = []
-    monkeypatch.setattr(program, "_runners", [clocks.append])
+    monkeypatch.setattr(
+        type(program._runners[0]), "__call__", lambda _, clock: clocks.append(clock)
+    )
     program.run([Segment([1], 0, 1, {None: [0]})])
-    assert clocks == [None]
+    assert clocks == [None] * len(program._runners)
 
 
 def test_the_export_has_a_users_own_phase_in_microseconds(tmp_path):

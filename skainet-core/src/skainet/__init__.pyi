@@ -46,10 +46,10 @@ from .errors import SlowBackendWarning as SlowBackendWarning
 from .errors import SourceError as SourceError
 from .errors import TemplateError as TemplateError
 from .errors import UnsupportedModelError as UnsupportedModelError
-from .runtime.events import TraceEvent as TraceEvent
 from .runtime.plan import MemoryPlan as MemoryPlan
 from .runtime.plan import Suggestion as Suggestion
-from .runtime.trace import Trace as Trace
+from .runtime.tracing.events import TraceEvent as TraceEvent
+from .runtime.tracing.trace import Trace as Trace
 from .tensors.packed import PackedTensor as PackedTensor
 from .text.calls.delivery import CallPiece as CallPiece
 from .text.calls.delivery import ToolCall as ToolCall

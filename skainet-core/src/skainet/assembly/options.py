@@ -9,7 +9,7 @@ from skainet.errors import ArgumentError, unknown_option
 from skainet.formats import Source
 from skainet.formats.files import quoted, read_text
 from skainet.runtime.counts import checked_count
-from skainet.runtime.trace import Trace
+from skainet.runtime.tracing.trace import Trace
 
 MAX_TOKENS = 1 << 30
 

@@ -22,7 +22,7 @@ from skainet.runtime.memory import available_bytes, commit
 from skainet.runtime.plan import BYTES_PER_VOCABULARY_ENTRY, INTERPRETER_BYTES, MemoryPlan
 from skainet.runtime.program import Program
 from skainet.runtime.threads import thread_count
-from skainet.runtime.trace import Trace, phase
+from skainet.runtime.tracing.trace import Trace, phase
 
 _log = logging.getLogger(__name__)
 _DEFAULT_CONTEXT_SHARE = 0.9

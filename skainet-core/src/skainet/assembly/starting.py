@@ -17,7 +17,7 @@ from skainet.errors import ArgumentError
 from skainet.formats.watch import Watch
 from skainet.graph import StateCache
 from skainet.runtime.caches.manager import CacheManager
-from skainet.runtime.trace import phase
+from skainet.runtime.tracing.trace import phase
 from skainet.text import Tokenizer
 
 _log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from skainet.errors import InsufficientMemoryError
 from skainet.runtime import cgroups
 from skainet.runtime.counts import megabytes
-from skainet.runtime.trace import report_allocation
+from skainet.runtime.tracing.trace import report_allocation
 from skainet.tensors import Bytes
 
 _POPULATE_READ, _POPULATE_WRITE = 22, 23  # madvise(2), since Linux 5.14

@@ -11,8 +11,8 @@ from skainet.backends import Memory
 from skainet.graph import CacheSpec, Rows, Step, Value
 from skainet.runtime.lowering import Lowered
 from skainet.runtime.memory import reserve
-from skainet.runtime.recorder import RunRecorder
-from skainet.runtime.trace import Trace, forward_scope
+from skainet.runtime.tracing.recorder import RunRecorder
+from skainet.runtime.tracing.trace import Trace, forward_scope
 from skainet.tensors import Ints
 
 

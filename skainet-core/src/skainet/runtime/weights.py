@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from skainet.formats import Checkpoint
 from skainet.graph import Graph, ops
-from skainet.runtime.events import Label
 from skainet.runtime.memory import fault_in
-from skainet.runtime.trace import Trace
+from skainet.runtime.tracing.events import Label
+from skainet.runtime.tracing.trace import Trace
 from skainet.tensors import PackedTensor
 
 

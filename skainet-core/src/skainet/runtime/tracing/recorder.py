@@ -7,9 +7,9 @@ import numpy as np
 
 from skainet.backends import Kernel, PerOpProvider, Runner
 from skainet.graph import Node, Step, ops
-from skainet.runtime.events import Label
 from skainet.runtime.lowering import LoweredRun
-from skainet.runtime.trace import Trace
+from skainet.runtime.tracing.events import Label
+from skainet.runtime.tracing.trace import Trace
 from skainet.tensors import F32, PackedTensor
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any
 
-from skainet.runtime.events import TraceEvent
+from skainet.runtime.tracing.events import TraceEvent
 
 _PROCESS = 1
 _TRACKS = {"model": 1, "forward": 2}

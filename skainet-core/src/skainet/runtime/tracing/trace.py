@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from skainet.errors import ArgumentError
 from skainet.runtime.counts import checked_count
-from skainet.runtime.events import NO_STEP, EventRing, Label, Scope, TraceEvent
-from skainet.runtime.perfetto import perfetto_events
+from skainet.runtime.tracing.events import NO_STEP, EventRing, Label, Scope, TraceEvent
+from skainet.runtime.tracing.perfetto import perfetto_events
 
 _MAX_CAPACITY = 100_000_000
 _KEPT_OUTSIDE_STEPS = 4096

@@ -1,0 +1,1 @@
+"""Traces: what a model did and when, and their export to Perfetto."""
