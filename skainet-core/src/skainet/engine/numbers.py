@@ -16,9 +16,8 @@ MOST_DIGITS = 20
 """Before the point, and again after it: enough for any 64-bit integer or float."""
 TAIL_LENGTH = 64
 """Bytes at the end of the output that `is_full` needs."""
-_FULL = re.compile(
-    rb"(?:\d{%d}|\d[eE][+-]?(?:\d{3,}|[3-9]\d))\Z" % MOST_DIGITS
-)  # 1e309 is infinite
+_FULL_EXPONENT = rb"\d[eE](?:[+-]?\d{3,}|\+?[3-9]\d)"  # as a float, 1e309 is infinite
+_FULL = re.compile(rb"(?:\d{%d}|%b)\Z" % (MOST_DIGITS, _FULL_EXPONENT))
 _AFTER_A_VALUE = (",", "}", "]", ")", "\n")
 
 
