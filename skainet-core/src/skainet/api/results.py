@@ -76,7 +76,7 @@ class Completion:
     prompt_logprobs: list[TokenLogprob | None] | None
     """One for each token of the prompt, if that option was given. The first is None."""
     usage: Usage
-    stop_string: str | None = None
+    stop_string: str | None = field(default=None, kw_only=True)
     """The one of the option `stop` that ended the answer, if any did."""
     _schema: Any = field(default=None, repr=False, compare=False)
 
