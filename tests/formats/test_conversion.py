@@ -70,6 +70,7 @@ def test_llama_cpp_runs_each_encoding_as_we_do(tmp_path, quantize):
 
 
 def test_llama_cpp_chats_with_the_real_model(tmp_path):
+    needs.module("llama_cpp")  # before the conversion, which takes seconds
     model = in_llama_cpp(skainet.convert(needs.REAL_MODEL, tmp_path / "out.gguf", quantize="Q8_0"))
     question = [{"role": "user", "content": "What is the capital of France?"}]
     answer = model.create_chat_completion(question, max_tokens=12, temperature=0)["choices"][0]

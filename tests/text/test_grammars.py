@@ -164,8 +164,8 @@ def test_parameters_are_found_behind_references(family, schema, chat_tokenizer):
     assert not allows(tokenizer, prompt, call.replace("2", "20"))
 
 
-def test_forced_text_gets_no_leading_space(published):
-    tokenizer = published("llama-spm")
+def test_forced_text_gets_no_leading_space(tiny_tokenizer):
+    tokenizer = tiny_tokenizer("llama")
     guide = grammar_tokenizer(tokenizer, tokenizer.size, tokenizer.eos_ids)
     assert b"".join(map(tokenizer.token_bytes, guide.tokenize_str('{"é": 1'))) == '{"é": 1'.encode()
 
