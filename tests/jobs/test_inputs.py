@@ -39,6 +39,7 @@ FORMS = {
     "indented.json": json.dumps(ROWS, indent=2),
     "from-jq.json": "\n".join(json.dumps(row, indent=2) for row in ROWS),
     "big-endian.jsonl": ("\ufeff" + json_lines(ROWS)).encode("utf-16-be"),
+    "quoted.jsonl": json_lines(ROWS).replace(": 3", ': "3"').replace("true", '"True"'),
     "capitals.jsonl": json_lines(ROWS).replace('"prompt"', '"Prompt"').replace('"id"', '"ID"'),
 }
 

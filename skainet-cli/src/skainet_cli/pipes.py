@@ -6,7 +6,7 @@ import select
 import sys
 from pathlib import Path
 
-_WAIT_SECONDS = 3
+_WAIT_SECONDS = 5
 
 
 def is_silent() -> bool:

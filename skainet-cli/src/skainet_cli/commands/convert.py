@@ -3,12 +3,12 @@
 import click
 
 import skainet
-from skainet_cli.options import json_option
+from skainet_cli.options import json_option, model_argument
 from skainet_cli.terminal import one_line, print_json, say, size
 
 
 @click.command()
-@click.argument("source", metavar="MODEL")
+@model_argument
 @click.argument("out", metavar="OUT.gguf")
 @click.option(
     "--quantize",

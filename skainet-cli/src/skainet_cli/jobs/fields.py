@@ -1,7 +1,9 @@
 """What the fields of a line mean. One that names an option is honoured, or is an error."""
 
 import difflib
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -10,9 +12,7 @@ import skainet
 from skainet_cli.inputs import with_whole_numbers
 from skainet_cli.jobs.lines import Json
 
-TEXT_FIELDS = frozenset({"id", "prompt", "system", "suffix", "regex", "cache_salt"})
-"""Those whose value is never a number or a structure, whatever it looks like."""
-
+_DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")  # 1,000 could be either
 _ALIASES = {
     "max_completion_tokens": "max_tokens",
     "max_new_tokens": "max_tokens",
@@ -82,6 +82,17 @@ def _misspelt(key: str) -> str | None:
     return _names()[near[0]] if near else None
 
 
+def spelled_value(text: str) -> object:
+    """The value that a text spells in JSON, or as a spreadsheet does; or else the text itself."""
+    bare = text.strip()
+    if _DECIMAL_COMMA.fullmatch(bare):
+        bare = bare.replace(",", ".")
+    for parse in (json.loads, lambda text: json.loads(text.lower()), float):
+        with suppress(ValueError, RecursionError):
+            return parse(bare)
+    return text
+
+
 def flattened(fields: Json) -> Json:
     """The fields, with those of a `body` among them, as in a line of OpenAI's Batch API."""
     if not isinstance(body := fields.get("body"), dict) or fields.keys() & {"prompt", "messages"}:
@@ -99,7 +110,11 @@ def passed_through(fields: Json) -> Json:
 
 def request_of(fields: Json) -> Request:
     """Read a line's fields. Raises `ArgumentError` for one that cannot be honoured."""
-    given = with_whole_numbers(_by_known_name(fields))
+    given = _by_known_name(fields)
+    for name, option in skainet.OPTIONS.items():
+        if option.kind in (int, float, bool) and isinstance(given.get(name), str):
+            given[name] = spelled_value(given[name])
+    given = with_whole_numbers(given)
     for name in given.keys() & _FIXED.keys():
         if given[name] != _FIXED[name]:
             raise skainet.ArgumentError(

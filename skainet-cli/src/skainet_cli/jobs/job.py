@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,6 @@ from skainet_cli.jobs.lines import Json, Line
 from skainet_cli.options import ModelSpec
 
 _SHAPING_OPTIONS = ("quantize", "kv_type", "chat_template")
-"""The options of `load` that change what a model answers."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,7 @@ class Job:
 
         The second is that of version 0.1.0, which knew a model by its path.
         """
-        options = self.spec.options
-        shaping = {name: options[name] for name in _SHAPING_OPTIONS if name in options}
-        models = [[self.fingerprint, shaping], [self.spec.source, options.get("quantize")]]
+        models = [self._identity, [self.spec.source, self.spec.options.get("quantize")]]
         facts = [self.sampling, self.as_chat, self.system, line.is_json, line.text]
         texts = (json.dumps([model, *facts], sort_keys=True) for model in models)
         return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
@@ -83,6 +81,16 @@ class Job:
         except (skainet.ArgumentError, skainet.TemplateError) as error:
             record |= {"line": line.number, "error": str(error)}
         return json.dumps(record)
+
+    @cached_property
+    def _identity(self) -> list[object]:
+        """The model by its content, with the options of `load` that change what it answers."""
+        options = self.spec.options
+        shaping = {name: options[name] for name in _SHAPING_OPTIONS if name in options}
+        with suppress(OSError):  # a template that is given as text names no file
+            template = Path(shaping.get("chat_template", "")).expanduser().read_bytes()
+            shaping["chat_template"] = hashlib.sha256(template).hexdigest()
+        return [self.fingerprint, shaping]
 
     @cached_property
     def _context(self) -> int:

@@ -1,8 +1,6 @@
 """Prompts in a CSV or TSV file, whose header names the fields of each row."""
 
 import csv
-import json
-import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import NamedTuple
 
 import click
 
-from skainet_cli.jobs.fields import TEXT_FIELDS, known_name
+from skainet_cli.jobs.fields import known_name, spelled_value
 from skainet_cli.jobs.lines import LONGEST_LINE, Json
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
@@ -18,7 +16,7 @@ _SEPARATORS = "\t;|,"
 _NO_SEPARATOR = "\x1f"
 """For a table of one column, whose prompts may hold any of the others without quotes."""
 _MOST_TITLE_LINES = 50
-_DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")  # 1,000 could be either
+_TEXT_FIELDS = ("id", "prompt", "system", "suffix", "regex", "cache_salt")
 
 
 class Header(NamedTuple):
@@ -105,16 +103,9 @@ def _too_long(header: Header) -> str:
 
 
 def _typed(column: str, cell: str) -> object:
-    """An option's cell is read as JSON, or as a spreadsheet spells it. Other cells stay text."""
-    name, text = known_name(column), cell.strip()
-    if name is None or name in TEXT_FIELDS:
+    """An option's cell is read as a value. A text that only looks like one stays a text."""
+    name = known_name(column)
+    if name is None or name in _TEXT_FIELDS:
         return cell
-    if _DECIMAL_COMMA.fullmatch(text):
-        text = text.replace(",", ".")
-    for parse in (json.loads, lambda text: json.loads(text.lower()), float):
-        try:
-            value = parse(text)
-        except (ValueError, RecursionError):
-            continue
-        return cell if name in ("stop", "messages") and not isinstance(value, list) else value
-    return cell
+    value = spelled_value(cell)
+    return cell if name in ("stop", "messages") and not isinstance(value, list) else value
