@@ -19,7 +19,7 @@ batch "$MODEL" many.jsonl early.jsonl --ray 127.0.0.1:6379 2> early.txt && exit 
 batch "$MODEL" many.jsonl local.jsonl
 head -c 1000 local.jsonl > ray.jsonl
 batch "$MODEL" many.jsonl ray.jsonl --ray auto --threads 1
-! batch absent.gguf many.jsonl failed.jsonl --ray auto 2> failure.txt
+! batch "$MODEL" many.jsonl failed.jsonl --ray auto --top-p 2 2> failure.txt
 """
 
 
@@ -50,5 +50,5 @@ def test_a_cluster_resumes_a_job_and_writes_the_same_bytes(tiny, many_prompts, t
     assert "Cannot join Ray" in (tmp_path / "early.txt").read_text()
     failure = (tmp_path / "failure.txt").read_text()
     assert "On a worker" in failure
-    assert "absent.gguf" in failure
+    assert "top_p" in failure
     assert "Traceback" not in failure

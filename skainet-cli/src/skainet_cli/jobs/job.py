@@ -61,7 +61,7 @@ class Job:
             options = self._options(request_of(flattened(line.fields())), line)
         except skainet.ArgumentError:
             return True
-        n_prompt, n_answer = record["prompt_tokens"], record["completion_tokens"]
+        n_prompt, n_answer = int(record["prompt_tokens"]), int(record["completion_tokens"])
         return n_answer != options.get("max_tokens") and n_prompt + n_answer < self._context
 
     def continues(self, line: Line) -> bool:
