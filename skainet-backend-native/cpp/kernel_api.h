@@ -49,7 +49,7 @@ using Out = Matrix<float>;
 
 struct Rows {
   int count;
-  const int32_t *tokens, *positions, *sequences;
+  const int32_t *positions, *sequences;
 };
 
 // Where weights are prefetched to.
@@ -152,7 +152,7 @@ struct Embed {
   const uint8_t* table;
   Encoding encoding;
   size_t row_bytes;
-  bool by_position;
+  const int32_t* indices;  // for each row, a row of the table
   Out out;
 };
 
@@ -161,6 +161,8 @@ struct Embed {
 // out = for each turned column of a head its own factor, then for each its partner's.
 struct RopeAngles {
   const float* frequencies;
+  Matrix<const int32_t> positions;  // (axis, row)
+  const int32_t* axes;              // for each frequency
   bool neighbours;
   float scale;
   Out out;
@@ -188,9 +190,9 @@ struct StoreKV {
 struct Attend {
   In q;
   Pages pages;
-  int window;  // 0 for none
-  bool causal;
-  float scale, softcap;  // softcap is 0 for none
+  int window;                   // 0 for none
+  const int32_t* last_visible;  // for each row; it never falls along a sequence
+  float scale, softcap;         // softcap is 0 for none
   float* scratch;
   size_t scratch_floats;
   Out out;
@@ -222,6 +224,12 @@ struct Gather {
   In x;
   const int32_t* rows;  // null for the same row
   int start, size, period;
+  Out out;
+};
+
+struct Where {
+  const int32_t* condition;
+  In given, otherwise;
   Out out;
 };
 
@@ -271,6 +279,28 @@ struct DeltaRule {
 
 // --- One build ----------------------------------------------------------------------------------
 
+// Each kernel's arguments and its function, which every build defines in its own namespace.
+// clang-format off
+#define SKAINET_KERNELS(X)          \
+  X(GroupByExpert, group_by_expert) \
+  X(Prepare, prepare)               \
+  X(Matmul, matmul)                 \
+  X(Embed, embed)                   \
+  X(RopeAngles, rope_angles)        \
+  X(Rope, rope)                     \
+  X(StoreKV, store_kv)              \
+  X(Attend, attend)                 \
+  X(Norm, norm)                     \
+  X(Elementwise, elementwise)       \
+  X(Gather, gather)                 \
+  X(Where, where)                   \
+  X(Route, route)                   \
+  X(ExpertSum, expert_sum)          \
+  X(Candidates, candidates)         \
+  X(ShortConv, short_conv)          \
+  X(DeltaRule, delta_rule)
+// clang-format on
+
 template <class Args>
 using Kernel = void (*)(const Args&, const Context&);
 
@@ -278,22 +308,9 @@ struct Kernels {
   Layout (*layout_for)(Encoding);
   size_t (*row_bytes)(Encoding, int columns);  // 0 unless the columns are whole blocks
   size_t (*prepared_row_bytes)(Layout, int columns);
-  Kernel<GroupByExpert> group_by_expert;
-  Kernel<Prepare> prepare;
-  Kernel<Matmul> matmul;
-  Kernel<Embed> embed;
-  Kernel<RopeAngles> rope_angles;
-  Kernel<Rope> rope;
-  Kernel<StoreKV> store_kv;
-  Kernel<Attend> attend;
-  Kernel<Norm> norm;
-  Kernel<Elementwise> elementwise;
-  Kernel<Gather> gather;
-  Kernel<Route> route;
-  Kernel<ExpertSum> expert_sum;
-  Kernel<Candidates> candidates;
-  Kernel<ShortConv> short_conv;
-  Kernel<DeltaRule> delta_rule;
+#define MEMBER(Args, name) Kernel<Args> name;
+  SKAINET_KERNELS(MEMBER)
+#undef MEMBER
 };
 
 }  // namespace skainet

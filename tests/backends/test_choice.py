@@ -56,6 +56,17 @@ def test_a_named_backend_is_the_highest_that_is_used(monkeypatch):
     assert bound(graph_of("Q4_K"), "native") == ["native", "native"]
 
 
+@pytest.mark.usefixtures("usual")
+def test_any_op_on_a_slow_provider_warns(monkeypatch):
+    b = Builder()
+    graph = b.finish_all_rows(y=b.short_conv(b.input(4), random_weight("F32", (4, 99))))
+    with pytest.warns(SlowBackendWarning, match="short_conv fall to .*'scalar'"):
+        assert bound(graph) == ["scalar"]
+    monkeypatch.setenv("SKAINET_STRICT", "1")
+    with pytest.raises(BackendError, match="short_conv"):
+        bind(graph)
+
+
 def test_an_op_that_nobody_takes_names_the_distribution(native, only):
     only(native())
     with pytest.raises(BackendError, match=r"IQ2_XS.*skainet-backend-scalar"):

@@ -10,28 +10,29 @@ import pytest
 import needs
 from skainet.graph import Builder, Limits
 from skainet.runtime.lowering import lower
-from skainet.runtime.program import Program, Segment
+from skainet.runtime.program import InputRows, Program, Segment
 from skainet.testing import random_weight
 
 ROWS = 9
 WEIGHT = random_weight("Q4_K", (512, 512), magnitude=0.05)
+X = np.random.default_rng(0).standard_normal((ROWS, 512))
+SEGMENT = Segment([0] * ROWS, inputs=[InputRows("x", X)])
 
 
 def program_on(threads):
     b = Builder()
-    x = b.input(512)
+    x = b.input(512, "x")
     for _ in range(4):
         x = b.matmul(b.rms_norm(x, None, 1e-5), WEIGHT)
     graph = b.finish_all_rows(y=x)
     native = needs.module("skainet_backend_native").NativeProvider()
     program = Program(lower(graph, [native] * len(graph.nodes), Limits(ROWS, ROWS), threads), {})
-    program.inputs[0][:] = np.random.default_rng(0).standard_normal((ROWS, 512))
     return closing(program)
 
 
 def step(program):
     """The result's bytes, or None if the step was cancelled."""
-    return program.results["y"].tobytes() if program.run([Segment([0] * ROWS)]) else None
+    return program.results["y"].tobytes() if program.run([SEGMENT]) else None
 
 
 @pytest.fixture(scope="module")

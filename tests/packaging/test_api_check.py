@@ -34,7 +34,7 @@ def check_after(repository, file, old, new):
     ("file", "old", "new", "name"),
     [
         ("api/model.py", "def choose(", "def pick(", "choose"),
-        ("api/loading.py", "    quantize: str | None = None,\n", "", "load"),
+        ("assembly/options.py", "    quantize: str | None\n", "", "quantize"),
         ("__init__.pyi", "from .api.matmul import matmul as matmul\n", "", "matmul"),
     ],
 )

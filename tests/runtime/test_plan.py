@@ -2,7 +2,6 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import tiny
 from runtime import synthetic
 from skainet.assembly import preparation
 from skainet.assembly.preparation import prepare
-from skainet.runtime import weights
+from skainet.runtime import ledger, weights
 from skainet.runtime.caches.layout import CacheLayout
 from skainet.runtime.counts import parse_size
 from skainet.runtime.plan import INTERPRETER_BYTES
@@ -26,7 +25,7 @@ KV_BYTES_PER_TOKEN = synthetic.LAYERS * 2 * synthetic.KV_WIDTH * 2
 def leave(monkeypatch):
     """Pretend that the machine has a budget of so many bytes."""
     return lambda nbytes: monkeypatch.setattr(
-        preparation, "available_bytes", lambda: nbytes - INTERPRETER_BYTES
+        ledger, "available_bytes", lambda: nbytes - INTERPRETER_BYTES
     )
 
 
@@ -41,8 +40,8 @@ def test_the_parts_are_the_files_and_the_caches_sizes(synthetic_model):
 def test_views_of_one_tensor_count_once():
     stored = skainet.PackedTensor.from_array(np.zeros((8, 4)), "fused")
     views = stored.rows(0, 2), stored.rows(2, 8), stored.reshaped(4, 8), stored
-    assert weights.mapped_bytes(SimpleNamespace(tensors=views), {"fused": stored}) == 128
-    assert weights.mapped_bytes(SimpleNamespace(tensors=views[:1]), {"fused": stored}) == 32
+    assert weights.mapped_bytes(views, {"fused": stored}) == 128
+    assert weights.mapped_bytes(views[:1], {"fused": stored}) == 32
 
 
 @pytest.mark.parametrize("quantize", [None, "Q8_0"])

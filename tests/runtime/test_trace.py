@@ -99,11 +99,10 @@ def test_a_full_trace_keeps_the_load_and_the_latest_events(synthetic_model, capa
 def test_an_untraced_step_reads_no_clock(synthetic_model, monkeypatch):
     program, _ = prepare(synthetic_model, context=64).start()
     clocks = []
-    monkeypatch.setattr(
-        type(program._runners[0]), "__call__", lambda _, clock: clocks.append(clock)
-    )
+    monkeypatch.setattr(type(program.runners[0]), "__call__", lambda _, clock: clocks.append(clock))
+    monkeypatch.setattr(type(program.runners[0]), "tune", lambda _: None)
     program.run([Segment([1], 0, 1, {None: [0]})])
-    assert clocks == [None] * len(program._runners)
+    assert clocks == [None] * len(program.runners)
 
 
 def test_the_export_has_a_users_own_phase_in_microseconds(tmp_path):

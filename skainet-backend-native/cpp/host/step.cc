@@ -20,8 +20,7 @@ void check_pages(const Step::PagePool& pool, int sequence, int first, int last) 
 void check_rows(const Step& step, const Rows& rows) {
   for (int row = 0, first = 0; row < rows.count; row++) {
     int sequence = rows.sequences[row], position = rows.positions[row];
-    require(is_below(rows.tokens[row], step.token_limit), "a token is outside the vocabulary");
-    require(is_below(position, step.position_limit), "a position is beyond the model's");
+    require(is_below(position, INT_MAX), "a position is beyond the context");
     require(is_below(sequence, step.n_sequences), "a sequence is beyond the step's limit");
     require(position - rows.positions[first] == row - first, "a sequence's positions have a gap");
     if (row + 1 < rows.count && rows.sequences[row + 1] == sequence) continue;
@@ -29,6 +28,15 @@ void check_rows(const Step& step, const Rows& rows) {
     for (const auto& pool : step.pools)
       check_pages(pool, sequence, rows.positions[first], position);
     first = row + 1;
+  }
+}
+
+// A row sees at least itself, no less than the row before it, and nothing beyond this step.
+void check_visibility(const Rows& rows, const int32_t* last) {
+  for (int row = 0; row < rows.count; row++) {
+    bool continues = row + 1 < rows.count && rows.sequences[row + 1] == rows.sequences[row];
+    int position = rows.positions[row], most = continues ? last[row + 1] : position;
+    require(position <= last[row] && last[row] <= most, "a last visible position is out of order");
   }
 }
 
@@ -43,6 +51,12 @@ void Step::check() const {
     require(is_below(rows[domain].count, capacity[domain] + 1), "the step has too many rows");
     check_rows(*this, rows[domain]);
   }
+  for (auto [domain, indices, limit] : lookups) {
+    for (int row = 0; row < rows[static_cast<int>(domain)].count; row++) {
+      require(is_below(indices[row], limit), "a token or a position is outside its table");
+    }
+  }
+  for (auto [domain, last] : last_visible) check_visibility(rows[static_cast<int>(domain)], last);
   for (int row = 0; row < rows[1].count; row++) {
     require(is_below(selected[row], rows[0].count), "a wanted row is not in the step");
   }

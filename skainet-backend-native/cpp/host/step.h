@@ -2,6 +2,8 @@
 #pragma once
 
 #include <climits>
+#include <set>
+#include <tuple>
 #include <vector>
 
 #include "kernel_api.h"
@@ -31,7 +33,9 @@ struct Step {
     }
   };
   std::vector<PagePool> pools;
-  int token_limit = INT_MAX, position_limit = INT_MAX, slot_limit = INT_MAX;
+  std::set<std::tuple<Domain, const int32_t*, int>> lookups;  // indices, and their table's rows
+  std::set<std::pair<Domain, const int32_t*>> last_visible;
+  int slot_limit = INT_MAX;
 
   void check() const;
 };

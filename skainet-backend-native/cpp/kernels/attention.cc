@@ -28,12 +28,7 @@ class Jobs {
   int begin_of(int row) const {
     return args_.window ? max(0, rows_.positions[row] + 1 - args_.window) : 0;
   }
-  int end_of(int row) const {
-    while (!args_.causal && row + 1 < rows_.count &&
-           rows_.sequences[row + 1] == rows_.sequences[row])
-      row++;
-    return rows_.positions[row] + 1;
-  }
+  int end_of(int row) const { return args_.last_visible[row] + 1; }
 
   // body(queries) for as few sets of queries as make up the job.
   template <class Body>
@@ -67,7 +62,7 @@ class Jobs {
   void add(Queries& queries, int row, int head) const {
     int t = queries.count++, head_dim = args_.pages.head_dim;
     queries.begin[t] = begin_of(row);
-    queries.end[t] = args_.causal || t == 0 ? end_of(row) : queries.end[0];
+    queries.end[t] = end_of(row);
     queries.index[t] = row * n_heads_ + head;
     const float* q = args_.q[row] + head * head_dim;
     for (int i = 0; i < head_dim; i++) queries.columns[i][t] = q[i] * args_.scale;

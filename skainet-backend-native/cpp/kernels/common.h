@@ -133,21 +133,8 @@ void parallel_vectors(const Context& context, int width, int cost, const Body& b
 Layout layout_for(Encoding);
 size_t row_bytes(Encoding, int columns);
 size_t prepared_row_bytes(Layout, int columns);
-void group_by_expert(const GroupByExpert&, const Context&);
-void prepare(const Prepare&, const Context&);
-void matmul(const Matmul&, const Context&);
-void embed(const Embed&, const Context&);
-void rope_angles(const RopeAngles&, const Context&);
-void rope(const Rope&, const Context&);
-void store_kv(const StoreKV&, const Context&);
-void attend(const Attend&, const Context&);
-void norm(const Norm&, const Context&);
-void elementwise(const Elementwise&, const Context&);
-void gather(const Gather&, const Context&);
-void route(const Route&, const Context&);
-void expert_sum(const ExpertSum&, const Context&);
-void candidates(const Candidates&, const Context&);
-void short_conv(const ShortConv&, const Context&);
-void delta_rule(const DeltaRule&, const Context&);
+#define DECLARE(Args, name) void name(const Args&, const Context&);
+SKAINET_KERNELS(DECLARE)
+#undef DECLARE
 
 }  // namespace skainet::SKAINET_BUILD

@@ -58,12 +58,19 @@ void gather(const Gather& args, const Context& context) {
   });
 }
 
+void where(const Where& args, const Context& context) {
+  parallel_rows(context, context.rows.count, args.out.width, [&](int row) {
+    In source = args.condition[row] ? args.given : args.otherwise;
+    __builtin_memcpy(args.out[row], source[row], 4 * args.out.width);
+  });
+}
+
 void rope_angles(const RopeAngles& args, const Context& context) {
   int rotary_dim = args.out.width / 2, n_pairs = rotary_dim / 2;
   parallel_rows(context, context.rows.count, 16 * rotary_dim, [&](int row) {
     float *cosines = args.out[row], *sines = cosines + rotary_dim;
     for (int i = 0; i < n_pairs; i++) {
-      float angle = static_cast<float>(context.rows.positions[row]) * args.frequencies[i];
+      float angle = static_cast<float>(args.positions[args.axes[i]][row]) * args.frequencies[i];
       int first = args.neighbours ? 2 * i : i, second = first + (args.neighbours ? 1 : n_pairs);
       cosines[first] = cosines[second] = __builtin_cosf(angle) * args.scale;
       sines[second] = __builtin_sinf(angle) * args.scale;

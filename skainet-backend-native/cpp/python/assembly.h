@@ -26,6 +26,9 @@ class Assembly {
 
  public:
   Program program;
+  // The matrix that `multiply` is given, if a matmul was added without one.
+  const uint8_t* given_matrix = nullptr;
+  py::ssize_t given_bytes = 0;
 
   int capacity(Domain domain) const { return program.step.capacity[static_cast<int>(domain)]; }
 
@@ -58,6 +61,9 @@ class Assembly {
   Out out(Domain domain, const Array& array, int width = 0) {
     return matrix<float>(array, capacity(domain), width);
   }
+  const int32_t* index(Domain domain, const Array& array) {
+    return items<const int32_t>(array, capacity(domain));
+  }
   const float* vector(const MaybeArray& array, int size) { return items<const float>(array, size); }
 
   const uint8_t* const* keep(std::vector<const uint8_t*> experts) {
@@ -73,8 +79,7 @@ class Assembly {
     for (int domain = 0; domain < 2; domain++) {
       py::object rows = source.attr(domain ? "outputs" : "tokens");
       int size = step.capacity[domain] = static_cast<int>(py::len(rows.attr("tokens")));
-      step.rows[domain] = {0, ints(rows, "tokens", size), ints(rows, "positions", size),
-                           ints(rows, "sequences", size)};
+      step.rows[domain] = {0, ints(rows, "positions", size), ints(rows, "sequences", size)};
     }
     step.n_sequences = static_cast<int>(py::len(source.attr("state_slots")));
     step.state_slots = ints(source, "state_slots", step.n_sequences);

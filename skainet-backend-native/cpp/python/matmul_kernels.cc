@@ -76,15 +76,17 @@ void matmul(Assembly& self, Domain domain, int columns,
   args.grouping = read_grouping(self, domain, spec);
   auto read_weight = [&](const WeightSpec& weight, int rows) -> Weight {
     const auto& [matrices, encoding, bias, activations] = weight;
-    require(static_cast<int>(matrices.size()) == (spec ? std::get<2>(*spec) : 1),
+    bool is_given = matrices.empty() && !spec && !self.given_bytes;
+    require(is_given || static_cast<int>(matrices.size()) == (spec ? std::get<2>(*spec) : 1),
             "an expert is missing");
     int bytes = row_bytes(self, encoding, columns);
+    if (is_given) self.given_bytes = py::ssize_t{rows} * bytes;
     std::vector<const uint8_t*> experts;
     for (const Array& matrix : matrices)
       experts.push_back(self.matrix<const uint8_t>(matrix, rows, bytes).data);
     Layout layout = self.program.kernels.layout_for(encoding);
-    return {self.keep(std::move(experts)), encoding, static_cast<size_t>(bytes),
-            self.vector(bias, rows),
+    return {is_given ? &self.given_matrix : self.keep(std::move(experts)), encoding,
+            static_cast<size_t>(bytes), self.vector(bias, rows),
             self.items<const uint8_t>(
                 activations, prepared_bytes(self, domain, args.grouping, layout, columns))};
   };
@@ -101,15 +103,16 @@ void matmul(Assembly& self, Domain domain, int columns,
   self.program.add(domain, args);
 }
 
-void embed(Assembly& self, Domain domain, const Array& table, Encoding encoding, bool by_position,
+void embed(Assembly& self, Domain domain, const Array& table, Encoding encoding, const Array& index,
            const Array& out) {
   Out rows = self.out(domain, out);
   int bytes = row_bytes(self, encoding, rows.width);
   const uint8_t* data = self.matrix<const uint8_t>(table, 1, bytes).data;
-  int& limit = by_position ? self.program.step.position_limit : self.program.step.token_limit;
-  limit = static_cast<int>(std::min<py::ssize_t>(limit, table.shape(0)));
+  const int32_t* indices = self.index(domain, index);
+  self.program.step.lookups.emplace(domain, indices,
+                                    std::min<py::ssize_t>(INT_MAX, table.shape(0)));
   self.program.add(domain, self.program.kernels.embed,
-                   {data, encoding, static_cast<size_t>(bytes), by_position, rows});
+                   {data, encoding, static_cast<size_t>(bytes), indices, rows});
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The extension module. _native.pyi, beside the Python sources, documents it.
+// The extension module. _native.pyi, beside the Python sources, gives its types.
 
 #include <pybind11/native_enum.h>
 
@@ -27,7 +27,9 @@ T* items_of(py::handle object, size_t bytes) {
 }
 
 // Checks the step and a tuning for each kernel.
-const Tuning* begin_step(Program& program, int n_tokens, int n_outputs, py::handle fields) {
+const Tuning* begin_step(Assembly& self, int n_tokens, int n_outputs, py::handle fields) {
+  Program& program = self.program;
+  require(!self.given_bytes || self.given_matrix, "the program needs a matrix");
   program.step.rows[0].count = n_tokens;
   program.step.rows[1].count = n_outputs;
   program.step.check();
@@ -40,7 +42,7 @@ const Tuning* begin_step(Program& program, int n_tokens, int n_outputs, py::hand
 }
 
 auto time_tasks(Assembly& self, int n_tokens, int n_outputs, py::handle fields) {
-  const Tuning* tunings = begin_step(self.program, n_tokens, n_outputs, fields);
+  const Tuning* tunings = begin_step(self, n_tokens, n_outputs, fields);
   DefaultFloatMode mode;
   std::vector<decltype(TaskTimer::jobs)> kernels;
   for (size_t i = 0; i < self.program.size(); i++) {
@@ -55,13 +57,22 @@ void run(Assembly& self, int n_tokens, int n_outputs, py::handle fields, py::han
   Program& program = self.program;
   int64_t* times =
       clock.is_none() ? nullptr : items_of<int64_t>(clock, program.size() * sizeof *times);
-  const Tuning* tunings = begin_step(program, n_tokens, n_outputs, fields);
+  const Tuning* tunings = begin_step(self, n_tokens, n_outputs, fields);
   program.pool().adopt();
   // Not a guard: at exit, Python ends a daemon thread where it asks for the GIL again, and that
   // aborts the process if it is inside a destructor.
   PyThreadState* state = PyEval_SaveThread();
   program.run(tunings, times);
   PyEval_RestoreThread(state);
+}
+
+void multiply(Assembly& self, int n_tokens, py::handle fields,
+              const py::array_t<uint8_t, py::array::c_style>& matrix) {
+  require(matrix.size() == self.given_bytes, "the matrix has the wrong size");
+  self.given_matrix = matrix.data();
+  auto forget = [](const uint8_t** pointer) { *pointer = nullptr; };
+  std::unique_ptr<const uint8_t*, decltype(forget)> guard(&self.given_matrix);
+  run(self, n_tokens, 0, fields, py::none());
 }
 
 void define_enums(py::module_& module) {
@@ -127,7 +138,7 @@ PYBIND11_MODULE(_native, module) {
     require(pool != nullptr, "a program needs a pool");
     return std::make_unique<Assembly>(kernels_named(build), std::move(pool), step);
   }));
-  program.def("run", run).def("time_tasks", time_tasks);
+  program.def("run", run).def("multiply", multiply).def("time_tasks", time_tasks);
   define_matmul_kernels(program);
   define_other_kernels(program);
 }

@@ -29,13 +29,18 @@ States read_states(Assembly& self, const Array& slots, int size) {
   return {states, step.state_slots};
 }
 
-void rope_angles(Assembly& self, Domain domain, const Array& frequencies, bool neighbours,
-                 float scale, const Array& out) {
+void rope_angles(Assembly& self, Domain domain, const Array& frequencies, const Array& positions,
+                 const Array& axes, bool neighbours, float scale, const Array& out) {
   int n_pairs = static_cast<int>(frequencies.size());
   require(n_pairs > 0, "RoPE has no frequencies");
-  self.program.add(
-      domain, self.program.kernels.rope_angles,
-      {self.vector(frequencies, n_pairs), neighbours, scale, self.out(domain, out, 4 * n_pairs)});
+  auto by_axis = self.matrix<const int32_t>(positions, 1, self.capacity(domain));
+  const int32_t* axis = self.items<const int32_t>(axes, n_pairs);
+  for (int i = 0; i < n_pairs; i++) {
+    require(axis[i] >= 0 && axis[i] < positions.shape(0), "RoPE has no positions for an axis");
+  }
+  self.program.add(domain, self.program.kernels.rope_angles,
+                   {self.vector(frequencies, n_pairs), by_axis, axis, neighbours, scale,
+                    self.out(domain, out, 4 * n_pairs)});
 }
 
 void rope(Assembly& self, Domain domain, const Array& x, const Array& angles, int head_dim,
@@ -56,13 +61,15 @@ void store_kv(Assembly& self, Domain domain, const Array& k, const Array& v, con
 }
 
 void attend(Assembly& self, Domain domain, const Array& q, const Array& pages, const Array& tables,
-            int window, bool causal, float scale, float softcap, const Array& scratch,
+            int window, const Array& last_visible, float scale, float softcap, const Array& scratch,
             const Array& out) {
   Pages cache = read_pages(self, pages, tables, window);
   In queries = self.in(domain, q);
   require(divides(cache.n_heads * cache.head_dim, queries.width), "queries do not fit the cache");
+  const int32_t* last = self.index(domain, last_visible);
+  self.program.step.last_visible.emplace(domain, last);
   self.program.add(domain, self.program.kernels.attend,
-                   {queries, cache, window, causal, scale, softcap, self.items<float>(scratch, 0),
+                   {queries, cache, window, last, scale, softcap, self.items<float>(scratch, 0),
                     static_cast<size_t>(scratch.size()), self.out(domain, out, queries.width)});
 }
 
@@ -101,6 +108,14 @@ void select(Assembly& self, const Array& x, const Array& out) {
   self.program.add(Domain::outputs, self.program.kernels.gather,
                    {rows, self.program.step.selected, 0, rows.width, rows.width,
                     self.out(Domain::outputs, out, rows.width)});
+}
+
+void where(Assembly& self, Domain domain, const Array& condition, const Array& given,
+           const Array& otherwise, const Array& out) {
+  Out rows = self.out(domain, out);
+  self.program.add(domain, self.program.kernels.where,
+                   {self.index(domain, condition), self.in(domain, given, rows.width),
+                    self.in(domain, otherwise, rows.width), rows});
 }
 
 void route(Assembly& self, Domain domain, const Array& scores, bool normalize, const Array& ids,
@@ -171,6 +186,7 @@ void define_other_kernels(py::class_<Assembly>& program) {
            "times"_a = py::none(), "plus"_a = py::none())
       .def("slice", slice)
       .def("select", select)
+      .def("where", where)
       .def("route", route)
       .def("expert_sum", expert_sum)
       .def("candidates", candidates)

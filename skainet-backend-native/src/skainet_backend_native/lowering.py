@@ -65,13 +65,17 @@ def _candidates(node: Node) -> NativeKernel:
 def _rope(
     node: Node, op: ops.Rope, known: dict[tuple[ops.Rope, Domain], Value]
 ) -> Iterator[NativeKernel]:
-    """The angles of a step are computed once, for all the layers that share the op."""
+    """Lower a RoPE. Its angles are computed once in a step, for all layers that share the op."""
     (x,), (out,), is_first = node.inputs, node.outputs, (op, node.domain) not in known
     angles = known.setdefault((op, node.domain), Value(4 * op.frequencies.shape[0], node.domain))
     neighbours = op.pairing == "neighbours"
 
     def append_angles(to: Target) -> None:
-        to.program.rope_angles(to.domain, floats(op.frequencies), neighbours, op.scale, to[angles])
+        frequencies, positions = floats(op.frequencies), to.input(op.index)
+        axes = np.array(op.axes or [0] * len(frequencies), np.int32)
+        to.program.rope_angles(
+            to.domain, frequencies, positions, axes, neighbours, op.scale, to[angles]
+        )
 
     def append(to: Target) -> None:
         to.program.rope(to.domain, to[x], to[angles], op.head_dim, neighbours, to[out])
@@ -82,7 +86,7 @@ def _rope(
 
 
 def _attention(node: Node, op: ops.Attention, threads: int) -> Iterator[NativeKernel]:
-    """Keys and values are stored for every token, even where only some queries are wanted."""
+    """Lower attention. Every row's keys and values are stored, even if its query is not wanted."""
     (q, *kv), (out,) = node.inputs, node.outputs
     scratch = Value(_ATTENTION_SCRATCH_FLOATS * max(threads, 8), "scratch")
 
@@ -94,7 +98,7 @@ def _attention(node: Node, op: ops.Attention, threads: int) -> Iterator[NativeKe
         to.program.store_kv(to.domain, to[kv[0]], to[kv[1]], *cache(to))
 
     def append(to: Target) -> None:
-        settings = op.causal, op.scale, op.softcap or 0.0
+        settings = to.input(op.index), op.scale, op.softcap or 0.0
         to.program.attend(to.domain, to[q], *cache(to), *settings, to[scratch], to[out])
 
     if kv:

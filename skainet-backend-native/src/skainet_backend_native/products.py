@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from skainet.graph import Limits, Node, Value, ops
-from skainet.tensors import PackedTensor
+from skainet.tensors import PackedTensor, Placeholder
 from skainet_backend_native import _native
 from skainet_backend_native.fusion import Product, Projection
 from skainet_backend_native.runner import NativeKernel, Target, floats
@@ -104,7 +104,9 @@ class ProductLowering:
     ) -> NativeKernel:
         def weight_spec(to: Target, matmul: Node) -> "WeightSpec":
             bias = matmul.op.bias if isinstance(matmul.op, ops.Matmul) else None
-            matrices = [matrix.data for matrix in _matrices(matmul)]
+            matrices = [
+                each.data for each in _matrices(matmul) if not isinstance(each, Placeholder)
+            ]
             return matrices, _encoding(matmul), floats(bias), to[prepared[self._layout(matmul)]]
 
         def projection_spec(to: Target, projection: Projection) -> "ProjectionSpec":

@@ -11,9 +11,9 @@ from typing import Any, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.backends import Kernel, Memory, Runner
-from skainet.graph import Domain, Value
-from skainet.tensors import PackedTensor
+from skainet.backends import Kernel, MatmulRunner, Memory
+from skainet.graph import Domain, IndexInput, Value
+from skainet.tensors import Ints, PackedTensor
 from skainet_backend_native import _native
 from skainet_backend_native.cores import find_cores
 from skainet_backend_native.tuner import Tuner, pairs_of_like_kernels
@@ -30,6 +30,10 @@ class Target:
 
     def __getitem__(self, value: Value) -> NDArray[Any]:
         return self.memory.values[value]
+
+    def input(self, index: IndexInput) -> Ints:
+        """The array of an integer input in this kernel's domain, as (width, row)."""
+        return self.memory.step.rows(cast(Domain, self.domain.name)).inputs[index.name]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +80,7 @@ def _tuners(kernels: Sequence[Kernel], threads: int) -> list[Tuner]:
     return [Tuner(start, partial(others, rows=rows), len(kernels), pairs) for rows in MOST_ROWS]
 
 
-class NativeRunner(Runner):
+class NativeRunner(MatmulRunner):
     """Runs a program, and tunes it from its own steps."""
 
     def __init__(self, build: str, threads: int, kernels: Sequence[Kernel], memory: Memory) -> None:
@@ -112,6 +116,10 @@ class NativeRunner(Runner):
         to the tuning. Gives each kernel's jobs, and for each job its tasks' nanoseconds."""
         table = np.array([default_tuning(threads)._replace(**changes)] * len(self._clock), np.int32)
         return self._program.time_tasks(self._step.tokens.count, self._step.outputs.count, table)
+
+    def multiply(self, weight: PackedTensor) -> None:
+        rows = self._step.tokens.count
+        self._program.multiply(rows, self._tuners[bisect_left(MOST_ROWS, rows)].table, weight.data)
 
     def close(self) -> None:
         vars(self).clear()

@@ -27,7 +27,7 @@ def _slots(to: Target, cache: StateCache) -> Array:
 @append.register
 def _embed(op: ops.Embed, to: Target, out: Array) -> None:
     encoding = _native.Encoding[op.table.encoding.name]
-    to.program.embed(to.domain, op.table.data, encoding, op.by == "position", out)
+    to.program.embed(to.domain, op.table.data, encoding, to.input(op.index), out)
 
 
 @append.register
@@ -65,6 +65,11 @@ def _slice(op: ops.Slice, to: Target, x: Array, out: Array) -> None:
 @append.register
 def _select(op: ops.Select, to: Target, x: Array, out: Array) -> None:
     to.program.select(x.view(np.float32), out.view(np.float32))  # ids move as their bits
+
+
+@append.register
+def _where(op: ops.Where, to: Target, a: Array, b: Array, out: Array) -> None:
+    to.program.where(to.domain, to.input(op.index), a, b, out)
 
 
 @append.register

@@ -3,7 +3,6 @@
 import numpy as np
 
 from skainet.backends import PerOpProvider, Provider, hookimpl, tiled_matmuls
-from skainet.graph import ops
 from skainet.tensors import Floats
 from skainet_backend_scalar import attention, recurrent, rowwise, selection
 
@@ -25,23 +24,13 @@ class ScalarProvider(PerOpProvider):
     name = "scalar"
     priority = 0
     slow = True
-    functions = tiled_matmuls(_dot_products) | {
-        ops.Activation: rowwise.activation,
-        ops.Add: rowwise.add,
-        ops.Affine: rowwise.affine,
-        ops.Attention: attention.attention,
-        ops.Candidates: selection.candidates,
-        ops.DeltaRule: recurrent.delta_rule,
-        ops.Embed: rowwise.embed,
-        ops.ExpertSum: selection.expert_sum,
-        ops.Multiply: rowwise.multiply,
-        ops.Norm: rowwise.norm,
-        ops.Rope: rowwise.rope,
-        ops.Route: selection.route,
-        ops.Select: selection.select,
-        ops.ShortConv: recurrent.short_conv,
-        ops.Slice: rowwise.slice_columns,
-    }
+    functions = (
+        tiled_matmuls(_dot_products)
+        | attention.FUNCTIONS
+        | recurrent.FUNCTIONS
+        | rowwise.FUNCTIONS
+        | selection.FUNCTIONS
+    )
 
 
 class NumpyProvider(PerOpProvider):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skainet.backends import Call
+from skainet.backends import Call, Functions
 from skainet.graph import PAGE_TOKENS, ops
 from skainet.tensors import Floats, Ints
 from skainet_backend_scalar.softmax import softmax
@@ -20,7 +20,7 @@ def _locate(op: ops.Attention, call: Call, sequences: Ints, positions: Ints) -> 
 
 
 def _store(op: ops.Attention, call: Call, k: Floats, v: Floats) -> None:
-    """k and v have a row for every token, even where q has only the wanted rows."""
+    """Write k and v to the cache. They have every row, even where q has only the wanted ones."""
     cache, tokens = op.cache, call.step.tokens
     pages, slots = _locate(op, call, tokens.sequences[: len(k)], tokens.positions[: len(k)])
     shape = (len(k), cache.n_kv_heads, cache.head_dim)
@@ -29,13 +29,9 @@ def _store(op: ops.Attention, call: Call, k: Floats, v: Floats) -> None:
 
 
 def _visible_positions(op: ops.Attention, call: Call, row: int) -> Ints:
-    if not op.causal:
-        tokens = call.step.tokens
-        is_same_sequence = tokens.sequences[: tokens.count] == call.rows.sequences[row]
-        return tokens.positions[np.flatnonzero(is_same_sequence)]
-    end = call.rows.positions[row] + 1
-    start = max(0, end - op.cache.window) if op.cache.window else 0
-    return np.arange(start, end, dtype=np.int32)
+    window = op.cache.window
+    start = max(0, call.rows.positions[row] + 1 - window) if window else 0
+    return np.arange(start, call.input(op.index)[row, 0] + 1, dtype=np.int32)
 
 
 def _attend(op: ops.Attention, call: Call, row: int, q: Floats) -> Floats:
@@ -58,3 +54,6 @@ def attention(op: ops.Attention, call: Call, q: Floats, *kv: Floats) -> Floats:
     for row, query in enumerate(q):
         out[row] = _attend(op, call, row, query)
     return out
+
+
+FUNCTIONS: Functions = {ops.Attention: attention}

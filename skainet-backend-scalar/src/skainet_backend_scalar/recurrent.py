@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from skainet.backends import Call
+from skainet.backends import Call, Functions
 from skainet.graph import ops
 from skainet.tensors import Floats
 
@@ -45,3 +45,6 @@ def delta_rule(
         state += np.einsum("hk,hv->hkv", k[row], beta[row][:, None] * (v[row] - recalled))
         out[row] = np.einsum("hk,hkv->hv", q[row], state)
     return out.reshape(-1, n_heads * value_dim)
+
+
+FUNCTIONS: Functions = {ops.DeltaRule: delta_rule, ops.ShortConv: short_conv}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skainet.backends import Call
+from skainet.backends import Call, Functions
 from skainet.graph import ops
 from skainet.tensors import Floats, PackedTensor
 
@@ -33,8 +33,7 @@ def _weighted(x: Floats, weight: PackedTensor | None, bias: PackedTensor | None)
 
 
 def embed(op: ops.Embed, call: Call) -> Floats:
-    indices = call.rows.tokens if op.by == "token" else call.rows.positions
-    return op.table.encoding.decode(op.table.data[indices[: call.rows.count]])
+    return op.table.encoding.decode(op.table.data[call.input(op.index)[:, 0]])
 
 
 def norm(op: ops.Norm, call: Call, x: Floats) -> Floats:
@@ -52,8 +51,8 @@ def rope(op: ops.Rope, call: Call, x: Floats) -> Floats:
         first, second = slice(0, 2 * n, 2), slice(1, 2 * n, 2)
     else:
         first, second = slice(0, n), slice(n, 2 * n)
-    positions = call.rows.positions[: len(x)].astype(np.float32)
-    angles = positions[:, None, None] * frequencies  # (rows, 1, n)
+    positions = call.input(op.index)[:, op.axes or [0]].astype(np.float32)
+    angles = (positions * frequencies)[:, None, :]  # (rows, 1, n)
     cos, sin = np.cos(angles) * op.scale, np.sin(angles) * op.scale
 
     heads = x.reshape(len(x), -1, op.head_dim)
@@ -82,3 +81,15 @@ def activation(op: ops.Activation, call: Call, x: Floats) -> Floats:
 def slice_columns(op: ops.Slice, call: Call, x: Floats) -> Floats:
     runs = x.reshape(len(x), -1, op.period)
     return runs[:, :, op.start : op.start + op.size].reshape(len(x), -1)
+
+
+FUNCTIONS: Functions = {
+    ops.Activation: activation,
+    ops.Add: add,
+    ops.Affine: affine,
+    ops.Embed: embed,
+    ops.Multiply: multiply,
+    ops.Norm: norm,
+    ops.Rope: rope,
+    ops.Slice: slice_columns,
+}

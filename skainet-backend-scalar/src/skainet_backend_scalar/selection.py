@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from skainet.backends import Call
+from skainet.backends import Call, Functions
 from skainet.graph import ops
 from skainet.tensors import Floats, Ints
 from skainet_backend_scalar.softmax import log_sum_exp, softmax
@@ -15,6 +15,10 @@ def _largest(x: Floats, count: int) -> Ints:
 
 def select(op: ops.Select, call: Call, x: Floats) -> Floats:
     return x[call.step.selected[: call.rows.count]]
+
+
+def where(op: ops.Where, call: Call, a: Floats, b: Floats) -> Floats:
+    return np.where(call.input(op.index), a, b)
 
 
 def route(op: ops.Route, call: Call, scores: Floats) -> tuple[Ints, Floats]:
@@ -38,3 +42,12 @@ def candidates(op: ops.Candidates, call: Call, logits: Floats) -> tuple[Ints, Fl
     tempered = np.divide(logits, temperatures, out=logits.copy(), where=temperatures > 0)
     totals = np.hstack([log_sum_exp(logits), log_sum_exp(tempered)])
     return ids, np.take_along_axis(logits, ids, axis=1), totals
+
+
+FUNCTIONS: Functions = {
+    ops.Candidates: candidates,
+    ops.ExpertSum: expert_sum,
+    ops.Route: route,
+    ops.Select: select,
+    ops.Where: where,
+}

@@ -27,7 +27,8 @@ def main() -> None:
         print(json.dumps([dataclasses.asdict(status) for status in statuses], indent=2))
     else:
         print(
-            "\n".join(map(_describe, statuses)) or f"No backend is installed; {registry().cure()}."
+            "\n".join(map(_describe, statuses))
+            or f"No backend is installed; {registry().native_hint()}."
         )
 
 

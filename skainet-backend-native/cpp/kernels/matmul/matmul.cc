@@ -147,7 +147,6 @@ size_t row_bytes(Encoding encoding, int columns) {
 
 // A row is decoded through the matmul's own unpackers, as lane 0 of a panel.
 void embed(const Embed& args, const Context& context) {
-  const int32_t* ids = args.by_position ? context.rows.positions : context.rows.tokens;
   int width = args.out.width;
   with_encoding(args.encoding, [&]<class E>() {
     using Pack = Packing<E>;
@@ -155,8 +154,8 @@ void embed(const Embed& args, const Context& context) {
     parallel_parts(context, context.rows.count, ceil_div(width, Pack::kSpan), kCost,
                    [&](int row, int begin, int end) {
                      for (int index = begin; index < end; index++) {
-                       const uint8_t* span =
-                           args.table + ids[row] * args.row_bytes + index * Pack::kSpanBytes;
+                       const uint8_t* span = args.table + args.indices[row] * args.row_bytes +
+                                             index * Pack::kSpanBytes;
                        int start = index * Pack::kSpan, size = min(Pack::kSpan, width - start);
                        typename E::Panel panel;
                        Padded<E> padded;

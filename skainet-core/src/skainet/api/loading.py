@@ -48,6 +48,6 @@ def plan(
     """The memory that `load` would take with these options. No tensor data is read.
 
     `budget` is a number of bytes or text such as "1.3G". By default it is what is available now,
-    counting the cgroup's limit.
+    counting the cgroup's limit, less what the models that are loaded may still take.
     """
     return prepare(source, None if budget is None else parse_size(budget), **options).plan

@@ -1,20 +1,21 @@
 """One matmul on its own, through the same binding, lowering and program as a model's."""
 
-import ctypes
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from contextlib import closing
+from typing import cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skainet.backends import bind, registry
+from skainet.backends import MatmulRunner, bind, registry
 from skainet.errors import ArgumentError
 from skainet.graph import Builder, Limits
 from skainet.runtime.lowering import lower
 from skainet.runtime.program import Program
 from skainet.runtime.threads import thread_count
-from skainet.tensors import Floats, PackedTensor
+from skainet.tensors import Floats, PackedTensor, Placeholder
 
 _SETTINGS = ("SKAINET_BACKEND", "SKAINET_THREADS")
 _STEP_BYTES = 16 << 20  # of input and output; more rows than this take several steps
@@ -24,7 +25,7 @@ _KEPT_PROGRAMS = 32
 
 
 class _IdlePrograms:
-    """The latest programs, kept because making one costs more than a small product does."""
+    """A cache of programs by shape and encoding, as compiling costs more than a small product."""
 
     def __init__(self) -> None:
         self._programs: dict[Hashable, Program] = {}
@@ -77,37 +78,41 @@ def _matrix(weight: PackedTensor | ArrayLike) -> PackedTensor:
     return array if isinstance(array, PackedTensor) else PackedTensor.from_array(array)
 
 
-def _compile(weight: PackedTensor, address: int, rows: int, backend: str | None) -> Program:
-    """The program knows the weight's address but does not keep it alive. So it may be run only
-    while the caller holds a weight of the same shape and encoding at that address."""
-    view = (ctypes.c_uint8 * weight.nbytes).from_address(address)
-    borrowed = PackedTensor.from_bytes(view, weight.encoding, weight.shape, weight.name)
+def _compile(weight: PackedTensor, rows: int, backend: str | None) -> Program:
     b = Builder()
-    graph = b.finish_all_rows(y=b.matmul(b.input(weight.shape[1]), borrowed))
+    graph = b.finish_all_rows(y=b.matmul(b.input(weight.shape[1], "x"), weight))
     limits = Limits(context=rows, rows=rows, outputs=1, sequences=1)
     return Program(lower(graph, bind(graph, backend), limits, thread_count(None)), {})
 
 
+def _can_serve_any_weight(program: Program) -> bool:
+    """Whether a program like this may be kept. A slow provider is to warn at every call."""
+    (part,), (runner,) = program.lowered.runs, program.runners
+    return isinstance(runner, MatmulRunner) and not (part.weight_copies or part.provider.slow)
+
+
+def _run_in_steps(program: Program, run: Callable[[], None], x: Floats, out: Floats) -> None:
+    rows = program.lowered.limits.rows
+    for start in range(0, len(x), rows):
+        program.step.tokens.count = count = min(rows, len(x) - start)
+        program.inputs["x"][:count] = x[start : start + count]
+        run()
+        out[start : start + count] = program.results["y"][:count]
+
+
 def _multiply(x: Floats, weight: PackedTensor, out: Floats, backend: str | None) -> None:
-    data = np.ascontiguousarray(weight.data)
-    address = data.ctypes.data
     most_rows = min(_STEP_ROWS, max(64, _STEP_BYTES // (4 * sum(weight.shape))))
     rows = min(most_rows, 1 << (len(x) - 1).bit_length())
     settings = (registry(), backend, *map(os.environ.get, _SETTINGS))
-    key = (address, weight.shape, weight.encoding.name, rows, settings)
-
-    program = _idle.take(key) or _compile(weight, address, rows, backend)
-    try:
-        for start in range(0, len(x), rows):
-            count = min(rows, len(x) - start)
-            program.inputs[0][:count] = x[start : start + count]
-            program.run_on_inputs(count)
-            out[start : start + count] = program.results["y"][:count]
-    finally:
-        if program.lowered.runs[0].provider.slow:  # each call is to be warned of, or refused
-            program.close()
-        else:
-            _idle.keep(key, program)
+    key = (weight.shape, weight.encoding.name, rows, settings)
+    if not (program := _idle.take(key)):
+        with closing(_compile(weight, rows, backend)) as own:
+            if not _can_serve_any_weight(own):
+                return _run_in_steps(own, lambda: own.runners[0](None), x, out)
+            program = _compile(Placeholder(weight.shape, weight.encoding), rows, backend)
+    runner = cast("MatmulRunner", program.runners[0])
+    _run_in_steps(program, lambda: runner.multiply(weight), x, out)
+    return _idle.keep(key, program)
 
 
 def matmul(x: ArrayLike, weight: PackedTensor | ArrayLike, *, backend: str | None = None) -> Floats:

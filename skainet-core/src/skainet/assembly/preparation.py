@@ -14,11 +14,11 @@ from skainet.errors import ArgumentError, InsufficientMemoryError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.holes import refuse_holes
 from skainet.graph import PAGE_TOKENS, CacheSpec, Limits
-from skainet.runtime import advice, weights
+from skainet.runtime import advice, ledger, weights
 from skainet.runtime.caches.layout import CacheLayout, pages_for
 from skainet.runtime.counts import megabytes
 from skainet.runtime.lowering import Lowered, lower
-from skainet.runtime.memory import available_bytes, commit
+from skainet.runtime.memory import commit
 from skainet.runtime.plan import BYTES_PER_VOCABULARY_ENTRY, INTERPRETER_BYTES, MemoryPlan
 from skainet.runtime.program import Program
 from skainet.runtime.threads import thread_count
@@ -44,7 +44,7 @@ class Prepared:
     context: int
     cache_tokens: int
     committed: bool
-    budget_bytes: int
+    budget: ledger.Budget
     draft_source: "Prepared | None"
 
     @property
@@ -86,20 +86,21 @@ class Prepared:
 
     @cached_property
     def _bare_plan(self) -> MemoryPlan:
-        graph = self.lowered.graph
         tokenizer_bytes = self.description.n_vocab * BYTES_PER_VOCABULARY_ENTRY
-        return MemoryPlan(
+        plan = MemoryPlan(
             context=self.context,
             cache_tokens=self.cache_tokens,
             committed=self.committed,
-            mapped_weight_bytes=weights.mapped_bytes(graph, self.checkpoint.tensors),
-            copied_weight_bytes=weights.copied_bytes(graph),
+            mapped_weight_bytes=weights.mapped_bytes(
+                self.lowered.mapped_tensors, self.checkpoint.tensors
+            ),
+            copied_weight_bytes=weights.copied_bytes(self.lowered),
             cache_bytes=self.cache_layout.nbytes,
             slab_bytes=self.lowered.slab.nbytes,
             overhead_bytes=INTERPRETER_BYTES + tokenizer_bytes,
             draft_bytes=self.draft._bare_plan.model_bytes if self.draft else 0,
-            budget_bytes=self.budget_bytes,
         )
+        return self.budget.applied_to(plan, self.checkpoint.path)
 
     def _replan(self, **changes: Any) -> MemoryPlan:
         """The plan with other values for context, cache_tokens or quantize, or with draft=None."""
@@ -110,7 +111,7 @@ class Prepared:
         return replace(self, **changes)._bare_plan
 
     def shortened_to_fit(self) -> "Prepared":
-        room = _DEFAULT_CONTEXT_SHARE * self.budget_bytes
+        room = _DEFAULT_CONTEXT_SHARE * self._bare_plan.budget_bytes
         if self._bare_plan.total_bytes <= room:
             return self
         context = advice.shorter_context(self.context, self._replan, room)
@@ -123,7 +124,25 @@ class Prepared:
 
     def start(self) -> Started:
         """Take the memory and compile. The GIL is free while pages are brought in."""
-        self._refuse_unless_it_fits()
+        promise = self._promise_memory()
+        try:
+            program, caches = self._allocate_and_compile()
+        except BaseException:
+            promise.release()
+            raise
+        promise.allocated(() if self.committed else (program.slab, *caches.values()))
+        program.when_closed(promise.release)
+        return program, caches
+
+    def _promise_memory(self) -> ledger.Promise:
+        """Enter the model in the ledger if it still fits: another may have loaded meanwhile."""
+        with ledger.lock:
+            budget = ledger.present_budget()
+            if budget.applied_to(self._bare_plan, self.checkpoint.path).fits:
+                return ledger.Promise(self.checkpoint.path, self._bare_plan)
+        raise _does_not_fit(self.checkpoint.name, replace(self, budget=budget).plan)
+
+    def _allocate_and_compile(self) -> Started:
         if self.context > (trained := self.description.trained_context):
             _log.warning(
                 "%s was trained on %d tokens; its text will be poor beyond that length.",
@@ -133,25 +152,31 @@ class Prepared:
         graph = self.lowered.graph
         bind(graph, self.options.get("backend"))  # warns of slow providers, as `plan` must not
         with phase(self.trace, "weights"):
-            weights.bring_in(graph, self.checkpoint, everything=self.committed, trace=self.trace)
+            weights.bring_in(
+                self.lowered, self.checkpoint, everything=self.committed, trace=self.trace
+            )
             refuse_holes(self.checkpoint, graph.tensors)  # by now its probes seldom wait for a disk
         with phase(self.trace, "caches"):
             caches = self.cache_layout.allocate()
         with phase(self.trace, "compile"):
             program = Program(self.lowered, caches, self.trace)
+            weights.drop_copied_pages(self.lowered, self.checkpoint, everything=self.committed)
             if self.committed:
                 commit(program.slab)
         return program, caches
 
-    def _refuse_unless_it_fits(self) -> None:
-        plan = self.plan
-        if not plan.fits:
-            helpful = [suggestion for suggestion in plan.suggestions if suggestion.fits]
-            hint = helpful[0] if helpful else "use a smaller model, or see `skainet plan`"
-            raise InsufficientMemoryError(
-                f"{self.checkpoint.name} needs {megabytes(plan.total_bytes)} with a context "
-                f"of {self.context}, but {megabytes(plan.budget_bytes)} is available; {hint}."
-            )
+
+def _does_not_fit(name: str, plan: MemoryPlan) -> InsufficientMemoryError:
+    helpful = [suggestion for suggestion in plan.suggestions if suggestion.fits]
+    hint = helpful[0] if helpful else "use a smaller model, or see `skainet plan`"
+    available = f"{megabytes(plan.budget_bytes)} is available"
+    if plan.promised_bytes:
+        available += f" beside the {megabytes(plan.promised_bytes)} kept for other loaded models"
+        hint = f"close one or load it with a smaller context, or else {hint}"
+    return InsufficientMemoryError(
+        f"{name} needs {megabytes(plan.total_bytes)} with a context of {plan.context}, "
+        f"but {available}; {hint}."
+    )
 
 
 def _context_for(description: Description, context: int | None, cache_tokens: int | None) -> int:
@@ -174,8 +199,6 @@ def prepare(
     context, cache_tokens = options.get("context"), options.get("cache_tokens")
     threads = thread_count(options.get("threads"))
     committed = bool(context or cache_tokens)
-    if budget_bytes is None:
-        budget_bytes = available_bytes() + INTERPRETER_BYTES  # which this process already holds
     with phase(trace, "header"):
         checkpoint = open_checkpoint(source)
         description = describe(checkpoint, options.get("quantize"))
@@ -191,7 +214,7 @@ def prepare(
         context=context,
         cache_tokens=cache_tokens or context,
         committed=committed,
-        budget_bytes=budget_bytes,
+        budget=ledger.present_budget() if budget_bytes is None else ledger.Budget(budget_bytes),
         draft_source=draft_source,
     )
     with phase(trace, "plan"):

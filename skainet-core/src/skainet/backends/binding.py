@@ -29,7 +29,7 @@ class Binding:
         return cls(op.kind, None, None, provider.name)
 
 
-def _first_taker(op: ops.Op, chain: Sequence[Provider]) -> Provider:
+def _provider_for(op: ops.Op, chain: Sequence[Provider]) -> Provider:
     for provider in chain:
         if provider.takes(op):
             return provider
@@ -40,25 +40,39 @@ def _first_taker(op: ops.Op, chain: Sequence[Provider]) -> Provider:
     )
 
 
-def _report_slow(graph: Graph, providers: Sequence[Provider], asked_for: str | None) -> None:
-    slow = [
-        (node.op.tensors[0].encoding.name, provider.name)
-        for node, provider in zip(graph.nodes, providers, strict=True)
-        if provider.slow and isinstance(node.op, ops.Matmul | ops.ExpertMatmul)
-    ]
-    is_strict = os.environ.get("SKAINET_STRICT", "").strip().lower() not in _OFF
-    if not is_strict:
-        slow = [(encoding, name) for encoding, name in slow if name != asked_for]
-    if not slow:
-        return
-    kinds, names = (", ".join(sorted(set(column))) for column in zip(*slow, strict=True))
+def _in_words(slow_ops: Sequence[ops.Op]) -> str:
+    """Name ops for a message, such as "The ops attention, norm and matmuls on Q4_0"."""
+    matmuls = {op for op in slow_ops if isinstance(op, ops.Matmul | ops.ExpertMatmul)}
+    kinds = ", ".join(sorted({op.kind for op in slow_ops if op not in matmuls}))
+    encodings = ", ".join(sorted({op.tensors[0].encoding.name for op in matmuls}))
+    if not kinds:
+        return f"Matmuls on {encodings}"
+    return f"The ops {kinds}" + (f" and matmuls on {encodings}" if encodings else "")
+
+
+def _hint(slow_ops: Sequence[ops.Op], asked_for: str | None) -> str:
     if registry().why_not("native"):
-        cure = registry().cure()
-    elif asked_for not in (None, "native"):
-        cure = f"leave the backend unnamed instead of asking for {asked_for!r}"
-    else:
-        cure = "use a file whose encodings `skainet backends` lists for 'native'"
-    message = f"Matmuls on {kinds} fall to the slow backend {names!r}; {cure}."
+        return registry().native_hint()
+    if asked_for not in (None, "native"):
+        return f"leave the backend unnamed instead of asking for {asked_for!r}"
+    if any(isinstance(op, ops.Matmul | ops.ExpertMatmul | ops.Embed) for op in slow_ops):
+        return "use a file whose encodings `skainet backends` lists for 'native'"
+    return "'native' has no kernel for them in this model's sizes"
+
+
+def _report_slow(graph: Graph, providers: Sequence[Provider], asked_for: str | None) -> None:
+    """Warn of the ops on slow providers, unless the user asked for a slow one by name."""
+    slow = {
+        node.op: provider.name
+        for node, provider in zip(graph.nodes, providers, strict=True)
+        if provider.slow
+    }
+    is_strict = os.environ.get("SKAINET_STRICT", "").strip().lower() not in _OFF
+    if not slow or (asked_for and registry().chain(asked_for)[0].slow and not is_strict):
+        return
+    names = " and ".join(map(repr, sorted(set(slow.values()))))
+    hint = _hint(list(slow), asked_for)
+    message = f"{_in_words(list(slow))} fall to the slow backend {names}; {hint}."
     if is_strict:
         raise BackendError(f"SKAINET_STRICT is set. {message}")
     warnings.warn(message, SlowBackendWarning, stacklevel=2)
@@ -67,12 +81,12 @@ def _report_slow(graph: Graph, providers: Sequence[Provider], asked_for: str | N
 def bind(graph: Graph, backend: str | None = None, *, report: bool = True) -> list[Provider]:
     """The provider of each node, falling through from `backend`, SKAINET_BACKEND or the best.
 
-    With `report`, matmuls that fall to a slow provider give one warning, or under
+    With `report`, ops that fall to a slow provider give one warning, or under
     SKAINET_STRICT an error.
     """
     backend = backend or os.environ.get("SKAINET_BACKEND", "").strip() or None
     chain = registry().chain(backend)
-    providers = [_first_taker(node.op, chain) for node in graph.nodes]
+    providers = [_provider_for(node.op, chain) for node in graph.nodes]
     if report:
         _report_slow(graph, providers, backend)
     return providers

@@ -30,7 +30,7 @@ class BrokenPlugin:
     reason: str
 
 
-def describe(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
@@ -59,4 +59,4 @@ def discover() -> Iterator[Provider | BrokenPlugin]:
         try:
             yield from _providers_of(entry)
         except (Exception, SystemExit) as error:
-            yield BrokenPlugin(entry.name, f"its plugin did not load ({describe(error)})")
+            yield BrokenPlugin(entry.name, f"its plugin did not load ({error_text(error)})")

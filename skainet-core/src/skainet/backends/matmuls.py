@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skainet.backends.per_op import Call, Function
+from skainet.backends.per_op import Call, Functions
 from skainet.graph import ops
 from skainet.tensors import Floats, Ints, PackedTensor
 
 
 def matmul_functions(
     product: Callable[[Floats, PackedTensor], Floats],
-) -> dict[type[ops.Op], Function]:
+) -> Functions:
     """The `functions` for `Matmul` and `ExpertMatmul`, given (x, weight) -> x @ weight.T."""
 
     def matmul(op: ops.Matmul, call: Call, x: Floats) -> Floats:
@@ -32,7 +32,7 @@ def matmul_functions(
 
 def tiled_matmuls(
     dense_product: Callable[[Floats, Floats], Floats],
-) -> dict[type[ops.Op], Function]:
+) -> Functions:
     """`matmul_functions` for every encoding, given (x, tile) -> x @ tile.T on C-contiguous floats.
 
     A few rows of a weight are decoded at a time, so that no dense copy of it is ever whole.

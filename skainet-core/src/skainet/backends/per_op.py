@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.backends.provider import Kernel, Memory, Provider, Run, Runner
-from skainet.graph import Node, Rows, Step, Value
-from skainet.graph.ops import Op
+from skainet.backends.provider import Kernel, MatmulRunner, Memory, Provider, Run, Runner
+from skainet.graph import IndexInput, Node, Rows, Step, Value
+from skainet.graph.ops import Matmul, Op
+from skainet.tensors import Ints, PackedTensor
 
 Function = Callable[..., NDArray[Any] | tuple[NDArray[Any], ...]]
+Functions = dict[type[Op], Function]
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,13 @@ class Call:
     cache: NDArray[Any]
     """The pages or slots of the op's cache; empty if it has none."""
 
+    def input(self, index: IndexInput) -> Ints:
+        """The values of an integer input, such as `op.index`, as (rows, width)."""
+        return self.rows.inputs[index.name][:, : self.rows.count].T
+
 
 class PerOpProvider(Provider):
-    """Fill `functions`. Each is called as function(op, call, *inputs) and returns the outputs."""
+    """A provider made of `functions`: function(op, call, *inputs) returns the op's outputs."""
 
     functions: Mapping[type[Op], Function]
 
@@ -39,7 +45,7 @@ class PerOpProvider(Provider):
 
 
 @dataclass
-class _PerOpRunner(Runner):
+class _PerOpRunner(MatmulRunner):
     functions: Mapping[type[Op], Function]
     nodes: tuple[Node, ...]
     memory: Memory
@@ -54,6 +60,9 @@ class _PerOpRunner(Runner):
                 self._run(node)
             if clock is not None:
                 clock[index] = time.perf_counter_ns() - start
+
+    def multiply(self, weight: PackedTensor) -> None:
+        self._run(replace(self.nodes[0], op=Matmul(weight)))
 
     def _live_rows(self, value: Value) -> NDArray[Any]:
         return self.memory.values[value][: self.memory.step.rows(value.domain).count]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from skainet.graph import CacheSpec, Limits, Node, Step, Value
 from skainet.graph.ops import Op
+from skainet.tensors import PackedTensor
 
 
 @dataclass(frozen=True)
@@ -69,15 +70,26 @@ class Runner(ABC):
         """Release threads and anything else that should not wait for the garbage collector."""
 
 
+class MatmulRunner(Runner):
+    """A runner that can be given its weight at each call, so that `skainet.matmul` can reuse it."""
+
+    @abstractmethod
+    def multiply(self, weight: PackedTensor) -> None:
+        """Run a lone `Matmul` that was compiled for a `Placeholder`. Do not keep the weight."""
+
+
 class Provider(ABC):
     """A set of kernels. For each op, the provider of highest priority that takes it runs it."""
 
     name: str
     priority: int
     slow: bool = False
-    """Whether users should be warned when a matmul falls to this provider."""
+    """Whether users should be warned when an op falls to this provider."""
     batch_invariant: bool = False
-    """Whether a row's result has the same bits whatever the other rows and the thread count."""
+    """Whether a row's result has the same bits whatever the other rows and the thread count.
+
+    If not, the engine lets nothing that depends on timing decide which rows share a step.
+    """
 
     def probe(self) -> str | None:
         """None if the provider can run here, or else why not. Load libraries here."""
@@ -95,10 +107,13 @@ class Provider(ABC):
         """The kernels that do the run, with their fusions and scratch. Read no tensor data."""
         return [Kernel(node.op.kind, (node,), node.inputs, node.outputs) for node in run.nodes]
 
+    def weight_copies(self, run: Run) -> Mapping[PackedTensor, int]:
+        """The weights that `compile` will copy, and the bytes of main memory that each copy takes.
+
+        The memory plan counts the copy in place of the file's pages. Read no tensor data.
+        """
+        return {}
+
     @abstractmethod
     def compile(self, run: Run, kernels: Sequence[Kernel], memory: Memory) -> Runner:
-        """Bind the kernels that `lower` gave to their memory.
-
-        Matrices are to be read where they lie, at each step: the memory plan counts no copy of
-        them, and `skainet.matmul` reuses a runner for whatever weight is at the same address.
-        """
+        """Bind the kernels that `lower` gave to their memory, and make the `weight_copies`."""

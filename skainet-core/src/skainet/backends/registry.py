@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skainet.backends.discovery import BrokenPlugin, describe, discover
+from skainet.backends.discovery import BrokenPlugin, discover, error_text
 from skainet.backends.provider import Provider
 from skainet.errors import BackendError
 from skainet.graph import ops
@@ -54,7 +54,7 @@ class Registry:
         try:
             reason = provider.probe()
         except (Exception, SystemExit) as error:
-            reason = f"its probe failed ({describe(error)})"
+            reason = f"its probe failed ({error_text(error)})"
         if reason is not None:
             self._reasons[provider.name] = reason
 
@@ -70,7 +70,7 @@ class Registry:
         """The provider of highest priority that can run here."""
         for provider in self.available():
             return provider
-        raise BackendError(f"No backend can run here; {self.cure()}.")
+        raise BackendError(f"No backend can run here; {self.native_hint()}.")
 
     def find(self, name: str) -> Provider | None:
         """The provider with this name, whether or not it can run; None if there is none."""
@@ -84,7 +84,7 @@ class Registry:
         known = ", ".join(self.available_names()) or "none"
         return next(reasons, f"it is not installed (available: {known})")
 
-    def cure(self) -> str:
+    def native_hint(self) -> str:
         """A clause on how to get `native` running, for when it does not."""
         if self.find("native") or any(plugin.name == "native" for plugin in self._broken):
             return f"'native' cannot run because {self.why_not('native')}"

@@ -3,6 +3,7 @@
 from skainet.graph import ops
 from skainet.graph.builder import Builder
 from skainet.graph.caches import PAGE_TOKENS, CacheSpec, KVCache, StateCache
+from skainet.graph.inputs import IndexInput
 from skainet.graph.nodes import Domain, Graph, Node, Value
 from skainet.graph.step import Limits, Rows, Step
 
@@ -12,6 +13,7 @@ __all__ = [
     "CacheSpec",
     "Domain",
     "Graph",
+    "IndexInput",
     "KVCache",
     "Limits",
     "Node",

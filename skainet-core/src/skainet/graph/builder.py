@@ -2,6 +2,7 @@
 
 from skainet.graph import ops
 from skainet.graph.caches import StateCache
+from skainet.graph.inputs import presence_of
 from skainet.graph.narrowing import narrow
 from skainet.graph.nodes import Graph, Node, Value
 from skainet.tensors import F32, PackedTensor
@@ -12,7 +13,7 @@ def _vector(tensor: PackedTensor | None) -> PackedTensor | None:
 
 
 def _require(holds: bool, op: str, *values: Value) -> None:
-    """Checkpoints are checked before they get here, so a failure is an architecture's bug."""
+    """Check an op's operands. A failure is a family's bug, as checkpoints are checked earlier."""
     if not holds:
         raise ValueError(f"{op} does not fit operands of widths {[v.width for v in values]}")
 
@@ -22,69 +23,78 @@ class Builder:
 
     def __init__(self) -> None:
         self._nodes: list[Node] = []
-        self._inputs: list[Value] = []
+        self._inputs: dict[str, Value] = {}
         self._n_experts: dict[Value, int] = {}  # for ids, how many experts they choose from
 
     def finish(self, **results: Value) -> Graph:
         """The graph whose results hold the wanted rows; work that only they need skips the rest."""
-        return narrow(Graph(tuple(self._nodes), results, tuple(self._inputs)))
+        return narrow(self.finish_all_rows(**results))
 
     def finish_all_rows(self, **results: Value) -> Graph:
         """The graph as written: its results hold every row of the step."""
-        return Graph(tuple(self._nodes), results, tuple(self._inputs))
+        return Graph(tuple(self._nodes), results, dict(self._inputs))
 
-    def _add(self, op: ops.Op, *inputs: Value, width: int | None = None) -> Value:
+    def apply(self, op: ops.Op, *inputs: Value, width: int | None = None) -> Value:
+        """Append any op that has one result, by default as wide as its first operand."""
         out = Value(width or inputs[0].width)
         self._nodes.append(Node(op, inputs, (out,)))
         return out
 
-    def input(self, width: int) -> Value:
-        """A value that the caller fills, to run ops on their own."""
-        self._inputs.append(Value(width))
-        return self._inputs[-1]
+    def input(self, width: int, name: str | None = None) -> Value:
+        """Declare a float input. Those without a name are called "0", "1" and so on."""
+        name = name or str(len(self._inputs))
+        _require(name not in self._inputs, f"a second input named {name!r}")
+        self._inputs[name] = Value(width)
+        return self._inputs[name]
 
-    def embed(self, table: PackedTensor) -> Value:
-        return self._add(ops.Embed(table), width=table.shape[1])
+    def embed(self, table: PackedTensor, by: ops.EmbedBy = "token") -> Value:
+        return self.apply(ops.Embed(table, by), width=table.shape[1])
 
     def embed_positions(self, table: PackedTensor) -> Value:
-        return self._add(ops.Embed(table, "position"), width=table.shape[1])
+        return self.embed(table, "position")
+
+    def or_embeddings(self, x: Value) -> Value:
+        """x, but for the rows that the caller gives as the input "embeddings"."""
+        given = self.input(x.width, "embeddings")
+        return self.apply(ops.Where(presence_of("embeddings")), given, x)
 
     def matmul(self, x: Value, weight: PackedTensor, bias: PackedTensor | None = None) -> Value:
         _require(weight.shape[1:] == (x.width,), weight.name, x)
-        return self._add(ops.Matmul(weight, _vector(bias)), x, width=weight.shape[0])
+        return self.apply(ops.Matmul(weight, _vector(bias)), x, width=weight.shape[0])
 
     def rms_norm(
         self, x: Value, weight: PackedTensor | None, eps: float, size: int | None = None
     ) -> Value:
-        """Over runs of `size` columns: by default the weight's length, or else the whole row."""
+        """Normalise runs of `size` columns: by default the weight's length, or the whole row."""
         size = size or (weight.shape[0] if weight else x.width)
         _require(x.width % size == 0, "rms_norm", x)
-        return self._add(ops.Norm(size, eps, _vector(weight)), x)
+        return self.apply(ops.Norm(size, eps, _vector(weight)), x)
 
     def layer_norm(self, x: Value, weight: PackedTensor, bias: PackedTensor, eps: float) -> Value:
-        return self._add(ops.Norm(x.width, eps, _vector(weight), _vector(bias), center=True), x)
+        return self.apply(ops.Norm(x.width, eps, _vector(weight), _vector(bias), center=True), x)
 
     def rope(self, x: Value, rope: ops.Rope) -> Value:
-        """Layers that pass the same `rope` share its angles."""
-        turned = 2 * rope.frequencies.shape[0]
-        _require(x.width % rope.head_dim == 0 and turned <= rope.head_dim, "rope", x)
-        return self._add(rope, x)
+        """Apply RoPE. Layers that pass the same `rope` share its angles."""
+        (n_pairs,) = rope.frequencies.shape
+        _require(x.width % rope.head_dim == 0 and 2 * n_pairs <= rope.head_dim, "rope", x)
+        _require(len(rope.axes) in (0, n_pairs), "a RoPE without an axis for each frequency", x)
+        return self.apply(rope, x)
 
     def attention(self, op: ops.Attention, q: Value, *kv: Value) -> Value:
-        """`kv` is k and v, or nothing in a layer that reads an earlier layer's cache."""
+        """Attend. `kv` is k and v, or nothing in a layer that reads an earlier layer's cache."""
         cache = op.cache
         fits = all(value.width == cache.n_kv_heads * cache.head_dim for value in kv)
         _require(fits and q.width == op.n_heads * cache.head_dim, "attention", q, *kv)
         _require(op.causal or not cache.window, "a window in bidirectional attention", q)
-        return self._add(op, q, *kv)
+        return self.apply(op, q, *kv)
 
     def add(self, a: Value, b: Value) -> Value:
         _require(a.width == b.width, "add", a, b)
-        return self._add(ops.Add(), a, b)
+        return self.apply(ops.Add(), a, b)
 
     def multiply(self, a: Value, b: Value) -> Value:
         _require(b.width in (1, a.width), "multiply", a, b)
-        return self._add(ops.Multiply(), a, b)
+        return self.apply(ops.Multiply(), a, b)
 
     def affine(
         self,
@@ -93,15 +103,15 @@ class Builder:
         weight: PackedTensor | None = None,
         bias: PackedTensor | None = None,
     ) -> Value:
-        return self._add(ops.Affine(factor, _vector(weight), _vector(bias)), x)
+        return self.apply(ops.Affine(factor, _vector(weight), _vector(bias)), x)
 
     def activation(self, x: Value, function: ops.ActivationKind) -> Value:
-        return self._add(ops.Activation(function), x)
+        return self.apply(ops.Activation(function), x)
 
     def slice(self, x: Value, start: int, size: int, period: int | None = None) -> Value:
         period = period or x.width
         _require(x.width % period == 0 and start + size <= period, "slice", x)
-        return self._add(ops.Slice(start, size, period), x, width=x.width // period * size)
+        return self.apply(ops.Slice(start, size, period), x, width=x.width // period * size)
 
     def route(self, scores: Value, n_chosen: int, *, normalize: bool = True) -> tuple[Value, Value]:
         ids, shares = Value(n_chosen, dtype="int32"), Value(n_chosen)
@@ -113,19 +123,21 @@ class Builder:
         rows, columns = experts[0].shape
         _require(x.width in (columns, columns * ids.width), experts[0].name, x)
         _require(len(experts) == self._n_experts[ids], experts[0].name, ids)
-        return self._add(ops.ExpertMatmul(experts), x, ids, width=rows * ids.width)
+        return self.apply(ops.ExpertMatmul(experts), x, ids, width=rows * ids.width)
 
     def expert_sum(
         self, y: Value, ids: Value, shares: Value, scales: PackedTensor | None = None
     ) -> Value:
         _require(not scales or scales.shape == (self._n_experts[ids],), "expert_sum", ids)
-        return self._add(ops.ExpertSum(_vector(scales)), y, ids, shares, width=y.width // ids.width)
+        return self.apply(
+            ops.ExpertSum(_vector(scales)), y, ids, shares, width=y.width // ids.width
+        )
 
     def short_conv(self, x: Value, weight: PackedTensor) -> Value:
         width, taps = weight.shape
         _require(width == x.width and taps > 1, weight.name, x)
         cache = StateCache(weight.name, (taps - 1, width))
-        return self._add(ops.ShortConv(weight.encoded(F32), cache), x)
+        return self.apply(ops.ShortConv(weight.encoded(F32), cache), x)
 
     def delta_rule(
         self, op: ops.DeltaRule, q: Value, k: Value, v: Value, g: Value, beta: Value
@@ -133,7 +145,7 @@ class Builder:
         heads, key_dim, value_dim = op.cache.unit_shape
         fits = q.width == k.width and q.width % key_dim == 0 and v.width == heads * value_dim
         _require(fits and g.width == beta.width == heads, "delta_rule", q, k, v, g, beta)
-        return self._add(op, q, k, v, g, beta, width=v.width)
+        return self.apply(op, q, k, v, g, beta, width=v.width)
 
     def candidates(self, logits: Value, count: int) -> tuple[Value, Value, Value]:
         count = min(count, logits.width)

@@ -11,7 +11,8 @@ from skainet.graph.nodes import Graph, Node, Value
 
 
 def _needed_for_every_token(graph: Graph) -> set[Value]:
-    needed = set(graph.inputs)
+    """The graph's inputs, and the values that a cache depends on."""
+    needed = set(graph.inputs.values())
     for node in reversed(graph.nodes):
         if isinstance(node.op, ops.Attention):
             needed.update(node.inputs[1:])  # a query matters to its own row alone
@@ -23,7 +24,7 @@ def _needed_for_every_token(graph: Graph) -> set[Value]:
 
 
 def narrow(graph: Graph) -> Graph:
-    """The same computation, with its results in the "outputs" domain."""
+    """Rewrite the graph so that its results are computed for the wanted rows alone."""
     needed = _needed_for_every_token(graph)
     nodes: list[Node] = []
     narrowed: dict[Value, Value] = {}

@@ -1,10 +1,11 @@
 """Values, the nodes that connect them, and the finished graph."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from skainet.graph.caches import CacheSpec
+from skainet.graph.inputs import IndexInput
 from skainet.graph.ops import Op
 from skainet.tensors import PackedTensor
 
@@ -45,8 +46,13 @@ class Graph:
 
     nodes: tuple[Node, ...]
     results: Mapping[str, Value]
-    inputs: tuple[Value, ...] = ()
-    """Values that the caller fills before each step. A model has none: it starts from tokens."""
+    inputs: Mapping[str, Value] = field(default_factory=dict)
+    """The float inputs, by name. The caller fills them before each step that reads them."""
+
+    @property
+    def index_inputs(self) -> tuple[IndexInput, ...]:
+        """The integer inputs that the ops read."""
+        return tuple(dict.fromkeys(index for node in self.nodes if (index := node.op.index)))
 
     @property
     def caches(self) -> tuple[CacheSpec, ...]:

@@ -1,17 +1,21 @@
-"""The vocabulary of operations. An op holds attributes and weights; a `Node` gives it operands.
+"""The operations of a graph. An op holds attributes and weights; a `Node` adds operands.
 
 Operands are matrices with one row per token. Unless an op names a cache, each output row depends
 on the same row of the inputs alone. Matrices keep their file's encoding; vectors are F32.
 """
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import ClassVar, Literal
 
+from skainet.graph import inputs
 from skainet.graph.caches import KVCache, StateCache
+from skainet.graph.inputs import IndexInput
 from skainet.tensors import PackedTensor
 
 ActivationKind = Literal["silu", "gelu_tanh", "gelu_erf", "sigmoid", "tanh", "softplus"]
+EmbedBy = Literal["token", "position", "token_type"]
+_EMBED_BY = {"token": inputs.IDS, "position": inputs.POSITIONS, "token_type": inputs.TOKEN_TYPES}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +37,22 @@ class Op:
             found.extend(value if isinstance(value, tuple) else [value])
         return tuple(item for item in found if isinstance(item, PackedTensor))
 
+    @property
+    def index(self) -> IndexInput | None:
+        """The integer input that the op reads for each row, if any."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Embed(Op):
-    """() -> the row of `table` at each token's id, or at its position."""
+    """() -> the row of `table` at each token's id, position or type."""
 
     table: PackedTensor
-    by: Literal["token", "position"] = "token"
+    by: EmbedBy = "token"
+
+    @property
+    def index(self) -> IndexInput:
+        return _EMBED_BY[self.by]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +79,7 @@ class Norm(Op):
 
 @dataclass(frozen=True, eq=False)
 class Rope(Op):
-    """(x) -> each head with pair i turned by position * frequencies[i], times `scale`.
+    """(x) -> each head with pair i rotated by position * frequencies[i], times `scale`.
 
     With n frequencies, pair i is columns (2i, 2i + 1) of a head for "neighbours" and (i, i + n)
     for "halves". Columns from 2n on pass through. The angle is a float32 product.
@@ -76,6 +89,12 @@ class Rope(Op):
     head_dim: int
     pairing: Literal["neighbours", "halves"]
     scale: float = 1.0
+    axes: tuple[int, ...] = ()
+    """For positions of several columns (M-RoPE), the column that each frequency reads."""
+
+    @property
+    def index(self) -> IndexInput:
+        return replace(inputs.POSITIONS, width=max(self.axes, default=0) + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +103,9 @@ class Attention(Op):
 
     k and v are first written to the cache, where finite values saturate, and read back as F16. A
     layer that shares another's cache has neither. Query head h uses KV head
-    h // (n_heads / n_kv_heads). cap(s) is softcap * tanh(s / softcap). Unless `causal`, a query
-    sees every row of its sequence, all of which are in this step; such layers can share one cache,
-    as each overwrites it.
+    h // (n_heads / n_kv_heads). cap(s) is softcap * tanh(s / softcap). A query sees its sequence
+    up to the position in `index`. Unless `causal`, that is every row of the sequence, all of which
+    are in this step; such layers can share one cache, as each overwrites it.
     """
 
     cache: KVCache
@@ -94,6 +113,10 @@ class Attention(Op):
     scale: float
     softcap: float | None = None
     causal: bool = True
+
+    @property
+    def index(self) -> IndexInput:
+        return inputs.LAST_VISIBLE if self.causal else inputs.SEGMENT_END
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +157,17 @@ class Slice(Op):
 @dataclass(frozen=True, eq=False)
 class Select(Op):
     """(x) -> the rows whose results the step wants. The builder places it; models never do."""
+
+
+@dataclass(frozen=True, eq=False)
+class Where(Op):
+    """(a, b) -> the row of a where `condition` is not 0, and otherwise that of b."""
+
+    condition: IndexInput
+
+    @property
+    def index(self) -> IndexInput:
+        return self.condition
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,14 @@
 """From a graph to kernels with places in a slab. Nothing is read or allocated yet."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 
 from skainet.backends import Binding, Kernel, Provider, Run
 from skainet.graph import Graph, Limits
 from skainet.runtime.slab import SlabLayout, place
+from skainet.tensors import PackedTensor
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,7 @@ class LoweredRun:
     provider: Provider
     run: Run
     kernels: tuple[Kernel, ...]
+    weight_copies: Mapping[PackedTensor, int]
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,23 @@ class Lowered:
     def batch_invariant(self) -> bool:
         """Whether a row's results have the same bits whatever else its step holds."""
         return all(part.provider.batch_invariant for part in self.runs)
+
+    @cached_property
+    def mapped_tensors(self) -> tuple[PackedTensor, ...]:
+        """The weights that steps read from the file, as no adapter or provider copies them."""
+        found = (
+            tensor
+            for part in self.runs
+            for node in part.run.nodes
+            for tensor in node.op.tensors
+            if not tensor.adapter and tensor not in part.weight_copies
+        )
+        return tuple(dict.fromkeys(found))
+
+    @property
+    def provider_bytes(self) -> int:
+        """The size of the providers' own copies of weights."""
+        return sum(sum(part.weight_copies.values()) for part in self.runs)
 
     @property
     def bindings(self) -> tuple[Binding, ...]:
@@ -46,7 +66,8 @@ def lower(graph: Graph, providers: Sequence[Provider], limits: Limits, threads: 
     for provider, nodes in reversed(cuts):
         written = {value for node in nodes for value in node.outputs}
         run = Run(nodes, frozenset(written & read_later), limits, threads)
-        runs.insert(0, LoweredRun(provider, run, tuple(provider.lower(run))))
+        copies = provider.weight_copies(run)
+        runs.insert(0, LoweredRun(provider, run, tuple(provider.lower(run)), copies))
         read_later.update(value for node in nodes for value in node.inputs)
     kernels = [kernel for part in runs for kernel in part.kernels]
     return Lowered(graph, limits, tuple(runs), place(graph, kernels, limits))

@@ -59,6 +59,15 @@ def _advise(data: NDArray[Any], advice: int) -> bool:
     return bool(_libc().madvise(start, length, advice) == 0)
 
 
+def untouched_bytes(block: NDArray[Any]) -> int:
+    """How much of a reserved block is not resident; all of it, if the system cannot say."""
+    pages = np.zeros(-(-block.nbytes // mmap.PAGESIZE), np.uint8)
+    if sys.platform != "win32":
+        start, flags = ctypes.c_void_p(block.ctypes.data), ctypes.c_void_p(pages.ctypes.data)
+        _libc().mincore(start, ctypes.c_size_t(block.nbytes), flags)
+    return max(0, block.nbytes - mmap.PAGESIZE * int(np.count_nonzero(pages & 1)))
+
+
 def commit(block: Bytes) -> None:
     """Make reserved bytes resident now."""
     if not _advise(block, _POPULATE_WRITE):

@@ -47,9 +47,11 @@ class MemoryPlan:
     """An estimate for the interpreter, the libraries and the tokenizer."""
     draft_bytes: int
     """The weights, caches and slab of the draft model."""
-    budget_bytes: int
+    budget_bytes: int = 0
     suggestions: tuple[Suggestion, ...] = ()
     """Empty if the plan fits."""
+    promised_bytes: int = 0
+    """What the system counts as free but other loaded models may take. The budget is without it."""
 
     @property
     def weight_bytes(self) -> int:

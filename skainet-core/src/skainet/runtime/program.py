@@ -1,19 +1,31 @@
 """A lowered graph with its memory: the one step function."""
 
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from skainet.backends import Memory
-from skainet.graph import CacheSpec, Rows, Step, Value
+from skainet.graph import CacheSpec, Step, Value
+from skainet.graph.inputs import presence_of
 from skainet.runtime.lowering import Lowered
 from skainet.runtime.memory import reserve
 from skainet.runtime.tracing.recorder import RunRecorder
 from skainet.runtime.tracing.trace import Trace, forward_scope
 from skainet.tensors import Ints
+
+
+@dataclass(frozen=True, slots=True)
+class InputRows:
+    """Values for one of the graph's inputs, for a segment's rows from row `first` on."""
+
+    name: str
+    values: ArrayLike
+    """(rows, width), or (rows,) for a width of 1."""
+    first: int = 0
 
 
 @dataclass(slots=True)
@@ -28,6 +40,8 @@ class Segment:
     """For each pool, by window, the sequence's pages from position 0 on."""
     state_slot: int = 0
     temperature: float = 0.0
+    inputs: Sequence[InputRows] = ()
+    """What takes the place of the inputs' defaults. A row with "embeddings" still needs an id."""
 
 
 class Program:
@@ -40,21 +54,23 @@ class Program:
         trace: Trace | None = None,
     ) -> None:
         self.lowered = lowered
-        self.step = Step(lowered.limits, caches)
+        self.step = Step(lowered.limits, caches, lowered.graph.index_inputs)
         with forward_scope(trace):
             self.slab = reserve(lowered.slab.nbytes, "slab", huge_pages=True)
         values = {value: self._view(value) for value in lowered.slab.offsets}
-        self.inputs = [values[value] for value in lowered.graph.inputs]
+        self.inputs = {name: values[value] for name, value in lowered.graph.inputs.items()}
+        """The float inputs, each as (most rows, width). A step overwrites them."""
         self.results = {name: values[value] for name, value in lowered.graph.results.items()}
         """Each as (most rows, width). The next step overwrites them."""
         memory = Memory(values, caches, self.step)
-        self._runners = [
+        self.runners = [
             part.provider.compile(part.run, part.kernels, memory) for part in lowered.runs
         ]
         self._trace = trace
+        self._finalizers: list[Callable[[], object]] = []
         self._recorders = [
             RunRecorder(trace, part, runner, self.step)
-            for part, runner in zip(lowered.runs, self._runners, strict=True)
+            for part, runner in zip(lowered.runs, self.runners, strict=True)
             if trace
         ]
 
@@ -72,24 +88,18 @@ class Program:
         if self._trace:
             self._run_traced(self._trace, segments)
         else:
-            for runner in self._runners:
+            for runner in self.runners:
                 runner(None)
         if self.step.cancelled[0]:
             self.step.cancelled[0] = 0
             return False
-        for runner in self._runners:
+        for runner in self.runners:
             runner.tune()
         return True
 
     def tuning(self, rows: int) -> dict[str, int | str]:
         """What the providers have chosen so far for steps of this many rows."""
-        return {name: value for each in self._runners for name, value in each.tuning(rows).items()}
-
-    def run_on_inputs(self, n_rows: int) -> None:
-        """Run a graph that starts from `inputs`, not from tokens, and so needs no description."""
-        self.step.tokens.count = n_rows
-        for runner in self._runners:
-            runner(None)
+        return {name: value for each in self.runners for name, value in each.tuning(rows).items()}
 
     def _run_traced(self, trace: Trace, segments: Sequence[Segment]) -> None:
         is_decode = all(each.start and each.n_outputs == len(each.tokens) for each in segments)
@@ -101,37 +111,53 @@ class Program:
         """From any thread: end the step that is running, or else the next one."""
         self.step.cancelled[0] = 1
 
+    def when_closed(self, callback: Callable[[], None]) -> None:
+        """Call this once, when the program is closed or collected."""
+        self._finalizers.append(weakref.finalize(self, callback))
+
     def close(self) -> None:
         self._recorders.clear()
-        while self._runners:
-            self._runners.pop().close()
+        while self.runners:
+            self.runners.pop().close()
+        for finalizer in self._finalizers:
+            finalizer()
 
     def _describe(self, segments: Sequence[Segment]) -> None:
-        """Gathered in lists first: a NumPy assignment for each segment would cost far more."""
+        """Fill the step's arrays, from lists: an assignment for each segment would cost more."""
         step = self.step
         tokens: list[int] = []
         positions: list[int] = []
         sequences: list[int] = []
         selected: list[int] = []
         temperatures: list[float] = []
+        given: list[tuple[InputRows, range]] = []
         for index, segment in enumerate(segments):
+            count = len(segment.tokens)
+            for each in segment.inputs:
+                given.append((each, range(len(tokens), len(tokens) + count)))
             tokens.extend(segment.tokens)
-            positions += range(segment.start, segment.start + len(segment.tokens))
-            sequences += [index] * len(segment.tokens)
+            positions += range(segment.start, segment.start + count)
+            sequences += [index] * count
             selected += range(len(tokens) - segment.n_outputs, len(tokens))
             temperatures += [segment.temperature] * segment.n_outputs
             for window, table in segment.page_tables.items():
                 step.page_tables[window][index, : len(table)] = table
-        columns = tokens, positions, sequences
-        _fill(step.tokens, *columns)
-        _fill(step.outputs, *([column[row] for row in selected] for column in columns))
-        step.selected[: len(selected)] = selected
+        step.tokens.fill(tokens, positions, sequences)
+        for each, rows in given:
+            self._set_input(each, rows)
+        step.select(selected)
         step.temperatures[: len(selected)] = temperatures
         step.state_slots[: len(segments)] = [segment.state_slot for segment in segments]
 
-
-def _fill(rows: Rows, tokens: list[int], positions: list[int], sequences: list[int]) -> None:
-    rows.count = count = len(tokens)
-    rows.tokens[:count] = tokens
-    rows.positions[:count] = positions
-    rows.sequences[:count] = sequences
+    def _set_input(self, given: InputRows, segment_rows: range) -> None:
+        values, indices = np.asarray(given.values), self.step.tokens.inputs
+        if given.name not in self.inputs and given.name not in indices:
+            raise ValueError(f"the graph has no input named {given.name!r}")
+        if not 0 <= given.first <= len(segment_rows) - len(values):
+            raise ValueError(f"the input {given.name!r} has rows outside its segment")
+        start = segment_rows.start + given.first
+        rows = slice(start, start + len(values))
+        buffer = self.inputs[given.name] if given.name in self.inputs else indices[given.name].T
+        buffer[rows] = values.reshape(len(values), buffer.shape[1])
+        if (presence := presence_of(given.name).name) in indices:
+            indices[presence][0, rows] = 1

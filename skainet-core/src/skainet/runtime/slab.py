@@ -31,17 +31,18 @@ def _lowest_gap(taken: list[tuple[int, int]], size: int) -> int:
 
 
 def place(graph: Graph, kernels: Sequence[Kernel], limits: Limits) -> SlabLayout:
-    """First fit, in the order in which values come alive. Inputs and results never die."""
-    last_use = {
+    """Give each value the lowest free offset, in order of first use. Results keep theirs."""
+    inputs = tuple(graph.inputs.values())
+    last_use = dict.fromkeys(inputs, -1) | {
         value: index
         for index, kernel in enumerate(kernels)
         for value in (*kernel.reads, *kernel.writes)
     }
-    last_use |= dict.fromkeys((*graph.inputs, *graph.results.values()), len(kernels))
+    last_use |= dict.fromkeys(graph.results.values(), len(kernels))
     offsets: dict[Value, int] = {}
     live: dict[Value, tuple[int, int]] = {}
     nbytes = 0
-    for index, born in enumerate([graph.inputs, *(kernel.writes for kernel in kernels)], -1):
+    for index, born in enumerate([inputs, *(kernel.writes for kernel in kernels)], -1):
         live = {value: extent for value, extent in live.items() if last_use[value] >= index}
         for value in born:
             if value not in offsets:

@@ -2,31 +2,32 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from skainet.formats import Checkpoint
 from skainet.graph import Graph, ops
+from skainet.runtime.lowering import Lowered
 from skainet.runtime.memory import fault_in
 from skainet.runtime.tracing.events import Label
 from skainet.runtime.tracing.trace import Trace
 from skainet.tensors import PackedTensor
 
 
-def mapped_bytes(graph: Graph, stored: Mapping[str, PackedTensor]) -> int:
-    """The bytes of the files that the graph reads in place. Views of one tensor count once."""
+def mapped_bytes(tensors: Iterable[PackedTensor], stored: Mapping[str, PackedTensor]) -> int:
+    """The bytes of the files that these tensors are views of. Views of one tensor count once."""
     viewed: Counter[str] = Counter()
-    for tensor in graph.tensors:
-        if not tensor.adapter:
-            viewed[tensor.name] += tensor.nbytes
+    for tensor in tensors:
+        viewed[tensor.name] += tensor.nbytes
     return sum(
         min(nbytes, stored[name].nbytes) if name in stored else nbytes
         for name, nbytes in viewed.items()
     )
 
 
-def copied_bytes(graph: Graph) -> int:
-    """The bytes of the weights that an adapter makes at load."""
-    return sum(tensor.nbytes for tensor in graph.tensors if tensor.adapter)
+def copied_bytes(lowered: Lowered) -> int:
+    """The bytes of the weights that adapters and providers make at load."""
+    adapted = sum(tensor.nbytes for tensor in lowered.graph.tensors if tensor.adapter)
+    return adapted + lowered.provider_bytes
 
 
 def _read_whole(graph: Graph) -> set[PackedTensor]:
@@ -43,21 +44,33 @@ def _adapt(tensor: PackedTensor, checkpoint: Checkpoint, trace: Trace | None) ->
         checkpoint.release_pages()
 
 
+def _map_in(lowered: Lowered, *, everything: bool) -> None:
+    wanted = _read_whole(lowered.graph)
+    for tensor in lowered.mapped_tensors:
+        if everything or tensor in wanted:
+            fault_in(tensor.data)
+
+
+def drop_copied_pages(lowered: Lowered, checkpoint: Checkpoint, *, everything: bool) -> None:
+    """After compiling, let go of the file's pages that providers have made their own copies of."""
+    if any(part.weight_copies for part in lowered.runs):
+        checkpoint.release_pages()
+        _map_in(lowered, everything=everything)
+
+
 def bring_in(
-    graph: Graph, checkpoint: Checkpoint, *, everything: bool, trace: Trace | None
+    lowered: Lowered, checkpoint: Checkpoint, *, everything: bool, trace: Trace | None
 ) -> None:
     """Run the adapters, and make resident what a step reads whole, or else `everything`."""
+    graph = lowered.graph
     for tensor in graph.tensors:
         if tensor.adapter:
             _adapt(tensor, checkpoint, trace)
-    wanted = _read_whole(graph)
-    for tensor in graph.tensors:
-        if not tensor.adapter and (everything or tensor in wanted):
-            fault_in(tensor.data)
+    _map_in(lowered, everything=everything)
     if trace:
         sizes = {
-            "mapped weights": mapped_bytes(graph, checkpoint.tensors),
-            "copied weights": copied_bytes(graph),
+            "mapped weights": mapped_bytes(lowered.mapped_tensors, checkpoint.tensors),
+            "copied weights": copied_bytes(lowered),
         }
         for name, nbytes in sizes.items():
             if nbytes:

@@ -1,7 +1,7 @@
 """Weights as they lie in a file: encodings, and tensors packed in them."""
 
 from skainet.tensors.encodings import F32, Encoding, encoding_named, encodings
-from skainet.tensors.packed import Bytes, Floats, Ints, PackedTensor
+from skainet.tensors.packed import Bytes, Floats, Ints, PackedTensor, Placeholder
 
 __all__ = [
     "F32",
@@ -10,6 +10,7 @@ __all__ = [
     "Floats",
     "Ints",
     "PackedTensor",
+    "Placeholder",
     "encoding_named",
     "encodings",
 ]

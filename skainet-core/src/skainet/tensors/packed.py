@@ -122,7 +122,7 @@ class PackedTensor:
 
     @np.errstate(all="ignore")
     def _recode(self, rows: Bytes, encoding: Encoding) -> Bytes:
-        """On one thread: others would each keep megabytes of heap, beyond the memory plan."""
+        """Re-encode rows, on one thread: others would each keep heap beyond the memory plan."""
         values = self.encoding.decode(rows)
         if not np.isfinite(values).all():
             raise ModelFileError(
@@ -157,3 +157,13 @@ def commonest_encoding(tensors: Iterable[PackedTensor]) -> Encoding:
     for tensor in tensors:
         n_values[tensor.encoding] += math.prod(tensor.shape)
     return n_values.most_common(1)[0][0]
+
+
+class Placeholder(PackedTensor):
+    """A tensor with a shape and an encoding but no data."""
+
+    def __init__(self, shape: tuple[int, ...], encoding: Encoding) -> None:
+        def read() -> Bytes:
+            raise TypeError("a placeholder has no data")
+
+        super().__init__("placeholder", shape, encoding, read)

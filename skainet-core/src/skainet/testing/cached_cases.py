@@ -1,10 +1,12 @@
-"""Cases for the ops that remember: attention, the short convolution and the delta rule."""
+"""Cases for the ops with a cache: attention, the short convolution and the delta rule."""
 
 from collections.abc import Iterator
 from typing import Literal
 
+import numpy as np
+
 from skainet.graph import Builder, Graph, KVCache, StateCache, Value, ops
-from skainet.testing.case import Case
+from skainet.testing.case import Case, Indices
 from skainet.testing.rowwise_cases import rope
 from skainet.testing.weights import random_weight
 
@@ -45,12 +47,12 @@ def _shared_cache(op: ops.Attention, *, narrowed: bool) -> Graph:
     return b.finish(**results) if narrowed else b.finish_all_rows(**results)
 
 
-def _turned_attention(*, narrowed: bool) -> Graph:
+def _attention_after_rope(*, narrowed: bool) -> Graph:
     """One RoPE serves q and k, even when only k has a row for every token."""
     b = Builder()
-    op, turn = _layer(4, 2, 32), rope(32, 32, "halves")
+    op, rotation = _layer(4, 2, 32), rope(32, 32, "halves")
     q, k, v = _qkv(b, op)
-    q, k = (b.rope(b.rms_norm(x, random_weight("F32", (32,)), 1e-6), turn) for x in (q, k))
+    q, k = (b.rope(b.rms_norm(x, random_weight("F32", (32,)), 1e-6), rotation) for x in (q, k))
     y = b.attention(op, q, k, v)
     return b.finish(y=y) if narrowed else b.finish_all_rows(y=y)
 
@@ -82,11 +84,14 @@ def _attention_cases() -> Iterator[Case]:
     yield Case("attention-bidirectional", _attention(encoder, encoder), _ACROSS_PAGES)
     graph = _attention(encoder, narrowed=True)
     yield Case("attention-bidirectional-wanted-rows", graph, _ACROSS_PAGES, wanted=40)
+    span: Indices = {"last_visible": lambda p: np.where((p >= 5) & (p < 270), 269, p)}
+    graph = _attention(_layer(4, 2, 16), _layer(2, 1, 24, window=40), narrowed=True)
+    yield Case("attention-bidirectional-span", graph, (275, 3), wanted=272, indices=span)
     for suffix, wanted in [("", 0), ("-wanted-rows", 3)]:
         graph = _shared_cache(_layer(4, 2, 24, window=40), narrowed=wanted > 0)
         yield Case(f"attention-shared-cache{suffix}", graph, _ACROSS_PAGES, wanted)
         # A last bit of a key can tip its rounding to F16.
-        graph = _turned_attention(narrowed=wanted > 0)
+        graph = _attention_after_rope(narrowed=wanted > 0)
         yield Case(f"attention-after-rope{suffix}", graph, _ACROSS_PAGES, wanted, tolerance=5e-3)
 
 

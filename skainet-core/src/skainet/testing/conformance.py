@@ -1,4 +1,4 @@
-"""Holds a provider to `scalar`, and its matmuls to the reference that rounds as they do."""
+"""Compares a provider with `scalar`, and its matmuls with a reference that rounds as they do."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Runs a case through a `Program`, in memory that punishes a read of anything unwritten."""
+"""Runs a case through a `Program`, in memory full of NaN, so that a stray read shows."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skainet.backends import Provider
-from skainet.graph import PAGE_TOKENS, CacheSpec, KVCache, Limits, ops
+from skainet.graph import PAGE_TOKENS, CacheSpec, KVCache, Limits
+from skainet.graph.inputs import LAST_VISIBLE, SEGMENT_END
 from skainet.runtime.lowering import lower
 from skainet.runtime.memory import reserve
-from skainet.runtime.program import Program, Segment
+from skainet.runtime.program import InputRows, Program, Segment
 from skainet.tensors import Ints
 from skainet.testing.case import VOCABULARY, Case
 
@@ -31,7 +32,7 @@ def all_at_once(case: Case) -> Steps:
 
 
 def _needs_whole_sequences(case: Case) -> bool:
-    return any(isinstance(n.op, ops.Attention) and not n.op.causal for n in case.graph.nodes)
+    return SEGMENT_END in case.graph.index_inputs or LAST_VISIBLE.name in case.indices
 
 
 def row_by_row(case: Case) -> Steps:
@@ -64,7 +65,7 @@ class Outcome:
 
 
 class Replay:
-    """A case's inputs, with its pages and state slots dealt out of order."""
+    """A case's inputs, with its pages and state slots shuffled."""
 
     def __init__(self, case: Case) -> None:
         rng = np.random.default_rng(0)
@@ -73,7 +74,10 @@ class Replay:
         self._limits = Limits(context, n_rows, max(1, n_sequences * case.wanted), n_sequences)
         self._first_rows = np.cumsum((0, *case.lengths))
         self._tokens = rng.integers(0, VOCABULARY, n_rows, np.int32)
-        self._inputs = [case.draw(rng, (n_rows, value.width)) for value in case.graph.inputs]
+        self._inputs = {
+            name: np.asarray(case.draw(rng, (n_rows, value.width)))
+            for name, value in case.graph.inputs.items()
+        }
         n_pages = n_sequences * -(-context // PAGE_TOKENS)
         self._pages = rng.permutation(n_pages).astype(np.int32).reshape(n_sequences, -1)
         self._windows = {cache.window for cache in case.graph.caches if isinstance(cache, KVCache)}
@@ -102,8 +106,6 @@ class Replay:
     ) -> tuple[NDArray[np.intp], dict[str, NDArray[Any]]]:
         """Which of the case's rows have results in this step, and those results."""
         rows = np.concatenate([self._first_rows[sequence] + span for sequence, span in pieces])
-        for buffer, values in zip(program.inputs, self._inputs, strict=True):
-            buffer[: len(rows)] = np.asarray(values)[rows]
         program.run([self._segment(*piece) for piece in pieces])
         if self._case.wanted:
             rows = rows[program.step.selected[: program.step.outputs.count]]
@@ -119,7 +121,15 @@ class Replay:
             page_tables=dict(self._page_tables(sequence, span)),
             state_slot=(sequence + 1) % len(case.lengths),
             temperature=_TEMPERATURES[sequence % len(_TEMPERATURES)],
+            inputs=list(self._input_rows(sequence, span)),
         )
+
+    def _input_rows(self, sequence: int, span: range) -> Iterator[InputRows]:
+        positions = np.asarray(span)
+        for name, values in self._inputs.items():
+            yield InputRows(name, values[self._first_rows[sequence] + positions])
+        for name, values_at in self._case.indices.items():
+            yield InputRows(name, values_at(positions))
 
     def _page_tables(self, sequence: int, span: range) -> Iterator[tuple[int | None, Ints]]:
         """Entries that the step has no business with point far outside the pool."""

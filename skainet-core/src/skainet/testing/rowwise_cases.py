@@ -1,6 +1,7 @@
 """Cases for the ops that need neither a matrix nor a cache."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from skainet.graph import Builder, Graph, ops
 from skainet.tensors import PackedTensor
-from skainet.testing.case import Case
+from skainet.testing.case import Case, Indices
 from skainet.testing.weights import random_weight
 
 _WIDTHS = (1, 7, 80, 577)
@@ -81,18 +82,31 @@ def _activation(function: ops.ActivationKind, width: int) -> Graph:
 
 
 def rope(
-    head_dim: int, turned: int, pairing: Literal["neighbours", "halves"], scale: float = 1.0
+    head_dim: int, rotary_dim: int, pairing: Literal["neighbours", "halves"], scale: float = 1.0
 ) -> ops.Rope:
-    frequencies = PackedTensor.from_array(10000.0 ** -(np.arange(0, turned, 2) / turned))
+    frequencies = PackedTensor.from_array(10000.0 ** -(np.arange(0, rotary_dim, 2) / rotary_dim))
     return ops.Rope(frequencies, head_dim, pairing, scale)
 
 
-def _ropes(head_dim: int, turned: int) -> Graph:
+def _ropes(head_dim: int, rotary_dim: int) -> Graph:
     b = Builder()
     q, k = b.input(3 * head_dim), b.input(head_dim)
-    halves = rope(head_dim, turned, "halves")
-    neighbours = b.rope(q, rope(head_dim, turned, "neighbours", 1.2))
+    halves = rope(head_dim, rotary_dim, "halves")
+    neighbours = b.rope(q, rope(head_dim, rotary_dim, "neighbours", 1.2))
     return b.finish_all_rows(q=b.rope(q, halves), k=b.rope(k, halves), neighbours=neighbours)
+
+
+def _rope_by_axes() -> Graph:
+    b = Builder()
+    op = replace(rope(16, 16, "halves"), axes=(0, 1, 2, 0, 1, 2, 0, 0))
+    return b.finish(y=b.rope(b.input(32), op))
+
+
+def _given_embeddings() -> Graph:
+    b = Builder()
+    return b.finish_all_rows(
+        y=b.or_embeddings(b.embed(random_weight("F32", (2, 37)), "token_type"))
+    )
 
 
 def _slices() -> Graph:
@@ -127,9 +141,13 @@ def cases() -> Iterator[Case]:
     for function in get_args(ops.ActivationKind):
         yield Case(f"{function}", _activation(function, 83))
         yield Case(f"{function}-wide-ranging", _activation(function, 21), draw=_wide_ranging)
-    for head_dim, turned in [(16, 16), (24, 24), (80, 20), (256, 64), (512, 512)]:
-        yield Case(f"rope-{turned}-of-{head_dim}", _ropes(head_dim, turned))
+    for head_dim, rotary_dim in [(16, 16), (24, 24), (80, 20), (256, 64), (512, 512)]:
+        yield Case(f"rope-{rotary_dim}-of-{head_dim}", _ropes(head_dim, rotary_dim))
     yield Case("rope-far", _ropes(16, 16), (700,))
+    on_a_grid: Indices = {"positions": lambda p: np.stack([p + 100, p // 4, p % 4], axis=1)}
+    yield Case("rope-by-axes", _rope_by_axes(), wanted=7, indices=on_a_grid)
+    mixed: Indices = {"has_embeddings": lambda p: p % 3, "token_types": lambda p: p % 2}
+    yield Case("given-embeddings", _given_embeddings(), indices=mixed)
     yield Case("select-and-slice", _slices(), wanted=5)
     for n_experts, n_chosen in [(2, 2), (7, 1), (130, 8)]:
         yield Case(f"route-{n_chosen}-of-{n_experts}", _routes(n_experts, n_chosen))

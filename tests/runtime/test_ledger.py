@@ -1,0 +1,62 @@
+"""The models of a process share one ledger of memory."""
+
+import gc
+import shutil
+from contextlib import closing
+
+import pytest
+
+import skainet
+from skainet.assembly.preparation import prepare
+from skainet.runtime import ledger, weights
+from skainet.runtime.plan import INTERPRETER_BYTES
+from skainet.runtime.program import Segment
+
+
+@pytest.fixture(autouse=True)
+def _empty_ledger(monkeypatch):
+    monkeypatch.setattr(ledger, "_promises", set())
+
+
+@pytest.fixture
+def other_file(synthetic_model, tmp_path):
+    return shutil.copy(synthetic_model, tmp_path)
+
+
+def test_a_plan_counts_what_another_model_has_not_touched(synthetic_model, other_file):
+    def promised(path):
+        return skainet.plan(path).promised_bytes
+
+    first = prepare(synthetic_model)
+    program, caches = first.start()
+    with closing(program):
+        at_first = promised(other_file)
+        assert at_first == first.plan.model_bytes - first.plan.copied_weight_bytes
+        assert promised(synthetic_model) == at_first - first.plan.mapped_weight_bytes
+        assert skainet.plan(other_file, budget="1G").budget_bytes == 10**9
+        for cache in caches.values():
+            cache.fill(0)
+        assert promised(other_file) == at_first - first.plan.cache_bytes
+        program.run([Segment([1], 0, 1, {None: [0]})])
+        assert promised(other_file) < at_first - first.plan.cache_bytes
+    assert promised(other_file) == 0
+
+
+def test_the_last_room_is_given_once_and_comes_back(synthetic_model, other_file, monkeypatch):
+    needed = skainet.plan(synthetic_model).total_bytes
+    monkeypatch.setattr(ledger, "available_bytes", lambda: int(1.2 * needed) - INTERPRETER_BYTES)
+    first, second = prepare(synthetic_model), prepare(other_file)
+    assert first.plan.fits and second.plan.fits
+    started = first.start()
+    with pytest.raises(skainet.InsufficientMemoryError, match="other loaded models; close one"):
+        second.start()
+    del started
+    gc.collect()
+    second.start()[0].close()
+
+
+def test_a_load_that_fails_keeps_nothing(synthetic_model, other_file, monkeypatch):
+    monkeypatch.setattr(weights, "bring_in", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        prepare(synthetic_model).start()
+    assert skainet.plan(other_file).promised_bytes == 0
