@@ -29,7 +29,7 @@ class Request:
 
     def rows_until(self, length: int) -> int:
         """How many rows a request that has started still needs to reach `length`."""
-        return 0 if self.sequence is None else max(0, length - len(self.sequence))
+        return 0 if self.sequence is None else max(0, length - len(self.sequence.tokens))
 
     @property
     def leader(self) -> "Request | None":

@@ -53,7 +53,7 @@ class Speculator:
 
     def observe(self, step: Sequence[Work], seconds: float) -> None:
         """Learn from a step whose jobs have received their results."""
-        if all(work.is_decode for work in step):
+        if self._drafters and all(work.is_decode for work in step):
             self._costs.observe(sum(work.n_results for work in step), seconds)
         for work in step if self._authors else ():
             if work.draft and not work.job.is_done and (author := self._authors.get(work.job)):

@@ -6,7 +6,8 @@ _PRIOR = (1.0, 1.04, 1.12, 1.5, 2.5, 4.5, 8.5)
 """For 1, 2, 4, ... 64 rows, relative to one. Memory limits narrow steps, arithmetic wide ones."""
 _LEARNING_RATE = 0.15
 _LARGEST_ERROR = 0.4  # in the logarithm; a step that the system interrupted must not count much
-_FORGETTING = 0.002
+_FORGETTING = 0.03  # the share of the way back to the prior, once in so many steps:
+_FORGETTING_PERIOD = 16
 
 
 class StepCosts:
@@ -18,6 +19,7 @@ class StepCosts:
     def __init__(self) -> None:
         self._knots = list(_PRIOR)
         self._previous = (0, 0.0)
+        self._n_observed = 0
         self.unit_seconds = 0.0
         """How long a step of one row takes at present."""
 
@@ -32,8 +34,11 @@ class StepCosts:
         self.unit_seconds += (unit - self.unit_seconds) * (0.2 if self.unit_seconds else 1)
         if previous[0] not in (0, rows) and previous[1] and seconds:
             self._learn(*sorted([previous, (rows, seconds)]))
-        # Decay towards the prior, so that a width measured as slow is tried again.
-        self._knots = [k + (p - k) * _FORGETTING for k, p in zip(self._knots, _PRIOR, strict=True)]
+        self._n_observed += 1
+        if not self._n_observed % _FORGETTING_PERIOD:
+            # Decay towards the prior, so that a width measured as slow is tried again.
+            pairs = zip(self._knots, _PRIOR, strict=True)
+            self._knots = [knot + (prior - knot) * _FORGETTING for knot, prior in pairs]
 
     def _learn(self, narrow: tuple[int, float], wide: tuple[int, float]) -> None:
         error = math.log(wide[1] / narrow[1] * self(narrow[0]) / self(wide[0]))

@@ -61,10 +61,10 @@ def shared_length(a: KeyedTokens, b: KeyedTokens, most: int) -> int:
 
     All reuse is decided here, so that no route crosses a salt.
     """
-    if a.key.salt != b.key.salt:
+    if a.key.salt != b.key.salt or not (length := common_length(a.tokens, b.tokens)):
         return 0
-    length = min(common_length(a.tokens, b.tokens), most)
-    if length and (a.key.spans or b.key.spans):
+    length = min(length, most)
+    if a.key.spans or b.key.spans:
         unequal = set(a.key.spans) ^ set(b.key.spans)
         return a.key.round_down(min([length, *(span.start for span in unequal)]))
     return length

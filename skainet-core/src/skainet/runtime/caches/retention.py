@@ -26,7 +26,7 @@ class RetainedPrefixes:
     def add(self, sequence: CachedSequence) -> None:
         """Take over a sequence that will not be written again, in place of any that it covers."""
         for kept in self._kept[:]:
-            can_cover = not self._uses_snapshots or len(kept) == len(sequence)
+            can_cover = not self._uses_snapshots or len(kept.tokens) == len(sequence.tokens)
             if can_cover and _is_prefix(kept, sequence):
                 if kept.turn_start == len(sequence):
                     sequence.turn_start = kept.turn_start
@@ -63,7 +63,11 @@ class RetainedPrefixes:
         A tool loop resumes from neither. But at the user's next message many templates rewrite the
         loop, to drop its reasoning, and the conversation then resumes from before it.
         """
-        starts = [k for k in self._kept if k.turn_start == len(k) and _is_prefix(k, sequence)]
+        if not self._uses_snapshots:
+            return
+        starts = [
+            k for k in self._kept if k.turn_start == len(k.tokens) and _is_prefix(k, sequence)
+        ]
         if starts:
             self._touch(min(starts, key=len))
             self._touch(max(starts, key=len))
@@ -78,16 +82,24 @@ class RetainedPrefixes:
 
         The latest conversation always stays: its memory is in use already.
         """
-        seen: dict[Pool, set[int]] = {}
         latest = self._kept[: -MOST_RETAINED - 1 : -1]
+        if sum(t.pool.block_bytes * t.pool.n_used for t in latest[0].tables) <= self._budget:
+            return len(latest)
+        seen: dict[Pool, set[int]] = {}
         for count, kept in enumerate(latest):
             for table in kept.tables:
                 seen.setdefault(table.pool, set()).update(table.held)
             is_over = sum(p.block_bytes * len(blocks) for p, blocks in seen.items()) > self._budget
-            if is_over and not (count < _PER_CONVERSATION and _is_prefix(kept, latest[0])):
+            if (
+                is_over
+                and count
+                and not (count < _PER_CONVERSATION and _is_prefix(kept, latest[0]))
+            ):
                 return count
         return len(latest)
 
 
 def _is_prefix(short: CachedSequence, long: CachedSequence) -> bool:
-    return short is long or shared_length(short, long, len(short)) == len(short)
+    n = len(short.tokens)  # the last token alone rules out most pairs, and costs far less
+    may_be = n <= len(long.tokens) and short.tokens[-1] == long.tokens[n - 1]
+    return may_be and shared_length(short, long, n) == n
