@@ -29,6 +29,7 @@ def random_requests(rng, count):
         motif = [rng.randrange(10, 340) for _ in range(rng.randint(1, 6))]
         prompt = rng.choice(stems)[: rng.choice([0, 5, 32, 47, 90])] + motif * rng.randint(1, 5)
         options = {"max_tokens": rng.randint(1, 60), "seed": rng.randrange(99), "ignore_eos": True}
+        options["cache_salt"] = rng.choice([None, None, "a"])
         yield prompt, options | rng.choice(SAMPLINGS)
 
 
