@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 import skainet
+import tiny
 from skainet.assembly.preparation import prepare
 from skainet.runtime import ledger, weights
 from skainet.runtime.plan import INTERPRETER_BYTES
@@ -53,6 +54,14 @@ def test_the_last_room_is_given_once_and_comes_back(synthetic_model, other_file,
     del started
     gc.collect()
     second.start()[0].close()
+
+
+def test_closing_a_loaded_model_gives_its_share_back(other_file):
+    with skainet.load(tiny.model("llama", "model.gguf")) as model:
+        model.generate([1, 2], max_tokens=2)
+        promised = skainet.plan(other_file).promised_bytes
+        assert model.plan.mapped_weight_bytes < promised < model.plan.model_bytes
+    assert skainet.plan(other_file).promised_bytes == 0
 
 
 def test_a_load_that_fails_keeps_nothing(synthetic_model, other_file, monkeypatch):

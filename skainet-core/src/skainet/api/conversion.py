@@ -1,4 +1,4 @@
-"""Any model as one GGUF file."""
+"""`convert`: writes any model as one GGUF file."""
 
 import os
 from collections.abc import Mapping
@@ -61,7 +61,7 @@ def convert(
 
 
 def _check_replaceable(path: Path, overwrite: bool) -> None:
-    """A slip of the hand must not cost a model, a folder, or a file such as config.json."""
+    """Refuse a destination that would overwrite a model, a folder or a file like config.json."""
     if not path.exists() or (path.is_file() and path.stat().st_size == 0):
         return
     if not (path.is_file() and path.suffix.lower() == ".gguf"):
@@ -86,7 +86,7 @@ def _sampling_keys(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _encoding_keys(tensors: Mapping[str, PackedTensor]) -> dict[str, int]:
-    """A file's type is the encoding of most of its values."""
+    """GGUF's file type for these tensors: that of the encoding of most of their values."""
     usual = commonest_encoding(tensors.values()).name
     file_type = gguf.LlamaFileType.__members__.get(f"MOSTLY_{usual}", gguf.LlamaFileType.ALL_F32)
     return {

@@ -1,4 +1,4 @@
-"""Vectors from an encoder."""
+"""`Model.embed`: turns texts into vectors."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

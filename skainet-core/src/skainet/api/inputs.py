@@ -24,7 +24,7 @@ def checked_ids(ids: Ids, n_vocab: int) -> list[int]:
 
 
 def checked_list(items: Iterable[Item], name: str) -> list[Item]:
-    """A string would pass for a list of its letters."""
+    """Check that the value is an iterable, and make it a list. A string is refused."""
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise ArgumentError(f"{name} must be a list, not {type(items).__name__}.")
     return list(items)

@@ -1,4 +1,4 @@
-"""What a model's files hold, and who would run each tensor."""
+"""`inspect`: what a model's files hold, and the provider that would run each tensor."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -117,7 +117,7 @@ class Scorer:
         return _Target(checked_ids(ids, self._requests.n_vocab), first)
 
     def _scores(self, targets: Sequence[_Target]) -> list[Score]:
-        """Targets that differ in their last token alone, as most labels do, need one job."""
+        """Score the targets. Those that differ only in their last token share one job."""
         groups: dict[tuple[bytes, int], list[_Target]] = {}
         for target in targets:
             if target.first < len(target.ids):
@@ -132,7 +132,7 @@ class Scorer:
 
 
 def _exclusive_shares(logprobs: dict[tuple[int, ...], float]) -> dict[tuple[int, ...], float]:
-    """Probabilities that sum to 1. A label that begins a longer one does not count its share."""
+    """Normalise the labels' probabilities. One that begins a longer one loses that one's share."""
     best = max(logprobs.values())
     weights = {ids: math.exp(value - best) for ids, value in logprobs.items()}
     own = dict(weights)

@@ -12,7 +12,7 @@ from skainet.errors import ClosedError
 
 
 class Stream:
-    """Chunks, for `for` and `async for` alike. Dropping it, or leaving its `with`, cancels it."""
+    """An iterator of chunks, also asynchronous. Dropping it, or leaving its `with`, cancels it."""
 
     def __init__(self, job: Generation, stepper: Stepper, model: object) -> None:
         self._job, self._stepper = job, stepper
@@ -40,7 +40,7 @@ class Stream:
         return self.completion
 
     def cancel(self) -> None:
-        """From any thread: stop the work and end the iteration. Unread chunks are dropped."""
+        """Stop the work and end the iteration, from any thread. Unread chunks are dropped."""
         self._reader.finish_reason = self._reader.finish_reason or "cancelled"
         self._end_job()
 

@@ -15,7 +15,7 @@ _OFF = ("", "0", "false", "no", "off")
 
 @dataclass(frozen=True)
 class Binding:
-    """Who runs one op. `tensor` and `encoding` are those of its main weight, if it has any."""
+    """The provider of an op. `tensor` and `encoding` are those of its main weight, if any."""
 
     op: str
     tensor: str | None

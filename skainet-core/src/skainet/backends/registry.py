@@ -85,7 +85,7 @@ class Registry:
         return next(reasons, f"it is not installed (available: {known})")
 
     def native_hint(self) -> str:
-        """A clause on how to get `native` running, for when it does not."""
+        """Say, as a clause for a message, how to get `native` running."""
         if self.find("native") or any(plugin.name == "native" for plugin in self._broken):
             return f"'native' cannot run because {self.why_not('native')}"
         return INSTALL_NATIVE

@@ -1,4 +1,4 @@
-"""What a layer remembers between steps. Layers that share a cache name the same object."""
+"""The caches that layers keep between steps. Layers that share a cache name the same object."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar

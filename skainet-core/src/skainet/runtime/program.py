@@ -108,7 +108,7 @@ class Program:
                 recorder(number)
 
     def cancel(self) -> None:
-        """From any thread: end the step that is running, or else the next one."""
+        """End the step that is running, or else the next one. Any thread may call this."""
         self.step.cancelled[0] = 1
 
     def when_closed(self, callback: Callable[[], None]) -> None:

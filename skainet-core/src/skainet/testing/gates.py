@@ -26,7 +26,7 @@ def _errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.float64]
 def assert_close_per_element(
     actual: NDArray[Any], expected: NDArray[Any], tolerance: float = PER_ELEMENT, spared: int = 0
 ) -> None:
-    """The tight gate, against a reference of the same algorithm.
+    """Check each element against a reference of the same algorithm: the tight gate.
 
     Outside at most `spared` rows, no element is further off than `tolerance` times the RMS of
     `expected`. Integers must be equal.
@@ -43,7 +43,7 @@ def assert_close_per_element(
 
 
 def assert_close_on_average(actual: NDArray[Any], exact: NDArray[Any]) -> None:
-    """The loose gate, against exact arithmetic: the RMS error is within 3% of the result's RMS."""
+    """Check that the RMS error from exact arithmetic is within 3% of the RMS: the loose gate."""
     error, size = _rms(_errors(actual, exact)), _rms(exact[np.isfinite(exact)])
     if error > ON_AVERAGE * size:
         raise AssertionError(f"the RMS error is {error:.3g}, on a result whose RMS is {size:.3g}")

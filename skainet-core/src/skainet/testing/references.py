@@ -1,4 +1,4 @@
-"""What a matmul that rounds its activations must give, so that it can be checked tightly.
+"""Reference matmuls that round activations as a kernel does, so that it can be checked tightly.
 
 Against exact arithmetic such a kernel is about 1% off, which would hide a small bug. These
 references round in the same way, and are otherwise exact. They are never registered as providers.
@@ -26,7 +26,7 @@ class Rounding:
 
 
 def quantize_activations(x: Floats, block_size: int) -> tuple[Integers, Floats]:
-    """Codes as (rows, blocks, block_size) and scales as (rows, blocks), in float32 arithmetic.
+    """Round to int8 in float32: codes as (rows, blocks, block_size), scales as (rows, blocks).
 
     scale = max|x| / 127, and code = x * (127 / max|x|), rounded to even and clamped to 127.
     """
@@ -61,7 +61,9 @@ def _sum_blocks(products: NDArray[np.float64], activation_scales: Floats) -> Flo
 
 
 def q4_k_matmul(x: Floats, weight: PackedTensor) -> Floats:
-    """A block is d and dmin (F16), 12 bytes of scales and mins, and 128 bytes of 4-bit codes.
+    """The reference matmul for Q4_K weights and int8 activations.
+
+    A block is d and dmin (F16), 12 bytes of scales and mins, and 128 bytes of 4-bit codes.
 
     In each of 8 groups of 32, value = d * scale * code - dmin * min.
     """
@@ -81,7 +83,9 @@ def q4_k_matmul(x: Floats, weight: PackedTensor) -> Floats:
 
 
 def q6_k_matmul(x: Floats, weight: PackedTensor) -> Floats:
-    """A block is 128 bytes of low nibbles, 64 of high bit pairs, 16 int8 scales and d (F16).
+    """The reference matmul for Q6_K weights and int8 activations.
+
+    A block is 128 bytes of low nibbles, 64 of high bit pairs, 16 int8 scales and d (F16).
 
     In each of 16 groups of 16, value = d * scale * (code - 32).
     """
@@ -102,7 +106,7 @@ def _exact_matmul(x: NDArray[np.floating], weight: PackedTensor) -> Floats:
 
 
 def q8_activation_matmul(x: Floats, weight: PackedTensor) -> Floats:
-    """The same algorithm for any encoding in blocks, such as the 32-wide ones.
+    """The reference matmul with int8 activations for any encoding in blocks.
 
     float64 holds each block's sum all but exactly, so this needs only the encoding's decoder.
     """

@@ -27,7 +27,7 @@ _EXTREME_BYTES = np.array([0x00, 0xFF, 0x80, 0x7F, 0x77, 0x88], np.uint8)
 
 @cache
 def _block_pool(encoding: Encoding, magnitude: float) -> Bytes:
-    """Blocks of random bytes, of which we keep those that decode to values of about this RMS."""
+    """Draw blocks of random bytes, and keep those that decode to values of about this RMS."""
     rng = np.random.default_rng(0)
     pool = np.empty((0, encoding.block_bytes), np.uint8)
     for _ in range(_MAX_ROUNDS):
@@ -43,7 +43,7 @@ def _block_pool(encoding: Encoding, magnitude: float) -> Bytes:
 def random_weight(
     encoding: str, shape: tuple[int, ...], seed: int = 0, magnitude: float = 1.0
 ) -> PackedTensor:
-    """Values of about this magnitude, in which every bit of every field varies."""
+    """A random weight of about this magnitude, in which every bit of every field varies."""
     kind = encoding_named(encoding)
 
     def read() -> Bytes:
@@ -57,7 +57,7 @@ def random_weight(
 
 
 def faint_weight(encoding: str, shape: tuple[int, int], seed: int = 0) -> PackedTensor:
-    """For an encoding of `FLOAT_SCALE_BYTES`: F16 scales that are subnormal, as in real files."""
+    """A weight with subnormal F16 scales, as in real files. For `FLOAT_SCALE_BYTES` encodings."""
     base = random_weight(encoding, shape, seed)
 
     def read() -> Bytes:
@@ -69,8 +69,10 @@ def faint_weight(encoding: str, shape: tuple[int, int], seed: int = 0) -> Packed
 
 
 def extreme_weight(encoding: str, shape: tuple[int, int], seed: int = 0) -> PackedTensor:
-    """For an encoding of `FLOAT_SCALE_BYTES`: rows whose codes and integer scales are all at one
-    limit, which overflow any sum that is too narrow. Every seventh block is all zero bytes."""
+    """A weight whose codes and integer scales are at a limit, so that narrow sums overflow.
+
+    It is for `FLOAT_SCALE_BYTES` encodings. Every seventh block is all zero bytes.
+    """
     base = random_weight(encoding, shape, seed)
     floats = FLOAT_SCALE_BYTES[base.encoding.name]
 
