@@ -118,6 +118,14 @@ def test_a_template_without_tools_is_told_what_to_do_with_a_result(replying):
     assert "in plain words" in text
 
 
+def test_a_result_that_repeats_within_a_turn_ends_the_invitation_to_call(replying):
+    model, question = replying(ROLES), said("user", "Go.")
+    attempt = [calling("look"), said("tool", "Error")]
+    for between, n_invitations in ([], 1), ([said("assistant", "No."), question], 2):
+        text = shown(model, [question, *attempt, *between, *attempt], tools=[LOOK])
+        assert text.count("call another tool") == n_invitations
+
+
 def test_a_template_that_reads_only_parts_or_one_message(replying):
     parts = "{% for m in messages %}{% for p in m.content %}{{ p.text }}{% endfor %};{% endfor %}"
     messages = [said("user", "A"), said("assistant", "B"), said("user", "C")]

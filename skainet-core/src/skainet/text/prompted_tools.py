@@ -5,6 +5,7 @@ repeats its call for ever; told what to do with the result, it answers.
 """
 
 from itertools import groupby
+from operator import itemgetter
 
 from skainet.text.history import result_as_text, with_results_matched
 from skainet.text.messages import Json, json_text
@@ -21,6 +22,7 @@ _ANSWER = "Use this result to answer my question in plain words."
 _ANSWER_OR_CALL = (
     "Use this result to answer my question in plain words, or call another tool if you need more."
 )
+_GIVE_UP = "That is the same result as before. Tell me in plain words what you found out."
 
 
 def with_tools_as_text(messages: list[Json], tools: list[Json]) -> list[Json]:
@@ -36,12 +38,19 @@ def with_tools_as_text(messages: list[Json], tools: list[Json]) -> list[Json]:
 def with_calls_as_text(messages: list[Json], *, may_call: bool = False) -> list[Json]:
     """Write calls in Hermes's tags, and each run of results as one message from the user."""
     result: list[Json] = []
-    for is_results, run in groupby(with_results_matched(messages), lambda m: m["role"] == "tool"):
-        if is_results:
-            lines = [*map(result_as_text, run), _ANSWER_OR_CALL if may_call else _ANSWER]
-            result.append({"role": "user", "content": "\n".join(lines)})
+    seen: set[str] = set()  # the results since the user last spoke
+    for role, run in groupby(with_results_matched(messages), itemgetter("role")):
+        if role == "tool":
+            lines = list(map(result_as_text, run))
+            advice = (
+                _GIVE_UP if seen.issuperset(lines) else _ANSWER_OR_CALL if may_call else _ANSWER
+            )
+            result.append({"role": "user", "content": "\n".join([*lines, advice])})
+            seen.update(lines)
         else:
             result += map(_with_tagged_calls, run)
+        if role == "user":
+            seen.clear()
     return result
 
 
