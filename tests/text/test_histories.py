@@ -118,12 +118,19 @@ def test_a_template_without_tools_is_told_what_to_do_with_a_result(replying):
     assert "in plain words" in text
 
 
-def test_a_result_that_repeats_within_a_turn_ends_the_invitation_to_call(replying):
-    model, question = replying(ROLES), said("user", "Go.")
-    attempt = [calling("look"), said("tool", "Error")]
-    for between, n_invitations in ([], 1), ([said("assistant", "No."), question], 2):
-        text = shown(model, [question, *attempt, *between, *attempt], tools=[LOOK])
-        assert text.count("call another tool") == n_invitations
+def test_a_call_that_was_repeated_in_vain_is_not_made_again(replying):
+    model = replying(ROLES, '<tool_call>{"name": "look"}</tool_call>')
+    question, attempt = said("user", "Go."), [calling("look"), said("tool", "Error")]
+
+    def reply(*messages):
+        return model.chat([question, *messages], tools=[LOOK], max_tokens=3, temperature=0)
+
+    stuck = reply(*attempt, *attempt)
+    assert not stuck.tool_calls
+    assert not stuck.text.startswith("<")
+    assert reply(*attempt).tool_calls
+    assert reply(*attempt, question, *attempt).tool_calls
+    assert reply(*attempt, calling("look"), said("tool", "RAIN")).tool_calls
 
 
 def test_a_template_that_reads_only_parts_or_one_message(replying):

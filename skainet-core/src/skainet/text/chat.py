@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skainet.errors import ArgumentError, TemplateError
-from skainet.text import calls, reasoning
+from skainet.text import calls, prompted_tools, reasoning
 from skainet.text.added import Part
 from skainet.text.efforts import Effort
 from skainet.text.grammar import Lark
@@ -42,6 +42,7 @@ class ChatPrompt:
     _schemas: calls.Schemas
     _must_call: Sequence[str]
     _may_repeat: bool
+    _must_answer: bool
 
     @property
     def constrains_calls(self) -> bool:
@@ -71,6 +72,8 @@ class ChatPrompt:
         Reasoning before it stays free, and the model may call a tool instead. Strict tools and a
         `tool_choice` that demands a call are enforced here too, so ask even without an `answer`.
         """
+        if answer is None and self._must_answer:
+            answer = prompted_tools.PROSE
         if answer is None and not self.constrains_calls:
             return None
         lark = Lark(self._tokenizer)
@@ -130,6 +133,10 @@ class ChatFormat:
         if check_size:
             check_size("".join(part for part in rendering.parts if isinstance(part, str)))
         ids, history_length = self._encode(rendering.parts, rendering.parts_of_history)
+        is_prompted = bool(offered) and not rendering.calls
+        must_answer = is_prompted and not must_call and prompted_tools.is_stuck(history)
+        if must_answer:
+            functions = []
         return ChatPrompt(
             ids,
             history_length,
@@ -138,11 +145,12 @@ class ChatFormat:
             strict_schemas={f["name"]: schemas[f["name"]] for f in functions if f.get("strict")},
             _tokenizer=self._tokenizer,
             _reasoning=rendering.reasoning,
-            _calls=(rendering.calls or calls.Hermes()) if offered else None,
+            _calls=(rendering.calls or calls.Hermes()) if functions else None,
             _schemas=schemas,
             _must_call=must_call,
             # A model that was not trained on tools would go on repeating its call.
             _may_repeat=bool(rendering.calls) and tool_choice in (None, "auto", "required"),
+            _must_answer=must_answer,
         )
 
     def _renderer(self, *, with_tools: bool) -> Renderer:

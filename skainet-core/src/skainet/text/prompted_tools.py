@@ -1,11 +1,10 @@
 """Tools for a template that knows none: definitions, calls and results become plain messages.
 
-The wording was chosen with `benchmarks/tool_loops.py`. Given a result in tags, a small model
+The wording is measured by `benchmarks/tool_loops.py`. Given a result in tags, a small model
 repeats its call for ever; told what to do with the result, it answers.
 """
 
 from itertools import groupby
-from operator import itemgetter
 
 from skainet.text.history import result_as_text, with_results_matched
 from skainet.text.messages import Json, json_text
@@ -22,7 +21,8 @@ _ANSWER = "Use this result to answer my question in plain words."
 _ANSWER_OR_CALL = (
     "Use this result to answer my question in plain words, or call another tool if you need more."
 )
-_GIVE_UP = "That is the same result as before. Tell me in plain words what you found out."
+PROSE = r"/[^<{\[\s](.|\n)*/"
+"""A reply that does not start as a call does. No wording stops a model that retries an error."""
 
 
 def with_tools_as_text(messages: list[Json], tools: list[Json]) -> list[Json]:
@@ -38,20 +38,26 @@ def with_tools_as_text(messages: list[Json], tools: list[Json]) -> list[Json]:
 def with_calls_as_text(messages: list[Json], *, may_call: bool = False) -> list[Json]:
     """Write calls in Hermes's tags, and each run of results as one message from the user."""
     result: list[Json] = []
-    seen: set[str] = set()  # the results since the user last spoke
-    for role, run in groupby(with_results_matched(messages), itemgetter("role")):
-        if role == "tool":
-            lines = list(map(result_as_text, run))
-            advice = (
-                _GIVE_UP if seen.issuperset(lines) else _ANSWER_OR_CALL if may_call else _ANSWER
-            )
-            result.append({"role": "user", "content": "\n".join([*lines, advice])})
-            seen.update(lines)
+    for is_results, run in groupby(with_results_matched(messages), lambda m: m["role"] == "tool"):
+        if is_results:
+            lines = [*map(result_as_text, run), _ANSWER_OR_CALL if may_call else _ANSWER]
+            result.append({"role": "user", "content": "\n".join(lines)})
         else:
             result += map(_with_tagged_calls, run)
-        if role == "user":
-            seen.clear()
     return result
+
+
+def is_stuck(messages: list[Json]) -> bool:
+    """Whether the last calls and their results repeat earlier ones since the user last spoke."""
+    rounds: list[list[object]] = []
+    for message in messages:
+        if "tool_calls" in message:
+            rounds.append([call["function"] for call in message["tool_calls"]])
+        elif message["role"] == "tool" and rounds:
+            rounds[-1].append(message["content"])
+        elif message["role"] == "user":
+            rounds.clear()
+    return messages[-1]["role"] == "tool" and bool(rounds) and rounds[-1] in rounds[:-1]
 
 
 def _with_tagged_calls(message: Json) -> Json:
