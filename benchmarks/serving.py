@@ -1,7 +1,8 @@
 """Measures `skainet serve` against llama.cpp's server and the Python API, or soaks it.
 
-    python benchmarks/serving.py model.gguf --llama-server PATH
-    python benchmarks/serving.py small.gguf --soak 2000
+    python benchmarks/serving.py model.gguf                        each dialect against the API
+    python benchmarks/serving.py model.gguf --llama-server PATH    8 clients against llama-server
+    python benchmarks/serving.py a.gguf b.gguf c.gguf --soak 90    under a cap that holds two
 
 Rates are generated tokens over the time from the first request to the last token, streamed.
 Speculation is off, so every token costs a step. Keep the machine idle meanwhile.
@@ -17,6 +18,7 @@ import re
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -33,9 +35,21 @@ import skainet
 HOST = "127.0.0.1"
 CLIENTS = 8
 PLAIN = {"temperature": 0, "ignore_eos": True, "speculate": False}
+WORDS = ("the", "of", "and", "to", "in", "is", "it", "on", "we", "by", "at", "or")  # a token each
+SOAK_CONTEXT = 1024
+COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
+PATHS = (COMPLETIONS, CHAT, "/v1/responses", "/v1/messages", "/api/chat", "/api/generate")
 
-Generate = Callable[[list[int], int], int]
+Generate = Callable[[str, int], int]
 """Takes a prompt and max_tokens, and gives the number of tokens generated."""
+
+
+def body_for(path: str, text: str, **options: Any) -> dict[str, Any]:
+    """Every dialect takes the options of the Python API as fields."""
+    if path in (COMPLETIONS, "/api/generate"):
+        return {"prompt": text} | options
+    key = "input" if path == "/v1/responses" else "messages"
+    return {key: [{"role": "user", "content": text}]} | options
 
 
 @dataclass(frozen=True)
@@ -62,12 +76,12 @@ class Server:
             metrics = line.getresponse().read().decode()
         return float(re.findall(r"^skainet_requests_active (\S+)", metrics, re.M)[0])
 
-    def generate(self, prompt: list[int], max_tokens: int) -> int:
-        body = {"prompt": prompt, "max_tokens": max_tokens, **PLAIN}
-        body |= {"stream": True, "stream_options": {"include_usage": True}}
-        with self.request("/v1/completions", body) as line:
+    def generate(self, path: str, prompt: str, max_tokens: int) -> int:
+        body = body_for(path, prompt, max_tokens=max_tokens, stream=True, **PLAIN)
+        with self.request(path, body | {"stream_options": {"include_usage": True}}) as line:
             events = line.getresponse().read()
-        if not (counts := re.findall(rb'"completion_tokens":\s*(\d+)', events)):
+        usage = rb'"(?:completion_tokens|output_tokens|eval_count)":\s*(\d+)'
+        if not (counts := re.findall(usage, events)):
             sys.exit(f"The answer has no usage: {events[-300:]!r}")
         return int(counts[-1])
 
@@ -76,30 +90,38 @@ class Server:
 def started(*command: object) -> Iterator[Server]:
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
-    with subprocess.Popen([*map(str, command), "--host", HOST, "--port", str(port)]) as process:
+    arguments = [*map(str, command), "--host", HOST, "--port", str(port)]
+    with tempfile.TemporaryFile("w+") as log, subprocess.Popen(arguments, stderr=log) as process:
         try:
             server = Server(psutil.Process(process.pid), port)
             while not server.is_healthy():
                 if process.poll() is not None:
-                    sys.exit(f"{command[0]} did not start.")
+                    log.seek(0)
+                    sys.exit(f"{command[0]} did not start: {log.read()}")
                 time.sleep(0.1)
             yield server
         finally:
             process.terminate()
+        log.seek(0)
+        if "Traceback" in (text := log.read()):
+            sys.exit(text[text.index("Traceback") :][:5000])
+        if n_dropped := text.count(" Dropped "):
+            print(f"Models dropped to make room: {n_dropped}")
 
 
-def ours(args: argparse.Namespace) -> contextlib.AbstractContextManager[Server]:
-    return started(sys.executable, "-m", "skainet_cli", "serve", args.model, "-t", args.threads)
+def ours(args: argparse.Namespace, *options: object) -> contextlib.AbstractContextManager[Server]:
+    command = [sys.executable, "-m", "skainet_cli", "serve", *args.models]
+    return started(*command, "-t", args.threads, *options)
 
 
 def theirs(args: argparse.Namespace) -> contextlib.AbstractContextManager[Server]:
     sizes = ["-t", args.threads, "-np", CLIENTS, "-c", CLIENTS * (args.prompt + args.tokens + 64)]
-    return started(args.llama_server, "-m", args.model, *sizes, "--offline", "--no-ui", "-lv", 1)
+    return started(args.llama_server, "-m", *args.models, *sizes, "--offline", "--no-ui")
 
 
 def rate(generate: Generate, n_clients: int, n_prompt: int, n_tokens: int) -> float:
     """The prompts are new each time, so that no cache has them."""
-    prompts = [random.choices(range(100, 300), k=n_prompt) for _ in range(n_clients)]
+    prompts = [" ".join(random.choices(WORDS, k=n_prompt)) for _ in range(n_clients)]
     with ThreadPoolExecutor(n_clients) as clients:
         start = time.perf_counter()
         total = sum(clients.map(generate, prompts, [n_tokens] * n_clients))
@@ -124,41 +146,45 @@ def duel(
     )
 
 
-def compare(args: argparse.Namespace) -> None:
-    def in_process(prompt: list[int], max_tokens: int) -> int:
-        return sum(len(c.tokens) for c in model.stream(prompt, max_tokens=max_tokens, **PLAIN))
+def against_the_api(args: argparse.Namespace) -> None:
+    def in_process(path: str, prompt: str, max_tokens: int) -> int:
+        stream = model.stream if path == COMPLETIONS else model.stream_chat
+        return sum(len(chunk.tokens) for chunk in stream(prompt, max_tokens=max_tokens, **PLAIN))
 
-    with ours(args) as server:
-        served: dict[str, Generate] = {"skainet serve": server.generate}
-        with skainet.load(args.model, threads=args.threads) as model:
-            duel(args, 1, 0.95, served | {"Python API": in_process})
-        if args.llama_server:
-            with theirs(args) as peer:
-                duel(args, CLIENTS, 2, served | {"llama-server": peer.generate})
+    with ours(args) as server, skainet.load(*args.models, threads=args.threads) as model:
+        for path in args.paths if model.has_chat_template else [COMPLETIONS]:
+            sides = {path: partial(server.generate, path), "Python API": partial(in_process, path)}
+            duel(args, 1, 0.95, sides)
 
 
-def mixed_request(rng: random.Random, can_chat: bool) -> tuple[str, dict[str, Any]]:
-    text = " ".join(map(str, rng.choices(range(1000), k=rng.randint(1, 40))))
-    body = {"max_tokens": rng.randint(1, 64), "stream": rng.random() < 0.6}
-    schema = {"name": "it", "schema": {"enum": [rng.randrange(1000), "none"]}}
-    body |= rng.choice(
-        [
-            {},
-            {"n": 3},
-            {"stop": ["e", "\n"]},
-            {"response_format": {"type": "json_schema", "json_schema": schema}},
-            {"top_p": 2},  # which is refused
-        ]
-    )
-    if can_chat and rng.random() < 0.5:
-        return "/v1/chat/completions", body | {"messages": [{"role": "user", "content": text}]}
-    scoring = rng.choice([{}, {"echo": True, "logprobs": 2}])
-    return "/v1/completions", body | {"prompt": text} | scoring
+def against_llama_server(args: argparse.Namespace) -> None:
+    with ours(args) as server, theirs(args) as peer:
+        sides = {"skainet serve": server, "llama-server": peer}
+        duel(args, CLIENTS, 3, {k: partial(v.generate, COMPLETIONS) for k, v in sides.items()})
 
 
-def visit(server: Server, can_chat: bool, seed: int) -> str:
-    rng = random.Random(seed)
-    with server.request(*mixed_request(rng, can_chat)) as line:
+def mixed_request(rng: random.Random, name: str, task: str | None) -> tuple[str, dict[str, Any]]:
+    text = " ".join(map(str, rng.choices(range(1000), k=rng.randint(1, 12))))
+    if task == "embed":
+        return rng.choice(["/v1/embeddings", "/api/embed"]), {"model": name, "input": [text] * 3}
+    if rng.random() < 0.1:
+        path = rng.choice(["/tokenize", "/v1/messages/count_tokens"])
+        return path, body_for(path, text, model=name, content=text)
+    path = rng.choice(PATHS)
+    options = [
+        {"store": False},
+        {"stop": ["e", "\n"]},
+        {"json_schema": {"enum": [rng.randrange(1000), "none"]}},
+        {"top_p": 2},  # which is refused
+        *([{"n": 3}] if path in (COMPLETIONS, CHAT) else []),
+        *([{"echo": True, "logprobs": 2}] if path == COMPLETIONS else []),
+    ]
+    body = body_for(path, text, model=name, max_tokens=rng.randint(1, 16), **rng.choice(options))
+    return path, body | {"stream": rng.random() < 0.6}
+
+
+def visit(server: Server, models: list[tuple[str, str | None]], rng: random.Random) -> str:
+    with server.request(*mixed_request(rng, *rng.choice(models))) as line:
         if rng.random() < 0.2:
             time.sleep(rng.random() * 0.02)
             return "left early"
@@ -167,25 +193,47 @@ def visit(server: Server, can_chat: bool, seed: int) -> str:
             response.read(rng.randint(1, 2000))
             response.close()
             return "left while reading"
-        response.read()
-        return f"status {response.status}"
+        has_failed = b'"error":{"' in (content := response.read()) or b'"error":"' in content
+        return f"status {response.status}" + " with an error" * has_failed
+
+
+def cap_for_two(args: argparse.Namespace, tasks: list[str | None]) -> int:
+    """Any two of the models fit in it, and no three."""
+    plans = [
+        skainet.plan(model, threads=args.threads, context=SOAK_CONTEXT if is_decoder else None)
+        for model, is_decoder in zip(args.models, (t == "generate" for t in tasks), strict=True)
+    ]
+    sizes = sorted(plan.model_bytes for plan in plans)
+    return sum(sizes[-2:]) + max(plan.overhead_bytes for plan in plans)
 
 
 def soak(args: argparse.Namespace) -> None:
-    can_chat = bool(skainet.load_tokenizer(args.model).vocabulary.templates)
+    def client(seed: int) -> list[str]:
+        rng, end, seen = random.Random(seed), time.monotonic() + args.soak / 10, []
+        while time.monotonic() < end:
+            seen.append(visit(server, models, rng))
+        return seen
+
+    tasks = [skainet.inspect(model).task for model in args.models]
+    models = [(f"model-{index}", task) for index, task in enumerate(tasks)]
+    cap = cap_for_two(args, tasks)
+    options = ["--max-memory", cap, "-c", SOAK_CONTEXT, *(f"--name={name}" for name, _ in models)]
     outcomes: Counter[str] = Counter()
     resident = []
-    with ours(args) as server, ThreadPoolExecutor(CLIENTS) as clients:
+    with ours(args, *options) as server, ThreadPoolExecutor(CLIENTS) as clients:
         for tenth in range(10):
-            seeds = range(args.soak * tenth // 10, args.soak * (tenth + 1) // 10)
-            outcomes.update(clients.map(partial(visit, server, can_chat), seeds))
+            for seen in clients.map(client, range(tenth * CLIENTS, (tenth + 1) * CLIENTS)):
+                outcomes.update(seen)
+            for name, _ in models[:2]:  # so that each reading has the same models in it
+                with server.request("/tokenize", {"model": name}) as line:
+                    line.getresponse().read()
             resident.append(f"{server.process.memory_info().rss / 1e6:.1f}")
         time.sleep(1)
         active, busy = server.active_requests(), server.process.cpu_percent(1)
     print("Outcomes:", dict(sorted(outcomes.items())))
-    print("Resident MB after each tenth:", *resident)
+    print(f"Resident MB after each tenth, under a cap of {cap / 1e6:.0f}:", *resident)
     print(f"Afterwards: {active:.0f} requests active, {busy:.0f}% of a CPU in use")
-    if active or "status 500" in outcomes:
+    if active or any(outcome.startswith(("status 5", "status 200 with")) for outcome in outcomes):
         sys.exit("Requests failed or are stuck.")
 
 
@@ -194,15 +242,18 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     add = parser.add_argument
-    add("model")
+    add("models", metavar="MODEL", nargs="+")
+    add("--paths", nargs="+", choices=PATHS, default=PATHS, metavar="PATH", help="of the dialects")
     add("--llama-server", metavar="PATH")
-    add("--soak", type=int, metavar="N", help="send N mixed requests, some of which disconnect")
+    add("--soak", type=int, metavar="SECONDS", help="send mixed requests; some disconnect")
     add("--threads", type=int, default=os.cpu_count())
     add("--rounds", type=int, default=4)
     add("--prompt", type=int, default=32, help="tokens in each prompt")
     add("--tokens", type=int, default=128, help="tokens in each answer")
     args = parser.parse_args()
-    (soak if args.soak else compare)(args)
+    if len(args.models) > 1 and not args.soak:
+        parser.error("only the soak takes several models")
+    (soak if args.soak else against_llama_server if args.llama_server else against_the_api)(args)
 
 
 if __name__ == "__main__":

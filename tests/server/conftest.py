@@ -1,4 +1,5 @@
 import contextlib
+import os
 import re
 import shutil
 import socket
@@ -11,8 +12,10 @@ import pytest
 
 import needs
 import skainet
+from server import scripted
 from tiny import model as tiny_model
 
+CLIENTS = ("httpx", "openai", "anthropic", "ollama")
 TEMPLATE = (
     "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% if enable_thinking %}<think>{% endif %}{% endif %}"
@@ -23,7 +26,7 @@ class ModuleThatNeedsTheServer(pytest.Module):
     """Checks for the extra `serve` and the clients before the module's own imports can fail."""
 
     def collect(self):
-        for name in ("fastapi", "prometheus_client", "uvicorn", "httpx", "openai"):
+        for name in ("fastapi", "prometheus_client", "uvicorn", *CLIENTS):
             needs.module(name)
         return super().collect()
 
@@ -35,11 +38,13 @@ def pytest_pycollect_makemodule(module_path, parent):
 class Server:
     """A `skainet serve` process on a free port of the loopback address."""
 
-    def __init__(self, stack, log, model, options):
+    def __init__(self, stack, log, arguments, env):
         self._log = log
-        command = [sys.executable, "-m", "skainet_cli", "serve", model, "--port", 0, *options]
+        command = [sys.executable, "-m", "skainet_cli", "serve", "--port", 0, *arguments]
         with log.open("wb") as file:
-            self.process = subprocess.Popen(list(map(str, command)), stderr=file)
+            self.process = subprocess.Popen(
+                list(map(str, command)), stderr=file, env=os.environ | env
+            )
         stack.callback(self.process.wait)
         stack.callback(self.process.kill)
         self.wait_until(lambda: "http://" in self.log or self.process.poll() is not None)
@@ -61,9 +66,24 @@ class Server:
             base_url=f"{self.url}/v1", api_key=key, max_retries=0, _strict_response_validation=True
         )
 
-    def complete(self, prompt, **options):
+    def anthropic(self, key="unused"):
+        return needs.module("anthropic").Anthropic(
+            base_url=self.url, api_key=key, max_retries=0, _strict_response_validation=True
+        )
+
+    def ollama(self, **headers):
+        return needs.module("ollama").Client(self.url, headers=headers, trust_env=False)
+
+    def loaded(self):
+        """The names of the models in memory, the most recently used first."""
+        return [model.model for model in self.ollama().ps().models]
+
+    def wait_for_log(self, pattern):
+        self.wait_until(lambda: re.search(pattern, self.log))
+
+    def complete(self, prompt, model="any", **options):
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            return self.client.completions.create(model="any", prompt=prompt, **options)
+            return self.client.completions.create(model=model, prompt=prompt, **options)
 
     def metric(self, name):
         return float(
@@ -94,9 +114,9 @@ class Server:
 @pytest.fixture(scope="session")
 def serving(native, tmp_path_factory):
     @contextlib.contextmanager
-    def start(model, *options):
+    def start(*arguments, **env):
         with contextlib.ExitStack() as stack:
-            server = Server(stack, tmp_path_factory.mktemp("server") / "log", model, options)
+            server = Server(stack, tmp_path_factory.mktemp("server") / "log", arguments, env)
             yield server
             assert "Traceback" not in server.log
 
@@ -114,13 +134,6 @@ def smol_file(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def smol(serving, smol_file):
-    """The real model, greedy unless a request says otherwise."""
-    with serving(smol_file, "--temperature", 0) as server:
-        yield server
-
-
-@pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):
     """A tiny model with a chat template that can open a stretch of reasoning."""
     folder = tmp_path_factory.mktemp("models") / "tiny"
@@ -133,4 +146,32 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny(serving, tiny_folder):
     with serving(tiny_folder, "--threads", 1) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def scripted_folders(tmp_path_factory):
+    return scripted.write_models(tmp_path_factory.mktemp("scripted"))
+
+
+@pytest.fixture(scope="session")
+def fleet(serving, scripted_folders):
+    """Serves every model of `scripted`, by its name."""
+    with serving(*scripted_folders.values(), "--threads", 1, "--temperature", 0) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def encoder():
+    try:
+        with skainet.load(scripted.ENCODER) as model:
+            yield model
+    except skainet.SourceError as error:
+        needs.missing(f"{scripted.ENCODER} ({error})")
+
+
+@pytest.fixture(scope="session")
+def smol(serving, smol_file, encoder):
+    """The real model, greedy unless a request says otherwise, beside a real encoder."""
+    with serving(smol_file, scripted.ENCODER, "--temperature", 0) as server:
         yield server

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Literal
 
 import openai
@@ -10,6 +11,7 @@ import pytest
 
 import needs
 import skainet
+from server.scripted import ANSWER, ARGUMENTS, RESULT, WEATHER
 
 FRANCE = "What is the capital of France?"
 
@@ -23,8 +25,8 @@ def user(content):
 
 
 def ask(server, content=FRANCE, **options):
-    options = {"max_tokens": 12} | options
-    return server.client.chat.completions.create(model="any", messages=user(content), **options)
+    options = {"model": "any", "max_tokens": 12} | options
+    return server.client.chat.completions.create(messages=user(content), **options)
 
 
 def assembled(server, content=FRANCE, **options):
@@ -156,31 +158,88 @@ def test_only_a_strict_tool_is_held_to_its_schema(smol, strict):
 
 
 @pytest.mark.parametrize("how", [ask, assembled])
-@pytest.mark.parametrize(("parallel", "expected"), [(True, ["a", "b"]), (False, ["a"])])
-def test_parallel_tool_calls(smol, smol_file, how, parallel, expected):
-    tools = [{"type": "function", "function": {"name": name}} for name in "ab"]
-    script = "".join(
-        f'<tool_call>\\{{"name": "{n}", "arguments": \\{{\\}}\\}}</tool_call>' for n in "ab"
-    )
-    (first,) = skainet.load_tokenizer(smol_file).encode("I")  # leads into the script
-    options = {
-        "tools": tools,
-        "parallel_tool_calls": parallel,
-        "max_tokens": 99,
-        "logit_bias": {first: 100},
-    }
-    message = (
-        how(smol, **options, extra_body={"regex": "I will call both. " + script}).choices[0].message
-    )
-    assert [call.function.name for call in message.tool_calls] == expected
+@pytest.mark.parametrize(("parallel", "n_calls"), [(True, 2), (False, 1)])
+def test_parallel_tool_calls(fleet, how, parallel, n_calls):
+    tools = [{"type": "function", "function": WEATHER}]
+    answer = how(fleet, model="twice", tools=tools, parallel_tool_calls=parallel)
+    calls = answer.choices[0].message.tool_calls
+    assert [json.loads(call.function.arguments) for call in calls] == [ARGUMENTS] * n_calls
+    assert len({call.id for call in calls}) == n_calls
 
 
 @pytest.mark.parametrize("how", [ask, assembled])
 def test_reasoning_has_its_own_field(tiny, how):
     options = {"seed": 1, "extra_body": {"ignore_eos": True}}
-    thinking = how(tiny, reasoning_effort="medium", **options).choices[0].message
+    thinking = how(tiny, reasoning_effort="high", **options).choices[0].message
     assert thinking.reasoning_content
     assert not thinking.content
     direct = how(tiny, reasoning_effort="none", **options).choices[0].message
     assert direct.content
     assert not hasattr(direct, "reasoning_content")
+
+
+def test_the_last_message_can_be_continued(smol):
+    messages = [*user(FRANCE), {"role": "assistant", "content": "The capital of France is"}]
+    answer = smol.client.chat.completions.create(
+        model="any", messages=messages, max_tokens=1, extra_body={"continue_final_message": True}
+    )
+    assert answer.choices[0].message.content == " Paris"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"reasoning_effort": "high"},
+        {"reasoning": {"effort": "high"}},
+        {"think": "high"},
+        {"chat_template_kwargs": {"reasoning_effort": "high"}},
+    ],
+    ids=str,
+)
+def test_an_effort_reaches_the_template(fleet, fields):
+    def count(extra):
+        body = {"model": "effort", "messages": user("Hi")} | extra
+        return fleet.http.post("/v1/chat/completions", json=body).json()["usage"]["prompt_tokens"]
+
+    assert count(fields) - count({}) == len("high")
+
+
+def test_a_schema_may_stand_beside_the_type(smol):
+    answer = ask(smol, response_format={"type": "json_object", "schema": {"enum": [41]}})
+    assert answer.choices[0].message.content == "41"
+
+
+def test_max_tokens_of_minus_one_is_no_limit(smol):
+    assert ask(smol, max_tokens=-1).choices[0].finish_reason == "stop"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_older_functions_finish_a_loop(fleet):
+    create = partial(fleet.client.chat.completions.create, model="caller", functions=[WEATHER])
+    choice = create(messages=user("Go.")).choices[0]
+    call = choice.message.function_call
+    assert (choice.finish_reason, call.name) == ("function_call", "weather")
+    *parts, _ = (c.choices[0].delta for c in create(messages=user("Go."), stream=True))
+    assert "".join(part.function_call.arguments for part in parts) == call.arguments
+    result = {"role": "function", "name": "weather", "content": RESULT}
+    answer = create(messages=[*user("Go."), choice.message, result])
+    assert answer.choices[0].message.content == ANSWER
+
+
+def test_arguments_stream_in_pieces(smol):
+    tools = [openai.pydantic_function_tool(Weather)]
+    chunks = ask(smol, "Rome?", tools=tools, tool_choice="required", max_tokens=60, stream=True)
+    pieces = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
+    assert len(pieces) > 1
+    assert [bool(piece.id) for piece in pieces] == [True] + [False] * (len(pieces) - 1)
+    Weather(**json.loads("".join(piece.function.arguments for piece in pieces)))
+
+
+def test_an_answer_that_breaks_its_schema_is_an_error(fleet):
+    schema = {"name": "set", "schema": {"type": "array", "uniqueItems": True}}
+    as_a_set = {"response_format": {"type": "json_schema", "json_schema": schema}}
+    with pytest.raises(openai.BadRequestError, match="uniqueItems"):
+        ask(fleet, model="repeater", **as_a_set)
+    with pytest.raises(openai.APIError, match="uniqueItems"):
+        assembled(fleet, model="repeater", **as_a_set)
+    assert ask(fleet, model="repeater").choices[0].message.content == "[1, 1]"

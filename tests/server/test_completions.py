@@ -6,10 +6,7 @@ import numpy as np
 import openai
 import pytest
 
-import needs
 import skainet
-
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def echoed(server, prompt, **options):
@@ -83,37 +80,20 @@ def test_a_stream_has_the_same_text(smol):
     assert [chunk.choices[0].finish_reason for chunk in chunks] == [None] * 4 + ["length"]
 
 
-@pytest.fixture(scope="module")
-def encoder():
-    try:
-        with skainet.load(ENCODER) as model:
-            yield model
-    except skainet.SourceError as error:
-        needs.missing(f"{ENCODER} ({error})")
-
-
-@pytest.fixture(scope="module")
-def embedding_server(serving, encoder):
-    with serving(ENCODER) as server:
-        yield server
-
-
-def test_embeddings_are_those_of_the_python_api(embedding_server, encoder):
+def test_embeddings_are_those_of_the_python_api(smol, encoder):
     texts = [f"Sentence {i}. " * 30 for i in range(50)]  # more than one group
-    answer = embedding_server.client.embeddings.create(
-        model="any", input=texts, encoding_format="float"
-    )
+    answer = smol.client.embeddings.create(model="any", input=texts, encoding_format="float")
     assert [entry.index for entry in answer.data] == list(range(50))
     np.testing.assert_array_equal([entry.embedding for entry in answer.data], encoder.embed(texts))
     assert answer.usage.prompt_tokens == sum(len(encoder.tokenizer.encode(text)) for text in texts)
 
 
-def test_embeddings_as_base64(embedding_server, encoder):
+def test_embeddings_as_base64(smol, encoder):
     body = {"input": encoder.tokenizer.encode("A cat."), "encoding_format": "base64"}
-    (entry,) = embedding_server.http.post("/v1/embeddings", json=body).json()["data"]
+    (entry,) = smol.http.post("/v1/embeddings", json=body).json()["data"]
     vector = np.frombuffer(base64.b64decode(entry["embedding"]), "<f4")
     np.testing.assert_array_equal(vector, encoder.embed("A cat.")[0])
-    usual = openai.OpenAI(base_url=embedding_server.client.base_url, api_key="unused")
+    usual = openai.OpenAI(base_url=smol.client.base_url, api_key="unused")
     assert usual.embeddings.create(model="any", input="A cat.").data[0].embedding == list(vector)
 
 
@@ -123,11 +103,11 @@ def test_embeddings_as_base64(embedding_server, encoder):
         ("embeddings", {"input": ["fine", "word " * 999]}, "input[1] has 1001 tokens"),
         ("embeddings", {"input": "A cat.", "dimensions": 7}, "384 dimensions"),
         ("embeddings", {"input": []}, "none empty"),
-        ("completions", {"prompt": "A cat"}, "embedding model"),
+        ("embeddings", {"input": [[32, 8415, 13]]}, "check_embedding_ctx_length=False"),
     ],
 )
-def test_what_an_encoder_refuses(embedding_server, path, body, words):
-    response = embedding_server.http.post(f"/v1/{path}", json=body)
+def test_what_an_encoder_refuses(smol, path, body, words):
+    response = smol.http.post(f"/v1/{path}", json=body)
     assert response.status_code == 400
     assert words in response.json()["error"]["message"]
 
@@ -135,3 +115,45 @@ def test_what_an_encoder_refuses(embedding_server, path, body, words):
 def test_a_huge_prompt_is_refused_before_it_is_all_tokenized(tiny):
     with pytest.raises(openai.BadRequestError, match="well over"):
         tiny.complete("a b " * 300_000, echo=True, logprobs=1)
+
+
+def test_a_long_text_is_cut_by_a_field_or_a_flag(smol, serving, encoder):
+    text = "word " * 999
+    expected = encoder.embed(text, truncate=True)[0]
+    cut = smol.http.post("/v1/embeddings", json={"input": text, "truncate": True}).json()
+    np.testing.assert_array_equal(cut["data"][0]["embedding"], expected)
+    assert cut["usage"]["prompt_tokens"] == encoder.context_length
+    with serving(encoder.path, "--truncate") as server:
+        assert (
+            server.http.post("/v1/embeddings", json={"input": text}).json()["data"] == cut["data"]
+        )
+        refusal = server.http.post("/v1/completions", json={"prompt": "A cat"})
+        assert (refusal.status_code, "embedding model" in refusal.text) == (400, True)
+
+
+def test_a_prompt_is_its_callers_own_template(smol, real_model):
+    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    ids = real_model.apply_chat_template(messages)
+    prompt = real_model.tokenizer.decode(ids, special=True)
+    answer = smol.complete(prompt)
+    assert answer.usage.prompt_tokens == len(ids)
+    assert answer.choices[0].text.startswith("The capital of France is Paris.")
+    assert smol.complete(prompt, extra_body={"special": False}).usage.prompt_tokens > len(ids)
+    scored = echoed(smol, prompt, max_tokens=0)["logprobs"]
+    assert len(scored["tokens"]) == len(ids)
+    assert all(map(prompt.startswith, scored["tokens"], scored["text_offset"]))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"prompt": [5] * 4000, "echo": True, "logprobs": 64, "n": 8, "max_tokens": 1},
+        {"prompt": [[5] * 4000] * 8, "echo": True, "logprobs": 64, "max_tokens": 0},
+        {"prompt": [5], "logprobs": 64, "n": 256, "max_tokens": 4000},
+    ],
+    ids=["n", "prompts", "tokens"],
+)
+def test_a_response_has_a_bounded_size(tiny, body, stream):
+    response = tiny.http.post("/v1/completions", json=body | {"stream": stream})
+    assert (response.status_code, response.json()["error"]["code"]) == (400, "response_too_large")

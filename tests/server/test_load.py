@@ -104,3 +104,35 @@ def test_a_failure_of_the_model_reaches_the_client(serving, tiny_folder, tmp_pat
             server.complete("a")
         with pytest.raises(openai.APIError, match="not finite"):
             list(server.complete("a", stream=True))
+
+
+def test_a_short_request_overtakes_256_long_answers(smol):
+    with smol.open_request(COMPLETIONS, ENDLESS | {"n": 256}):
+        smol.wait_for_active(1)
+        assert smol.complete("The capital of France is", max_tokens=1).choices[0].text == " Paris"
+    smol.wait_for_active(0)
+
+
+def test_a_huge_history_is_refused_in_any_role(tiny):
+    messages = [{"role": "assistant", "content": "a b " * 750_000}, {"role": "user", "content": ""}]
+    with pytest.raises(openai.BadRequestError, match="well over"):
+        tiny.client.chat.completions.create(model="any", messages=messages, n=6)
+
+
+def test_streams_are_kept_alive_while_their_prompts_are_read(smol):
+    messages = [{"role": "user", "content": "one two " * 4000}]
+    fillers = {
+        "/v1/chat/completions": b": keep-alive\n\n",
+        "/v1/messages": b'event: ping\ndata: {"type":"ping"}',
+        "/api/chat": b'"content":""},"done":false}',
+    }
+    with contextlib.ExitStack() as stack:
+        body = {"messages": messages, "stream": True}
+        connections = [stack.enter_context(smol.open_request(path, body)) for path in fillers]
+        for connection, filler in zip(connections, fillers.values(), strict=True):
+            received = b""
+            while filler not in received:
+                received += connection.recv(4096)
+                assert b"finish_reason" not in received
+    smol.wait_for_active(0)
+    smol.wait_for_log(r"POST /v1/messages 200 .* The client left")

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import contextlib
 from typing import Any
 
 import click
 
 from skainet_cli.extras import needing_extra
-from skainet_cli.options import POSITIVE, ModelSpec, model_options, sampling_options
-from skainet_cli.terminal import note, one_line
+from skainet_cli.options import POSITIVE, loading_options, sampling_options
+from skainet_cli.terminal import counted, note
 
 
 def _checked_key(_: click.Context, __: click.Parameter, key: str | None) -> str | None:
@@ -18,14 +18,9 @@ def _checked_key(_: click.Context, __: click.Parameter, key: str | None) -> str 
     return key
 
 
-def _public_name(source: str) -> str:
-    """Clients have no business knowing which folder a model is in."""
-    path = Path(source).expanduser()
-    return one_line(path.absolute().name if path.exists() else source)
-
-
 @click.command()
-@model_options
+@click.argument("sources", metavar="[MODEL]...", nargs=-1)
+@loading_options
 @click.option(
     "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs an API key."
 )
@@ -52,7 +47,18 @@ def _public_name(source: str) -> str:
     multiple=True,
     help="A web site whose pages may call the API. Repeatable.",
 )
-@click.option("--name", help="The model's id in the API. Default: its file's or repository's name.")
+@click.option(
+    "--name",
+    "names",
+    multiple=True,
+    help="Each model's id in the API, in their order. Default: its file's or repository's name.",
+)
+@click.option(
+    "--max-memory",
+    metavar="SIZE",
+    help="What the loaded models may take together, such as 6G. Default: what is free.",
+)
+@click.option("--truncate", is_flag=True, help="Embed the start of a text that is too long.")
 @click.option(
     "--max-requests",
     type=POSITIVE,
@@ -69,36 +75,51 @@ def _public_name(source: str) -> str:
 )
 @sampling_options
 def serve(
-    spec: ModelSpec,
+    sources: tuple[str, ...],
+    loading: dict[str, Any],
     host: str,
     port: int,
     api_key: str | None,
     allow_host: tuple[str, ...],
     allow_origin: tuple[str, ...],
-    name: str | None,
+    names: tuple[str, ...],
+    max_memory: str | None,
+    truncate: bool,
     max_requests: int,
     drain_seconds: int,
     sampling: dict[str, Any],
 ) -> None:
-    """Serve an OpenAI-compatible API, and a chat page at /.
+    """Serve models through OpenAI's, Anthropic's and Ollama's APIs, and a chat page at /.
 
-    The options of sampling are the defaults for requests that leave them out.
+    With no MODEL, it serves any that `skainet list` shows. A model is loaded when a request needs
+    it, and an idle one is dropped when memory is short. The options of sampling are the defaults
+    for requests that leave them out.
 
     \b
     Examples:
-      skainet serve model.gguf --port 8000
+      skainet serve model.gguf sentence-transformers/all-MiniLM-L6-v2
+      skainet serve --port 11434
       SKAINET_API_KEY=... skainet serve model.gguf --host 0.0.0.0
     """
     with needing_extra("serve"):
         from skainet_cli.server import listening
         from skainet_cli.server.app import create_app
         from skainet_cli.server.guard import Access
+        from skainet_cli.server.models.catalog import Catalog
+        from skainet_cli.server.models.pool import Pool
         from skainet_cli.server.service import Service
 
-    with listening.reserve(host, port, has_key=bool(api_key)) as listener, spec.load() as model:
+    with (
+        listening.reserve(host, port, has_key=bool(api_key)) as listener,
+        contextlib.closing(Pool(max_memory)) as pool,
+    ):
         access = Access.at(listener.getsockname()[0], api_key, (host, *allow_host), allow_origin)
-        service = Service(model, name or _public_name(spec.source), sampling)
+        service = Service(Catalog(sources, names, loading), pool, sampling, truncate)
+        service.preload()
         app = create_app(service, access, max_requests)
         listener.listen()
-        note(f"Serving {service.name} on {model.backend} at {listening.url_of(listener)}")
-        listening.run(app, listener, drain_seconds)
+        served = [entry.name for entry in service.catalog.entries]
+        what = ", ".join(served) if sources else counted(len(served), "downloaded model")
+        backend = "".join(f" on {loaded.model.backend}" for loaded in pool.loaded)
+        note(f"Serving {what}{backend} at {listening.url_of(listener)}")
+        listening.run(app, listener, drain_seconds, max_requests)

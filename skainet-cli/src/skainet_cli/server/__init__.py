@@ -1,1 +1,4 @@
-"""The OpenAI-compatible HTTP server and its chat page. It needs the extra `serve`."""
+"""The HTTP server: one core, and a thin dialect for each protocol.
+
+app -> dialects -> generation, embedding -> service -> models
+"""

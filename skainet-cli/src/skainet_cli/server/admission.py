@@ -5,8 +5,8 @@ import asyncio
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from skainet_cli.server.errors import ApiError
 from skainet_cli.server.metrics import Metrics
-from skainet_cli.server.wire import ApiError
 
 MOST_BODY_BYTES = 8 << 20
 _UPLOAD_SECONDS = 60
@@ -21,11 +21,13 @@ class Admission:
         metrics.active.set_function(lambda: self._n_admitted)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
         if scope["method"] != "POST":
             return await self._app(scope, receive, send)
         if self._n_admitted >= self._max_requests:
             message = f"The server is busy with {self._n_admitted} requests; try again shortly."
-            return await ApiError(429, message, code="queue_full").response()(scope, receive, send)
+            busy = ApiError(429, message, code="queue_full")
+            return await busy.response(path)(scope, receive, send)
         has_begun = False
 
         async def watched_send(message: Message) -> None:
@@ -38,10 +40,11 @@ class Admission:
             if (body := await _read_body(scope, receive)) is not None:
                 await self._run_while_connected(body, scope, receive, watched_send)
         except ApiError as error:
-            await error.response()(scope, receive, send)
+            await error.response(path)(scope, receive, send)
         except asyncio.CancelledError:  # by uvicorn, when the time for draining is up
             if not has_begun:
-                await ApiError(503, "The server is shutting down.").response()(scope, receive, send)
+                closing = ApiError(503, "The server is shutting down.")
+                await closing.response(path)(scope, receive, send)
         finally:
             self._n_admitted -= 1
 

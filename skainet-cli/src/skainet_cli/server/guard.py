@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from skainet_cli.server.wire import ApiError
+from skainet_cli.server.errors import ApiError
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?")
 _OPEN_PATHS = re.compile(r"/|/health|/static/[\w.]+")
@@ -58,12 +58,13 @@ class Access:
     def knows_origin(self, origin: str, host: str) -> bool:
         return origin in self.origins or origin in (f"http://{host}", f"https://{host}")
 
-    def knows_key(self, authorization: str) -> bool:
+    def knows_key(self, headers: Headers) -> bool:
+        """The key is a bearer token, or in the header that Anthropic's clients use."""
         if self.api_key is None:
             return True
-        scheme, _, key = authorization.partition(" ")
-        is_equal = hmac.compare_digest(key.strip().encode(), self.api_key.encode())
-        return is_equal and scheme.lower() == "bearer"
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        given = [token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
+        return any(hmac.compare_digest(k.strip().encode(), self.api_key.encode()) for k in given)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(scope["path"], Headers(scope=scope))
-        await (refusal.response() if refusal else self.app)(scope, receive, send)
+        await (refusal.response(scope["path"]) if refusal else self.app)(scope, receive, send)
 
     def _refusal(self, path: str, headers: Headers) -> ApiError | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
@@ -85,7 +86,7 @@ class Guard:
         if origin is not None and not self.access.knows_origin(origin.lower(), host):
             message = "Another site's page may not call this server; start it with --allow-origin."
             return ApiError(403, message, code="foreign_origin")
-        if _OPEN_PATHS.fullmatch(path) or self.access.knows_key(headers.get("authorization", "")):
+        if _OPEN_PATHS.fullmatch(path) or self.access.knows_key(headers):
             return None
         message = "The API key is missing or wrong; send it as `Authorization: Bearer KEY`."
         return ApiError(401, message, code="invalid_api_key")

@@ -1,11 +1,13 @@
 """The server's socket, and uvicorn on it."""
 
+import asyncio
 import contextlib
 import ipaddress
 import os
 import signal
 import socket
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import click
 import uvicorn
@@ -45,7 +47,7 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def run(app: ASGIApp, listener: socket.socket, drain_seconds: int) -> None:
+def run(app: ASGIApp, listener: socket.socket, drain_seconds: int, max_requests: int) -> None:
     """Serve until a signal comes, then let the requests that have begun finish."""
     config = uvicorn.Config(
         app,
@@ -62,4 +64,10 @@ def run(app: ASGIApp, listener: socket.socket, drain_seconds: int) -> None:
     server = uvicorn.Server(config)
     # uvicorn raises the signal again once it has drained, which by default would kill us.
     signal.signal(signal.SIGTERM, server.handle_exit)
-    server.run([listener])
+
+    async def serve() -> None:
+        # With asyncio's few threads, a short request would wait behind others' embeddings.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * max_requests))
+        await server.serve([listener])
+
+    asyncio.run(serve())

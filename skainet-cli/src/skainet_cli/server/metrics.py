@@ -1,9 +1,6 @@
 """What /metrics reports. It is counted once for each request, never for each token."""
 
-from dataclasses import dataclass
-
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 import skainet
 
@@ -40,20 +37,3 @@ class Metrics:
         self._decoding.inc(usage.completion_seconds)
         if usage.completion_tokens:
             self._first_token.observe(usage.prompt_seconds)
-
-
-@dataclass(frozen=True)
-class Counting:
-    """ASGI middleware that counts responses by route, as paths would be labels without end."""
-
-    app: ASGIApp
-    metrics: Metrics
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def counting_send(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                route = getattr(scope.get("route"), "path", "none")
-                self.metrics.responses.labels(route, message["status"]).inc()
-            await send(message)
-
-        await self.app(scope, receive, counting_send)

@@ -1,41 +1,60 @@
 """What all requests share."""
 
-import time
-from collections.abc import Mapping
-from typing import Any
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
 import psutil
+from fastapi import Depends, Request
 
 import skainet
 from skainet_cli.server.metrics import Metrics
+from skainet_cli.server.models.catalog import Catalog
+from skainet_cli.server.models.pool import Pool
+from skainet_cli.server.store import Store
 from skainet_cli.server.wire import Json
 
 
+@dataclass(frozen=True)
 class Service:
-    """The one model that is served, whatever name a request gives."""
+    catalog: Catalog
+    pool: Pool
+    defaults: Mapping[str, Any]
+    """The options of a generation whose request leaves them out."""
+    truncates: bool
+    """Whether a text that is too long to embed is cut, if its request does not say."""
+    metrics: Metrics = field(default_factory=Metrics)
+    store: Store = field(default_factory=Store)
 
-    def __init__(self, model: skainet.Model, name: str, defaults: Mapping[str, Any]) -> None:
-        self.model, self.name, self.defaults = model, name, defaults
-        self.metrics = Metrics()
-        self._started = int(time.time())
-        if defaults:
-            model.generate_batch([], **defaults)  # a wrong one fails now, not in every request
+    def preload(self) -> None:
+        """Load the first of the named models, preferring one that generates."""
+        if self.catalog.is_fixed:
+            first = min(self.catalog.entries, key=lambda entry: entry.task != "generate")
+            model = self.pool.preload(first)
+            if self.defaults:  # a wrong one fails now, not in every request
+                model.generate_batch([], **self.defaults)
 
-    def card(self) -> Json:
-        """The entry of /v1/models."""
-        return {
-            "id": self.name,
-            "object": "model",
-            "created": self._started,
-            "owned_by": "skainet",
-            "context_length": self.model.context_length,
-        }
+    @contextlib.asynccontextmanager
+    async def using(self, name: str, task: str | None) -> AsyncIterator[skainet.Model]:
+        """The model that a request names, loaded."""
+        async with self.pool.using(await self.catalog.find(name, task)) as model:
+            yield model
 
     def status(self) -> Json:
-        """What the chat page shows."""
-        return {
-            "model": self.name,
-            "backend": self.model.backend,
-            "threads": self.model.threads,
-            "resident_bytes": psutil.Process().memory_info().rss,
-        }
+        """What the chat page shows: the model that was used last, and the memory."""
+        status = {"model": "", "backend": "", "threads": 0}
+        for loaded in self.pool.loaded:
+            if loaded.entry.task == "generate" or not status["model"]:
+                model, name = loaded.model, loaded.entry.name
+                status = {"model": name, "backend": model.backend, "threads": model.threads}
+        return status | {"resident_bytes": psutil.Process().memory_info().rss}
+
+
+async def _service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Served = Annotated[Service, Depends(_service_of)]
+"""The type of a route's argument that gets the service."""

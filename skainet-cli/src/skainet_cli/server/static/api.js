@@ -35,6 +35,7 @@ export async function* chat(messages, signal) {
     const events = (unfinished + read.value).split("\n\n");
     unfinished = events.pop();
     for (const event of events) {
+      if (event.startsWith(":")) continue; // a keep-alive
       const data = event.slice("data: ".length);
       if (data === "[DONE]") return;
       const chunk = JSON.parse(data);

@@ -25,11 +25,9 @@ def _described(entry: skainet.TokenLogprob) -> Json:
     return {"token": _spelled(entry.bytes), "logprob": _value(entry), "bytes": list(entry.bytes)}
 
 
-def chat_logprobs(entries: Sequence[skainet.TokenLogprob] | None) -> Json | None:
-    if entries is None:
-        return None
-    content = [_described(e) | {"top_logprobs": list(map(_described, e.top))} for e in entries]
-    return {"content": content, "refusal": None}
+def token_logprobs(entries: Sequence[skainet.TokenLogprob] | None) -> list[Json]:
+    """The form of chat, which Responses and Ollama share."""
+    return [_described(e) | {"top_logprobs": list(map(_described, e.top))} for e in entries or ()]
 
 
 def _alternatives(entry: skainet.TokenLogprob) -> dict[str, float]:
@@ -47,11 +45,14 @@ class Offsets:
         self._tokenizer, self._position = tokenizer, start
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
-    def of(self, tokens: Iterable[int]) -> list[int]:
+    def of(self, tokens: Iterable[int], text: str = "") -> list[int]:
+        """A control token takes room only where `text` spells it."""
         offsets = []
         for token in tokens:
             offsets.append(max(0, self._position))
-            self._position += len(self._decoder.decode(self._tokenizer.token_bytes(token)))
+            control = self._tokenizer.token_bytes(token, special=True).decode(errors="replace")
+            data = self._tokenizer.token_bytes(token, special=text.startswith(control, offsets[-1]))
+            self._position += len(self._decoder.decode(data))
         return offsets
 
 

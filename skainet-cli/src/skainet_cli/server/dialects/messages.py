@@ -1,0 +1,26 @@
+"""The pieces of a history in OpenAI's form, which the other protocols' histories become."""
+
+from skainet_cli.server.wire import Json
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def image_part(url: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def tool_call(call_id: object, name: object, arguments: object) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def tool_result(call_id: object, content: object) -> Json:
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def function_tool(definition: Json, schema_key: str) -> Json:
+    """A tool whose name, description and schema stand side by side."""
+    function = {key: definition.get(key) for key in ("name", "description")}
+    function |= {"parameters": definition.get(schema_key), "strict": definition.get("strict")}
+    return {"type": "function", "function": function}

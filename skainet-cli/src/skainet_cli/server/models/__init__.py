@@ -1,0 +1,1 @@
+"""The models that requests may reach, and those that are in memory."""

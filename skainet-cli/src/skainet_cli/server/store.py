@@ -1,0 +1,39 @@
+"""Finished responses, kept in memory for later requests to refer to."""
+
+import json
+import threading
+from collections import OrderedDict
+
+from skainet_cli.server.wire import Json, encode
+
+MOST_BYTES = 32 << 20
+MOST_ENTRIES = 1000
+
+
+class Store:
+    """JSON objects by id. When it is full, the least recently used go. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._texts: OrderedDict[str, str] = OrderedDict()
+        self._nbytes = 0
+        self._lock = threading.RLock()
+
+    def put(self, key: str, value: Json) -> None:
+        text = encode(value)
+        with self._lock:
+            self._texts[key] = text
+            self._nbytes += len(text)
+            while self._nbytes > MOST_BYTES or len(self._texts) > MOST_ENTRIES:
+                self.remove(next(iter(self._texts)))
+
+    def get(self, key: str) -> Json | None:
+        with self._lock:
+            if (text := self._texts.get(key)) is None:
+                return None
+            self._texts.move_to_end(key)
+        value: Json = json.loads(text)
+        return value
+
+    def remove(self, key: str) -> None:
+        with self._lock:
+            self._nbytes -= len(self._texts.pop(key, ""))
