@@ -1,8 +1,11 @@
 """Salts and spans of embeddings: what may share a prefix, and what may not."""
 
+import numpy as np
 import pytest
 
 import skainet
+from skainet.engine.evaluation import Evaluation
+from skainet.engine.prompt import EmbeddingSpan, Prompt
 from skainet.runtime.program import Program
 
 FEW = {"max_tokens": 4, "temperature": 0, "ignore_eos": True, "speculate": False}
@@ -55,3 +58,62 @@ def test_the_draft_model_keeps_salts_apart(load, edited, ids, monkeypatch):
         firsts.append([])
         model.generate(list(range(10, 110)), cache_salt=salt, **FEW | {"speculate": True})
     assert firsts == [[0], [0], [100]]
+
+
+def evaluate(model, *spans, first=0):
+    """The logits from position `first` on, and how many tokens were cached."""
+    rows = []
+    job = Evaluation(Prompt(*spans), first, lambda _, got, row: rows.append(+got["logits"][row]))
+    model._parts.stepper.run([job])
+    return np.array(rows), job.cached_tokens
+
+
+@pytest.fixture
+def embedded(edited, load):
+    """A model, and the rows of its embedding table."""
+
+    def make(name, **options):
+        tables = []
+
+        def read(tensors):
+            tables.extend(t for key, t in tensors.items() if key.endswith("embed_tokens.weight"))
+
+        return load(edited(name, read), **options), tables[0].astype(np.float32)
+
+    return make
+
+
+@pytest.mark.parametrize("name", ["llama", "qwen35"])
+def test_embeddings_in_place_of_ids_give_the_same_logits(embedded, ids, name):
+    (model, table), tokens = embedded(name), ids(200)
+    expected = model.logits(tokens)
+    middle, last = (EmbeddingSpan(table[part], b"") for part in (tokens[30:150], tokens[199:]))
+    logits, _ = evaluate(model, tokens[:30], middle, tokens[150:199], last)
+    np.testing.assert_array_equal(logits, expected)
+    logits, _ = evaluate(model, tokens[:30], middle, tokens[150:199], last, first=199)
+    np.testing.assert_array_equal(logits, expected[199:])
+
+
+def test_embeddings_are_found_by_their_digest(embedded, ids):
+    model, table = embedded("llama")
+    one, other = (EmbeddingSpan(table[ids(50, n)], bytes(n)) for n in (1, 2))
+    cached = [
+        evaluate(model, ids(20), span, ids(10), first=79)[1] for span in (one, other, [0] * 50, one)
+    ]
+    assert cached == [0, 20, 20, 79]
+
+
+def test_an_atomic_span_is_never_split(embedded, ids, steps):
+    model, table = embedded("llama", context=2048)
+    span = EmbeddingSpan(table[ids(512)], b"", is_atomic=True)
+    steps.hold()
+    neighbour = model.stream(ids(5, 1), **FEW | {"max_tokens": 250})
+    steps.wait()
+    steps.release()
+    logits, _ = evaluate(model, ids(20), span, first=531)
+    assert [512] in steps.rows
+    assert evaluate(model, ids(20), span, first=531)[1] == 20
+    np.testing.assert_array_equal(logits, model.logits(ids(20) + ids(512))[-1:])
+    assert len(list(neighbour)) == 250
+    with pytest.raises(skainet.ArgumentError, match="513 rows"):
+        evaluate(model, EmbeddingSpan(table[ids(513)], b"", is_atomic=True), first=512)

@@ -24,10 +24,10 @@ def default_settings(checkpoint: Checkpoint, n_vocab: int) -> SamplingOptions:
     }
     if published.get("do_sample") is False:
         given["temperature"] = 0
-    settings = SamplingOptions()
+    options = SamplingOptions()
     for name, value in given.items():
         try:
-            settings = settings.updated({name: value}, n_vocab)
+            options = options.updated({name: value}, n_vocab)
         except ArgumentError as error:  # some files say "off" with -1
             _log.info("Ignoring a sampling default of %s: %s", checkpoint.name, error)
-    return settings
+    return options

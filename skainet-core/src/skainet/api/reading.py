@@ -31,7 +31,7 @@ class Reader:
             delta.reasoning,
             delta.tool_calls,
             _tokens(pieces),
-            None if job.settings.logprobs is None else [p.logprob for p in pieces if p.logprob],
+            None if job.options.logprobs is None else [p.logprob for p in pieces if p.logprob],
             self.finish_reason,
             delta.call_pieces,
         )
@@ -55,7 +55,7 @@ class Reader:
             return reason
         if self._parser and self._parser.tool_calls:
             return "tool_calls"
-        if (schema := self._job.settings.json_schema) is not None:
+        if (schema := self._job.options.json_schema) is not None:
             check_answer(self._text, schema)
         return "stop"
 
@@ -74,7 +74,7 @@ class Reader:
         pieces = job.pieces[: job.n_read]
         text = self._text
         has_logprobs, has_prompt_logprobs = (
-            option is not None for option in (job.settings.logprobs, job.settings.prompt_logprobs)
+            option is not None for option in (job.options.logprobs, job.options.prompt_logprobs)
         )
         return Completion(
             text=text,
@@ -87,7 +87,7 @@ class Reader:
             prompt_logprobs=list(job.prompt_logprobs) if has_prompt_logprobs else None,
             usage=_usage(job, pieces),
             stop_string=self._stop_string if self.finish_reason else None,
-            _schema=job.settings.json_schema,
+            _schema=job.options.json_schema,
         )
 
 

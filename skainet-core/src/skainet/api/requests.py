@@ -76,8 +76,8 @@ class Requests:
     ) -> list[Generation]:
         for name in _OF_THE_TEMPLATE & options.keys():
             raise ArgumentError(f"{name} needs a chat template; use `chat` or `stream_chat`.")
-        settings = self._settings(options, without=_OF_A_RAW_PROMPT)
-        answer = _answer_expression(settings)
+        sampling = self._sampling_options(options, without=_OF_A_RAW_PROMPT)
+        answer = _answer_expression(sampling)
         grammar = answer and f"start: {answer}"
         special, suffix = options.get("special"), options.get("suffix")
         if not isinstance(special, bool | None):
@@ -90,7 +90,7 @@ class Requests:
                 ids = self._infill_ids(prompt, suffix)
             else:
                 ids = self.ids(prompt, special=special)
-            return self._choices(n, ids, settings, grammar, special=special)
+            return self._choices(n, ids, sampling, grammar, special=special)
 
         return _for_each(prompts, jobs)
 
@@ -100,15 +100,15 @@ class Requests:
         for name in _OF_A_RAW_PROMPT & options.keys():
             raise ArgumentError(f"{name} is for a raw prompt; use `generate` or `stream`.")
         of_template = {name: options[name] for name in _OF_THE_TEMPLATE & options.keys()}
-        settings = self._settings(options, without=_OF_THE_TEMPLATE)
-        answer = _answer_expression(settings)
+        sampling = self._sampling_options(options, without=_OF_THE_TEMPLATE)
+        answer = _answer_expression(sampling)
         prompts: dict[int, ChatPrompt] = {}  # a conversation that is repeated is rendered once
 
         def jobs(messages: Messages) -> list[Generation]:
             if id(messages) not in prompts:
                 prompts[id(messages)] = self.chat_to_run(messages, **of_template)
             chat = prompts[id(messages)]
-            return self._choices(n, self.ids(chat.ids), settings, chat.grammar(answer), chat)
+            return self._choices(n, self.ids(chat.ids), sampling, chat.grammar(answer), chat)
 
         return _for_each(conversations, jobs)
 
@@ -127,7 +127,9 @@ class Requests:
     def chat_prompt(self, messages: Messages, **of_template: Any) -> ChatPrompt:
         return self._chat_format.prompt(messages, **of_template)
 
-    def _settings(self, options: Mapping[str, Any], without: frozenset[str]) -> SamplingOptions:
+    def _sampling_options(
+        self, options: Mapping[str, Any], without: frozenset[str]
+    ) -> SamplingOptions:
         others = {name: value for name, value in options.items() if name not in without}
         return self._defaults.updated(others, self.n_vocab)
 
@@ -152,19 +154,19 @@ class Requests:
         self,
         n: int,
         ids: list[int],
-        settings: SamplingOptions,
+        sampling: SamplingOptions,
         grammar: str | None,
         chat: ChatPrompt | None = None,
         special: bool = True,
     ) -> list[Generation]:
         """`n` jobs for one prompt, with consecutive seeds."""
-        check_fits(len(ids), self.context, with_answer=settings.max_tokens != 0)
-        prompt = Prompt(ids, salt=settings.cache_salt)
+        check_fits(len(ids), self.context, with_answer=sampling.max_tokens != 0)
+        prompt = Prompt(ids, salt=sampling.cache_salt)
         jobs: list[Generation] = []
         for index in range(checked_count("n", n, MOST_CHOICES)):
             constraint = self._grammars.constraint(grammar) if grammar else None
             previous = jobs[-1] if jobs else None
-            options = settings.for_choice(index)
+            options = sampling.for_choice(index)
             jobs.append(
                 Generation(
                     prompt, options, self._decoding, constraint, chat, previous, special=special
@@ -199,7 +201,7 @@ def _always_shown(messages: object) -> object:
     ]
 
 
-def _answer_expression(settings: SamplingOptions) -> str | None:
-    if settings.json_schema is not None:
-        return schema_expression(settings.json_schema)
-    return None if settings.regex is None else regex_expression(settings.regex)
+def _answer_expression(sampling: SamplingOptions) -> str | None:
+    if sampling.json_schema is not None:
+        return schema_expression(sampling.json_schema)
+    return None if sampling.regex is None else regex_expression(sampling.regex)

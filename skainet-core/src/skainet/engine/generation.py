@@ -48,7 +48,7 @@ class Generation(Job):
     def __init__(
         self,
         prompt: Prompt,
-        settings: SamplingOptions,
+        options: SamplingOptions,
         decoding: Decoding,
         constraint: Constraint | None = None,
         chat: ChatPrompt | None = None,
@@ -56,11 +56,11 @@ class Generation(Job):
         *,
         special: bool = True,
     ) -> None:
-        super().__init__(prompt, len(prompt) - 1 if settings.prompt_logprobs is None else 0)
-        self.settings, self.chat, self.n_prompt = settings, chat, len(prompt)
-        self.sampler = Sampler(settings, prompt.ids, decoding.scores)
+        super().__init__(prompt, len(prompt) - 1 if options.prompt_logprobs is None else 0)
+        self.options, self.chat, self.n_prompt = options, chat, len(prompt)
+        self.sampler = Sampler(options, prompt.ids, decoding.scores)
         self.temperature = self.sampler.temperature
-        self.is_seeded = settings.seed is not None
+        self.is_seeded = options.seed is not None
         self.history_length = min(chat.history_length if chat else len(prompt), len(prompt) - 1)
         self.starts_turn = chat.starts_turn if chat else True
         self.pieces: list[Piece] = []
@@ -76,14 +76,14 @@ class Generation(Job):
         self._eos_ids: Collection[int] = tokenizer.eos_ids
         if not chat:
             self._eos_ids = tokenizer.eos_ids | infill_end_ids(tokenizer.vocabulary)
-        if settings.ignore_eos and not constraint:
+        if options.ignore_eos and not constraint:
             self._eos_ids = ()
-        most = decoding.context if settings.max_tokens is None else settings.max_tokens
+        most = decoding.context if options.max_tokens is None else options.max_tokens
         self._end = min(decoding.context, len(prompt) + most)
-        self._stops = StopMatcher(() if chat else settings.stop)
-        self._reply = self.parser() if settings.stop else None  # only it knows what is the answer
+        self._stops = StopMatcher(() if chat else options.stop)
+        self._reply = self.parser() if options.stop else None  # only it knows what is the answer
         # A stop string can match a control token only if that token is spelled out.
-        in_stops = tokenizer.control.spelled_in(settings.stop if special else ())
+        in_stops = tokenizer.control.spelled_in(options.stop if special else ())
         self._detokenizer = Detokenizer(
             tokenizer,
             after=prompt.ids if not chat or chat.continues else (),
@@ -91,13 +91,13 @@ class Generation(Job):
         )
 
     def parser(self) -> ReplyParser | None:
-        """A new parser for the text of the pieces, unless the prompt is raw."""
+        """Make a parser for the text of the pieces, or None if the prompt is raw."""
         if not self.chat:
             return None
         return self.chat.parser(
-            stops=self.settings.stop,
+            stops=self.options.stop,
             has_call_grammar=self.chat.constrains_calls,
-            has_answer_grammar=(self.settings.json_schema, self.settings.regex) != (None, None),
+            has_answer_grammar=(self.options.json_schema, self.options.regex) != (None, None),
         )
 
     @property
@@ -111,7 +111,7 @@ class Generation(Job):
 
     @property
     def longest_draft(self) -> int:
-        """The rows of a longer draft would give tokens beyond the end."""
+        """The most tokens to draft: the rows of any more would give tokens beyond the end."""
         return self._end - len(self.tokens) - 1
 
     def prepare(self) -> bool:
@@ -131,7 +131,7 @@ class Generation(Job):
             log_total(results, row)
             self.wanted_from += 1
             if self.wanted_from < self.n_prompt:
-                token, n_top = self.tokens[self.wanted_from], self.settings.prompt_logprobs
+                token, n_top = self.tokens[self.wanted_from], self.options.prompt_logprobs
                 if len(self.prompt_logprobs) == self.wanted_from:  # else another choice has
                     self.prompt_logprobs.append(self._logprob(results, row, token, n_top))
                 continue
@@ -151,7 +151,7 @@ class Generation(Job):
         self.sampler.count(token)
         is_complete = self._constraint is not None and self._constraint.advance(token)
         text = self._stops.push(self._detokenizer.push(token))
-        logprob = self._logprob(results, row, token, self.settings.logprobs)
+        logprob = self._logprob(results, row, token, self.options.logprobs)
         if self._reply:
             self._reply.push(text)
         if is_complete or self.stop_string:

@@ -31,7 +31,7 @@ def not_finite(what: str) -> ModelFileError:
 
 
 def log_total(results: Results, row: int) -> float:
-    """What turns a row's logits into log-probabilities, and shows whether they are sound."""
+    """The log-sum-exp of a row's logits. Raises `ModelFileError` if it is not finite."""
     total = float(results["totals"][row, 0])
     if not math.isfinite(total):
         raise not_finite("logits")

@@ -16,6 +16,7 @@ from skainet.graph import Limits
 from skainet.runtime.caches.manager import WORTH_SHARING, CacheManager
 from skainet.runtime.caches.prefixes import shared_length
 from skainet.runtime.caches.sequences import CachedSequence
+from skainet.runtime.program import Segment
 
 SMALL_CHUNK = 128
 """The rows for prompts while somebody watches tokens arrive, and an isolated job's chunk."""
@@ -109,7 +110,7 @@ class DecoderScheduler:
     def _plan_decode(self, request: Request) -> None:
         job, sequence = request.job, request.sequence
         if sequence is not None and self._make_room(request, sequence, 1):
-            segment = sequence.segment([job.tokens[-1]], 1, job.temperature)
+            segment = _segment(job, sequence, [job.tokens[-1]], 1)
             self._step[request] = Work(job, segment, 1, is_decode=True, is_alone=job.is_isolated)
 
     def _plan_prompts(self, budget: _TokenBudget) -> None:
@@ -149,7 +150,7 @@ class DecoderScheduler:
         if n_rows > self._limits.rows or n_outputs > self._limits.outputs:
             job.end(ArgumentError(f"A span of {n_rows} rows that may not be split fits no step."))
         elif self._make_room(request, sequence, n_rows):
-            segment = sequence.segment(job.tokens[start:end], n_outputs, job.temperature)
+            segment = _segment(job, sequence, job.tokens[start:end], n_outputs)
             is_alone = job.is_isolated or n_rows > budget.rows or n_outputs > budget.outputs
             self._step[request] = Work(job, segment, n_outputs, is_alone=is_alone)
             budget.add(-n_rows, -n_outputs)
@@ -254,4 +255,11 @@ class DecoderScheduler:
             if self._caches.reserve(sequence, 1 + len(draft)):
                 work.draft, work.n_results = draft, 1 + len(draft)
                 tokens = [work.job.tokens[-1], *draft]
-                work.segment = sequence.segment(tokens, len(tokens), work.job.temperature)
+                work.segment = _segment(work.job, sequence, tokens, len(tokens))
+
+
+def _segment(job: Job, sequence: CachedSequence, tokens: Sequence[int], n_outputs: int) -> Segment:
+    segment = sequence.segment(tokens, n_outputs, job.temperature)
+    if job.key.spans:
+        segment.inputs = job.prompt.inputs(segment.start, segment.start + len(tokens))
+    return segment

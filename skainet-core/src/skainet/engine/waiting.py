@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 from queue import Empty, SimpleQueue
 
 _INTERRUPT_SECONDS = 0.04
-"""Ctrl-C does not end a wait on a lock on Windows, nor if another thread got the signal."""
+"""How often a wait polls for Ctrl-C, which ends no wait on Windows or in another thread."""
 
 
 class Signal:
-    """Takes no lock, so `notify` is safe in a signal handler or a finalizer."""
+    """Wakes the threads and tasks that wait for a condition.
+
+    It takes no lock, so `notify` is safe in a signal handler or a finalizer.
+    """
 
     def __init__(self) -> None:
         self._waiters: list[Callable[[], object]] = []

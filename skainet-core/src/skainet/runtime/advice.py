@@ -25,7 +25,7 @@ def shorter_context(too_long: int, replan: Replan, room: float) -> int:
 
 
 def _changes(plan: MemoryPlan, replan: Replan) -> Iterator[tuple[str, dict[str, Any]]]:
-    """From the one that costs the user least."""
+    """The changes that would shrink a plan, the least harmful first."""
     if plan.draft_bytes:
         yield "leaving out the draft model", {"draft": None}
     if plan.cache_tokens > plan.context:
@@ -39,7 +39,7 @@ def _changes(plan: MemoryPlan, replan: Replan) -> Iterator[tuple[str, dict[str, 
 
 
 def suggest(plan: MemoryPlan, replan: Replan) -> tuple[Suggestion, ...]:
-    """For a plan that does not fit. Changes that are enough alone come first."""
+    """Suggest changes to a plan that does not fit, first those that are enough alone."""
     found = []
     for change, options in _changes(plan, replan):
         smaller = replan(**options)

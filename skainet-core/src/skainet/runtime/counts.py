@@ -9,14 +9,14 @@ _SIZE = re.compile(r"(\d{1,18}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNOR
 
 
 def checked_count(name: str, value: object, most: int) -> int:
-    """`value` as an int, which must be from 1 to `most`."""
+    """Check that `value` is a whole number from 1 to `most`, and return it as an int."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
         raise ArgumentError(f"{name} must be a whole number from 1 to {most}, not {value!r}.")
     return int(value)
 
 
 def parse_size(size: float | str) -> int:
-    """Bytes, from a number or from text such as "1.3G" (powers of 1000) or "512MiB" (of 1024)."""
+    """Parse a size in bytes: a number, "1.3G" (powers of 1000) or "512MiB" (of 1024)."""
     match = _SIZE.fullmatch(str(size).strip())
     if not match:
         raise ArgumentError(f"{size!r} is not a size; write it like 1.3G, 800MB or 2GiB.")

@@ -21,7 +21,7 @@ class LoweredRun:
 
 @dataclass(frozen=True)
 class Lowered:
-    """What the memory plan is computed from, and what `Program` then allocates."""
+    """A graph as kernels and a slab layout: what the plan counts and `Program` allocates."""
 
     graph: Graph
     limits: Limits

@@ -28,7 +28,7 @@ def _usable_cores() -> int:
 
 
 def thread_count(requested: int | None = None) -> int:
-    """`requested`, or SKAINET_THREADS, or the least of physical cores, affinity and CPU quota."""
+    """The thread count: `requested`, or SKAINET_THREADS, or the usable physical cores."""
     if requested is not None:
         return checked_count("threads", requested, MAX_THREADS)
     setting = os.environ.get("SKAINET_THREADS", "").strip()

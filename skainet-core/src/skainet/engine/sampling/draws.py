@@ -19,7 +19,7 @@ def _mix(state: int) -> int:
 
 
 def uniforms(seed: int, position: int) -> Iterator[float]:
-    """As many numbers in [0, 1) as it takes to choose the output token at `position`."""
+    """Yield the random numbers in [0, 1) for the output token at `position`."""
     state = _mix(_mix(seed + _GOLDEN_RATIO) + position * _GOLDEN_RATIO)
     while True:
         state += _GOLDEN_RATIO
@@ -27,6 +27,6 @@ def uniforms(seed: int, position: int) -> Iterator[float]:
 
 
 def draw_index(weights: NDArray[Any], uniform: float) -> int:
-    """An index, with a chance in proportion to its weight."""
+    """Draw an index, with a chance in proportion to its weight."""
     running = weights.cumsum(dtype=np.float64)
     return int(running.searchsorted(uniform * running[-1], "right"))

@@ -23,26 +23,26 @@ _NEGLIGIBLE = 1e-9
 
 
 class Sampler:
-    """The choices of one generation."""
+    """Samples the tokens of one generation."""
 
     def __init__(
-        self, settings: SamplingOptions, prompt: Iterable[int], scores: VocabularyScores
+        self, options: SamplingOptions, prompt: Iterable[int], scores: VocabularyScores
     ) -> None:
-        is_greedy = settings.temperature < _COLDEST or settings.top_k == 1 or not settings.top_p
-        self.temperature = 0.0 if is_greedy else settings.temperature
-        self._top_k = settings.top_k if settings.top_k < scores.n_vocab else 0
-        self._top_p, self._min_p = settings.top_p, settings.min_p
-        self._seed = int.from_bytes(os.urandom(8)) if settings.seed is None else settings.seed
-        self._penalties = Penalties(settings, prompt) if Penalties.are_set(settings) else None
+        is_greedy = options.temperature < _COLDEST or options.top_k == 1 or not options.top_p
+        self.temperature = 0.0 if is_greedy else options.temperature
+        self._top_k = options.top_k if options.top_k < scores.n_vocab else 0
+        self._top_p, self._min_p = options.top_p, options.min_p
+        self._seed = int.from_bytes(os.urandom(8)) if options.seed is None else options.seed
+        self._penalties = Penalties(options, prompt) if Penalties.are_set(options) else None
         self._scores = scores
 
     def count(self, token: int) -> None:
-        """Note a token of the output."""
+        """Count a token of the output towards the penalties."""
         if self._penalties:
             self._penalties.count(token)
 
     def choose(self, results: Results, row: int, position: int, mask: bytes | None = None) -> int:
-        """The output token at `position`. Choosing changes nothing; `count` does."""
+        """Sample the output token at `position`. This changes no state; `count` does."""
         draws = uniforms(self._seed, position)
         if mask is not None or self._penalties:
             return self._from_vocabulary(results["logits"][row], mask, draws)

@@ -14,7 +14,7 @@ _BIAS_OF_MASK_BYTE = np.where(_BITS, 0, -np.inf).astype(np.float32)
 
 
 class VocabularyScores:
-    """One row to work on, padded to whole blocks with -inf. A model's samplers take turns at it."""
+    """A scratch row of logits, padded to whole blocks with -inf. A model's samplers share it."""
 
     def __init__(self, n_vocab: int) -> None:
         self.n_vocab = n_vocab
@@ -23,7 +23,7 @@ class VocabularyScores:
         self._spare = np.empty_like(self.values)
 
     def load(self, logits: NDArray[np.float32], mask: bytes | None) -> None:
-        """`mask` has a bit for each token, the lowest first, which is set if it is allowed."""
+        """Copy a row of logits. `mask` has a bit for each token, lowest first: 1 allows it."""
         n_vocab = self.n_vocab
         self.values[n_vocab:] = -np.inf
         if mask is None:

@@ -13,7 +13,7 @@ from skainet.engine.speculation.step_costs import StepCosts
 
 LONGEST_DRAFT = 31
 _MARGIN = 1.04  # a draft must promise this much more speed than none
-_TRUSTED = 0.7  # no dearer drafter is asked where a draft's first token is this likely
+_TRUSTED = 0.7  # no costlier drafter is asked where a draft's first token is this likely
 
 Proposal = tuple[Work, Sequence[int]]
 
@@ -43,7 +43,7 @@ class Speculator:
                 proposals.append((work, certain))
                 spare_rows -= len(certain)
                 n_rows += len(certain)
-            elif isinstance(job, Generation) and job.settings.speculate and job.longest_draft > 0:
+            elif isinstance(job, Generation) and job.options.speculate and job.longest_draft > 0:
                 open_jobs[job] = work
         if self._drafters and spare_rows and open_jobs and all(work.is_decode for work in step):
             drafts = self._best_drafts(list(open_jobs), n_rows, spare_rows)

@@ -51,13 +51,16 @@ def _state_slots(graph: Graph, limits: Limits, cache_tokens: int) -> int:
 
 @dataclass(frozen=True)
 class CacheLayout:
-    """Any one sequence of the whole context fits, with a page to spare in each pool."""
+    """The sizes of a model's caches.
+
+    Any one sequence of the whole context fits, with a page to spare in each pool.
+    """
 
     specs: tuple[CacheSpec, ...]
     pages: Mapping[int | None, int]
     """The size of each pool, by window."""
     state_slots: int
-    """For running sequences and snapshots together; 0 if the model has no recurrent state."""
+    """How many recurrent states it holds, for running sequences and snapshots together."""
     committed: bool
     """Whether all of it is resident from the start, rather than from its first use."""
 
@@ -88,7 +91,7 @@ class CacheLayout:
         return self.nbytes if self.committed else min(self.nbytes, RETAINED_BYTES)
 
     def allocate(self) -> dict[CacheSpec, NDArray[Any]]:
-        """Each cache, zeroed, as (pages or slots, *unit_shape)."""
+        """Allocate each cache, zeroed, as (pages or slots, *unit_shape)."""
         return {spec: self._allocate(spec) for spec in self.specs}
 
     def _allocate(self, spec: CacheSpec) -> NDArray[Any]:

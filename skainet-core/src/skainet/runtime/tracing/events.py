@@ -66,7 +66,7 @@ class EventRing:
         return max(0, self._count - len(self._records))
 
     def extend(self, labels: Sequence[int] | NDArray[Any], **figures: ArrayLike) -> None:
-        """One event for each index of a label. A figure is an array, one value for all, or 0."""
+        """Record an event for each label index. A figure is an array, one value for all, or 0."""
         first, self._count = self._count, self._count + len(labels)
         slots = np.arange(first, self._count) % len(self._records)
         self._records["label"][slots] = labels

@@ -13,7 +13,7 @@ _TRACKS = {"model": 1, "forward": 2}
 
 
 def _microseconds(ns: int) -> float:
-    """In eighths, which floats hold exactly, so that no rounding makes adjacent slices overlap."""
+    """Convert to microseconds, in eighths, so that no rounding makes adjacent slices overlap."""
     return ns // 125 / 8
 
 
@@ -44,7 +44,7 @@ def _counter(name: str, event: TraceEvent, nbytes: int) -> dict[str, Any]:
 
 
 def _nested(events: Sequence[TraceEvent]) -> Iterator[TraceEvent]:
-    """The slices of a track must nest, but two threads' phases can cross; the later is then cut."""
+    """Make the slices of each track nest. Where two threads' phases cross, the later is cut."""
     tie_breaks = count()
     waiting = [(e.start_ns, -e.duration_ns, next(tie_breaks), e) for e in events]
     heapq.heapify(waiting)
@@ -63,7 +63,7 @@ def _nested(events: Sequence[TraceEvent]) -> Iterator[TraceEvent]:
 
 
 def perfetto_events(events: Sequence[TraceEvent]) -> Iterator[dict[str, Any]]:
-    """A track for each scope, and counters of live and resident bytes."""
+    """Export events: a track for each scope, and counters of live and resident bytes."""
     header = {"ph": "M", "pid": _PROCESS}
     yield header | {"name": "process_name", "args": {"name": "SKaiNET"}}
     for scope, track in _TRACKS.items():

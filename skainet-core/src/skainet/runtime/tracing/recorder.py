@@ -47,7 +47,7 @@ def _main_weight(nodes: Sequence[Node]) -> PackedTensor | None:
 
 
 def _python_costs(label: Label, index: int, kernel: Kernel) -> Iterator[_Entry]:
-    """A per-op function returns new arrays, and must decode a packed weight to use it."""
+    """The extra events of a per-op function: its new arrays, and its decoding of a weight."""
     (node,) = kernel.nodes
     results = [_Size(node, out.width * np.dtype(out.dtype).itemsize) for out in node.outputs]
     for kind in ("allocation", "release"):

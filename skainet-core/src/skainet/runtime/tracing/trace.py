@@ -37,7 +37,9 @@ _watching: ContextVar[_Watch | None] = ContextVar("watch", default=None)
 
 
 class Trace:
-    """Pass one to `load(trace=...)`, use the model, and then read `events` or `save` it.
+    """Records a model's load and steps.
+
+    Pass one to `load(trace=...)`, use the model, and then read `events` or `save` it.
 
     It keeps the latest `capacity` events inside steps and, apart from those, the latest `steps`
     steps and the events outside steps, so that a long run does not push its load out. Its memory
