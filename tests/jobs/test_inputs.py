@@ -71,6 +71,15 @@ def test_bare_prompts_in_an_array_or_a_column(run):
     assert run("empty.json", "[]") == []
 
 
+def test_an_array_of_conversations(run, tmp_path):
+    folder = fixed_reply.write_model("qwen2", "Hello", tmp_path / "model")
+    conversations = [[{"role": "user", "content": text}] for text in ("Hi", "Good day")]
+    expected = run(
+        "in.jsonl", json_lines({"messages": each} for each in conversations), model=folder
+    )
+    assert run("in.json", json.dumps(conversations), model=folder) == expected
+
+
 def test_a_sentence_is_no_header(run):
     assert len(run("in.txt", "Be quick, prompt, and kind\nthree\n")) == 2
 

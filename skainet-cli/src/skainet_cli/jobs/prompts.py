@@ -11,7 +11,7 @@ from skainet_cli.inputs import decoded_lines
 from skainet_cli.jobs import table
 from skainet_cli.jobs.lines import Line
 
-_LOOKS_LIKE_JSON = re.compile(r"""\s*(?:[\[{]\s*(["'{]|$)|\[\s*\]\s*$)""")
+_LOOKS_LIKE_JSON = re.compile(r"""\s*(?:[\[{]\s*(["'{]|$)|\[\s*(\]\s*$|\[\s*\{))""")
 _SEPARATOR = re.compile(r"\s*,?\s*")
 
 Entry = tuple[int, str, bool, str]
@@ -70,9 +70,10 @@ class Prompts:
             return None
         text = "".join(self._lines())
         try:
-            if is_array:
-                json.loads(text)
-            return list(_items(text, text.index("[") + 1 if is_array else 0))
+            if not is_array:
+                return list(_items(text, 0, len(text)))
+            json.loads(text)  # which also checks the commas
+            return list(_items(text, text.index("[") + 1, text.rindex("]")))
         except json.JSONDecodeError as error:
             if error.msg == "Extra data":  # the array is only the first of several lines
                 return None
@@ -82,13 +83,14 @@ class Prompts:
         raise click.ClickException(f"{self._path} is not valid JSON ({cause}).")
 
 
-def _items(text: str, start: int) -> Iterator[tuple[int, str]]:
-    """The line number and JSON of each value from `start` on. A string stands for a prompt."""
+def _items(text: str, start: int, end: int) -> Iterator[tuple[int, str]]:
+    """The line number and JSON of each value. A string is a prompt, and a list a conversation."""
     decoder, number, counted = json.JSONDecoder(), 1, 0
-    while (start := _skip_separator(text, start)) < len(text) and text[start] != "]":
+    while (start := _skip_separator(text, start)) < end:
         number, counted = number + text.count("\n", counted, start), start
         value, start = decoder.raw_decode(text, start)
-        yield number, _as_json({"prompt": value} if isinstance(value, str) else value)
+        field = {str: "prompt", list: "messages"}.get(type(value))
+        yield number, _as_json({field: value} if field else value)
 
 
 def _skip_separator(text: str, start: int) -> int:
