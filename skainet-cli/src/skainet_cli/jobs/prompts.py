@@ -89,8 +89,9 @@ def _items(text: str, start: int, end: int) -> Iterator[tuple[int, str]]:
     while (start := _skip_separator(text, start)) < end:
         number, counted = number + text.count("\n", counted, start), start
         value, start = decoder.raw_decode(text, start)
-        field = {str: "prompt", list: "messages"}.get(type(value))
-        yield number, _as_json({field: value} if field else value)
+        if isinstance(value, str | list):
+            value = {"prompt" if isinstance(value, str) else "messages": value}
+        yield number, _as_json(value)
 
 
 def _skip_separator(text: str, start: int) -> int:
