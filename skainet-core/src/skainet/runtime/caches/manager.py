@@ -4,7 +4,7 @@ Full attention can resume from any prefix of a sequence. A sliding window and a 
 move on, so for them the manager takes snapshots at the lengths that later prompts will want.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -139,7 +139,7 @@ class CacheManager:
         return end if self.can_roll_back else min([end, *sequence.snapshots])
 
     def commit(
-        self, sequence: CachedSequence, tokens: Sequence[int], most: int, *, is_crowded: bool
+        self, sequence: CachedSequence, tokens: Iterable[int], most: int, *, is_crowded: bool
     ) -> None:
         """Append a step's tokens, and roll back to `most` where a draft was rejected.
 
