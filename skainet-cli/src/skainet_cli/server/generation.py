@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable, Sequence
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -15,10 +14,9 @@ from skainet_cli.server.errors import ApiError
 from skainet_cli.server.models.catalog import Entry
 from skainet_cli.server.request import GenerationRequest
 from skainet_cli.server.service import Service
+from skainet_cli.server.tasks import all_of, to_the_end
 from skainet_cli.server.wire import json_response
 from skainet_cli.server.writer import Totals, Writer
-
-Result = TypeVar("Result")
 
 
 async def answer(
@@ -30,7 +28,7 @@ async def answer(
     if request.stream:
         return _Streamed(service, entry, request, writer)
     async with _running(service, entry, request, writer) as streams:
-        completions = await _all_of(stream.result() for stream in streams)
+        completions = await all_of(stream.result() for stream in streams)
         return await asyncio.to_thread(lambda: json_response(writer.whole(completions)))
 
 
@@ -40,33 +38,23 @@ async def _running(
 ) -> AsyncIterator[Sequence[skainet.Stream]]:
     """The streams of a request's choices, which any way out cancels and counts."""
 
-    def start() -> list[skainet.Stream]:
-        """If the client leaves meanwhile, the streams are dropped, which cancels them."""
-        streams = request.start(model, service.defaults)
+    streams: list[skainet.Stream] = []
+
+    def start() -> None:
+        streams.extend(request.start(model, service.defaults))
         writer.prepare(model, streams)
-        return streams
 
     async with service.pool.using(entry) as model:
-        streams = await asyncio.to_thread(start)
         try:
+            await to_the_end(asyncio.to_thread(start))
             yield streams
         finally:
             for stream in streams:
                 stream.cancel()
-            completions = [stream.completion for stream in streams]
+            if completions := [stream.completion for stream in streams]:
+                log.current.get().work = str(Totals.of(completions, request.n))
             for completion in completions:
                 service.metrics.count(completion.usage)
-            log.current.get().work = str(Totals.of(completions, request.n))
-
-
-async def _all_of(work: Iterable[Awaitable[Result]]) -> list[Result]:
-    """Await all of the work. The first failure cancels the rest, and is raised as it is."""
-    tasks = [asyncio.ensure_future(item) for item in work]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
 
 
 class _Streamed(Response):
@@ -94,7 +82,7 @@ class _Streamed(Response):
     async def _relay_all(self, channel: Channel) -> str:
         async with _running(self._service, self._entry, self._request, self._writer) as streams:
             await channel.write(self._writer.begin())
-            await _all_of(self._relay(i, stream, channel) for i, stream in enumerate(streams))
+            await all_of(self._relay(i, stream, channel) for i, stream in enumerate(streams))
             return self._writer.end([stream.completion for stream in streams])
 
     async def _relay(self, index: int, stream: skainet.Stream, channel: Channel) -> None:

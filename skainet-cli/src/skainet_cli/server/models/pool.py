@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 import skainet
 from skainet_cli.server.errors import ApiError
 from skainet_cli.server.log import log
 from skainet_cli.server.models.catalog import Entry
+from skainet_cli.server.tasks import to_the_end
 from skainet_cli.terminal import size
 
 _PATIENCE_SECONDS = 2
@@ -83,7 +84,7 @@ class Pool:
 
     async def _drop(self, idle: Loaded) -> None:
         del self._loaded[idle.entry.name]
-        await _to_the_end(asyncio.to_thread(idle.model.close))
+        await to_the_end(asyncio.to_thread(idle.model.close))
         log(f"Dropped {idle.entry.name}.")
 
     async def _acquire(self, entry: Entry) -> Loaded:
@@ -106,7 +107,7 @@ class Pool:
         while not await asyncio.to_thread(self._fits, entry, self.loaded):
             if idle := await self._next_idle():
                 await self._drop(idle)
-        await _to_the_end(self._add(entry))
+        await to_the_end(self._add(entry))
         return self._loaded[entry.name]
 
     async def _add(self, entry: Entry) -> None:
@@ -160,13 +161,3 @@ class Pool:
 
 def _open(entry: Entry) -> Loaded:
     return Loaded(entry, skainet.load(entry.path, **entry.options))
-
-
-async def _to_the_end(work: Awaitable[None]) -> None:
-    """Await work that a cancellation must wait for, as the next load counts on its memory."""
-    task = asyncio.ensure_future(work)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.gather(task, return_exceptions=True)
-        raise
