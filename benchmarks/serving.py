@@ -116,7 +116,7 @@ def ours(args: argparse.Namespace, *options: object) -> contextlib.AbstractConte
 
 def theirs(args: argparse.Namespace) -> contextlib.AbstractContextManager[Server]:
     sizes = ["-t", args.threads, "-np", CLIENTS, "-c", CLIENTS * (args.prompt + args.tokens + 64)]
-    return started(args.llama_server, "-m", *args.models, *sizes, "--offline", "--no-ui")
+    return started(args.llama_server, "-m", *args.models, *sizes, "--offline", "--no-ui", "-lv", 1)
 
 
 def rate(generate: Generate, n_clients: int, n_prompt: int, n_tokens: int) -> float:

@@ -123,6 +123,8 @@ def test_a_long_text_is_cut_by_a_field_or_a_flag(smol, serving, encoder):
     cut = smol.http.post("/v1/embeddings", json={"input": text, "truncate": True}).json()
     np.testing.assert_array_equal(cut["data"][0]["embedding"], expected)
     assert cut["usage"]["prompt_tokens"] == encoder.context_length
+    as_in_vllm = {"input": text, "truncate_prompt_tokens": -1}
+    assert smol.http.post("/v1/embeddings", json=as_in_vllm).json() == cut
     with serving(encoder.path, "--truncate") as server:
         assert (
             server.http.post("/v1/embeddings", json={"input": text}).json()["data"] == cut["data"]

@@ -19,15 +19,17 @@ class EmbeddingBody(Body):
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = None
     truncate: bool | None = None
-
-    neutral_values = {"truncate_prompt_tokens": None}
+    truncate_prompt_tokens: Literal[-1] | None = None
+    """vLLM's way to ask for the same."""
 
 
 @router.post("/v1/embeddings")
 async def create_embeddings(request: Request, service: Served) -> Response:
     body = await EmbeddingBody.read(request)
     texts = texts_of(body.input, "input", MOST_TEXTS)
-    truncate = service.truncates if body.truncate is None else body.truncate
+    truncate = body.truncate
+    if truncate is None:
+        truncate = service.truncates or bool(body.truncate_prompt_tokens)
     done = await embed(
         service,
         EmbeddingRequest(body.model, texts, truncate, body.dimensions),
