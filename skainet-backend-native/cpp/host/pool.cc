@@ -15,8 +15,8 @@
 #else
 #include <unistd.h>
 #endif
-#ifdef __linux__
-#include <sched.h>
+#ifdef __GLIBC__
+#include <pthread.h>
 #endif
 
 namespace skainet {
@@ -52,12 +52,12 @@ bool spin_until(const Condition& condition) {
 }
 
 // Where the system cannot or will not, the thread runs anywhere, which is only slower.
-void keep_to([[maybe_unused]] const std::vector<int>& cpus) {
-#ifdef __linux__
+void keep_to([[maybe_unused]] std::thread& thread, [[maybe_unused]] const std::vector<int>& cpus) {
+#ifdef __GLIBC__
   cpu_set_t set;
   CPU_ZERO(&set);
   for (int cpu : cpus) CPU_SET(cpu, &set);
-  if (!cpus.empty()) sched_setaffinity(0, sizeof set, &set);
+  if (!cpus.empty()) pthread_setaffinity_np(thread.native_handle(), sizeof set, &set);
 #endif
 }
 
@@ -113,10 +113,8 @@ class Workers {
   Workers(int count, const std::vector<std::vector<int>>& affinities) : shares_(count) {
     try {
       for (size_t i = 1; i < shares_.size(); i++) {
-        threads_.emplace_back([this, i, &affinities] {
-          if (i < affinities.size()) keep_to(affinities[i]);
-          serve(static_cast<int>(i));
-        });
+        threads_.emplace_back([this, i] { serve(static_cast<int>(i)); });
+        if (i < affinities.size()) keep_to(threads_.back(), affinities[i]);
       }
     } catch (const std::system_error&) {
       // The system allows no more threads. Those that there are take the others' shares.
