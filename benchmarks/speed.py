@@ -13,14 +13,15 @@ import json
 import os
 import re
 import sys
-from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
+from statistics import median
 
 from peers import limits, report, workloads
 from peers.contenders import Contender, LlamaBench, PythonRuntime
 
 SKAINET = PythonRuntime(report.OURS, ("plain", "batch", "copy", "start"))
+Peaks = list[dict[str, float]]
 
 
 def arguments() -> argparse.Namespace:
@@ -48,7 +49,9 @@ def peers_for(work: workloads.Workload, args: argparse.Namespace) -> list[Conten
         name, _, path = given.rpartition("=")
         peers += LlamaBench.modes_of(name or path, Path(path))
     is_usual = work.prompt == 512 and Path(work.model).stat().st_size < 2e9
-    if importlib.util.find_spec("llama_cpp") and (is_usual or not peers):
+    if importlib.util.find_spec("llama_cpp") and (
+        (is_usual and re.match("1B|Smol", work.name)) or not peers
+    ):
         peers.append(PythonRuntime("llama-cpp-python", ("plain", "start")))
     if args.openvino_python and is_usual and re.match("1B Q|SmolLM2 Q8", work.name):
         without_network = ("unshare", "-rn", args.openvino_python)
@@ -56,39 +59,37 @@ def peers_for(work: workloads.Workload, args: argparse.Namespace) -> list[Conten
     return peers
 
 
-def measure(work: workloads.Workload, args: argparse.Namespace) -> list[report.Row]:
-    rates: dict[str, dict[str, list[float]]] = {metric: defaultdict(list) for metric in work.must}
+def measure(work: workloads.Workload, args: argparse.Namespace) -> tuple[list[report.Row], Peaks]:
+    """Bandwidth drifts on a shared machine, so the limits are measured in each round too."""
+    rows = [report.Row(work.name, metric, must, {}, []) for metric, must in work.must.items()]
+    readings = []
     for _ in range(args.rounds):
         ours = SKAINET.run(work, args.threads, {})
+        readings.append(limits.measure_rates(work.model, args.threads))
         results = {peer.name: peer.run(work, args.threads, ours) for peer in peers_for(work, args)}
-        for name, result in ({SKAINET.name: ours} | results).items():
-            for metric in work.must.keys() & result.keys():
-                rates[metric][name].append(result[metric])
-    return [report.Row(work.name, m, must, dict(rates[m])) for m, must in work.must.items()]
-
-
-def with_limit(row: report.Row, work: workloads.Workload, peaks: dict[str, float]) -> report.Row:
-    is_plain_llama = work.name.startswith(("1B", "8B", "SmolLM2"))
-    if work.isa or not is_plain_llama:  # the peaks are of the best build, the model of a Llama
-        return row
-    return replace(row, limit=limits.limit(work, row.metric, peaks))
+        for row in rows:
+            for name, result in ({SKAINET.name: ours} | results).items():
+                if row.metric in result:
+                    row.rates.setdefault(name, []).append(result[row.metric])
+            if limit := limits.limit(work, row.metric, readings[-1]):
+                row.limits.append(limit)
+    return rows, readings
 
 
 def main() -> None:
     args = arguments()
     listed = workloads.full_table if args.models.is_dir() else workloads.for_file
-    works = [work for work in listed(args.models.absolute()) if Path(work.model).exists()]
-    measured, samples = [], []
-    for work in works:
-        if re.search(args.only, f"{work.name} {work.kind}"):
-            samples.append(limits.measure_rates(Path(works[0].model), args.threads))
-            rows = measure(work, args)
-            print(report.table(rows), file=sys.stderr)
-            measured += [(row, work) for row in rows]
-    # Bandwidth drifts on a shared machine, and a limit is what it allows at its best.
-    peaks = {key: max(sample[key] for sample in samples) for key in samples[0]}
-    rows = [with_limit(row, work, peaks) for row, work in measured]
-    print(report.table(rows), f"Peak rates, billions a second: {peaks}", sep="\n")
+    rows: list[report.Row] = []
+    peaks: Peaks = []
+    for work in listed(args.models.absolute()):
+        if Path(work.model).exists() and re.search(args.only, f"{work.name} {work.kind}"):
+            measured, readings = measure(work, args)
+            print(report.table(measured), file=sys.stderr)
+            rows, peaks = rows + measured, peaks + readings
+    print(report.table(rows))
+    for key in peaks[0]:
+        values = [each[key] for each in peaks]
+        print(f"{key}: {min(values)} to {max(values)} billion a second, median {median(values)}")
     if args.json:
         args.json.write_text(json.dumps([asdict(row) for row in rows], indent=1))
     if args.chart:

@@ -1,5 +1,5 @@
-// This machine's limits, as JSON: the rate of a plain read of a mapped file, and the peak rates of
-// the kernels' own multiplying instructions. Arguments: a file, and the number of threads.
+// This machine's limits, as JSON: the rate of the best plain read of a mapped file, and the peaks
+// of the kernels' own multiplying instructions. Arguments: a file, and the number of threads.
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -25,11 +25,11 @@ volatile float sink;
 template <class Work>
 double rate(double units, const Work& work) {
   std::vector<double> rates;
-  for (int repeat = 0; repeat < 9; repeat++) {
+  for (int repeat = 0; repeat < 3; repeat++) {
     auto start = std::chrono::steady_clock::now();
-    std::vector<std::thread> crew;
-    for (int i = 0; i < threads; i++) crew.emplace_back(work, i);
-    for (std::thread& thread : crew) thread.join();
+    std::vector<std::thread> workers;
+    for (int i = 0; i < threads; i++) workers.emplace_back(work, i);
+    for (std::thread& thread : workers) thread.join();
     rates.push_back(units /
                     std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count());
   }
@@ -50,22 +50,35 @@ double peak(int products_per_lane, const Step& step) {
   });
 }
 
-double plain_read(const char* path) {
-  constexpr int kStreams = 4;
-  int file = open(path, O_RDONLY);
-  size_t size = lseek(file, 0, SEEK_END), part = size / threads / kStreams / 4096 * 4096;
-  auto* data = static_cast<const char*>(mmap(nullptr, size, PROT_READ, MAP_SHARED, file, 0));
+// Each thread reads its part as kStreams sequential streams, and calls hint(address) ahead of each.
+template <int kStreams, class Hint>
+double plain_read(const char* data, size_t size, const Hint& hint) {
+  size_t part = size / threads / kStreams / 4096 * 4096 - 192;  // streams in different sets of L1
   return rate(1.0 * part * threads * kStreams, [&](int thread) {
     Words sum{};
-    for (size_t at = 0; at < part; at += sizeof sum) {
+    for (size_t at = 0; at < part; at += kCacheLine) {
       UNROLLED_FOR (int stream = 0; stream < kStreams; stream++) {
-        const char* p = data + (thread * kStreams + stream) * part + at;
-        prefetch(reinterpret_cast<uintptr_t>(p) + 2048);
-        sum += *reinterpret_cast<const Words*>(p);
+        const char* line = data + (thread * kStreams + stream) * part + at;
+        hint(reinterpret_cast<uintptr_t>(line) + 2048);
+        UNROLLED_FOR (int i = 0; i < kCacheLine; i += sizeof sum)
+          sum += *reinterpret_cast<const Words*>(line + i);
       }
     }
     sink = sum[0];
   });
+}
+
+// Which way of reading is the fastest depends on the CPU.
+double best_plain_read(const char* path) {
+  int file = open(path, O_RDONLY);
+  size_t size = std::min<size_t>(lseek(file, 0, SEEK_END), 1 << 30);
+  auto* data = static_cast<const char*>(mmap(nullptr, size, PROT_READ, MAP_SHARED, file, 0));
+  auto with = [&](const auto& hint) {
+    return std::max({plain_read<1>(data, size, hint), plain_read<4>(data, size, hint),
+                     plain_read<8>(data, size, hint)});
+  };
+  return std::max({with([](uintptr_t) {}), with([](uintptr_t at) { prefetch(at); }),
+                   with([](uintptr_t at) { prefetch_to_l2(at); })});
 }
 
 }  // namespace
@@ -78,6 +91,6 @@ int main(int, char** arguments) {
 #ifdef SKAINET_DOT_BFLOATS
   bf16 = peak<Floats>(2, [](Floats sum, Words x) { return dot_bfloats(sum, x, x); });
 #endif
-  printf(R"({"read": %.1f, "int8": %.0f, "f32": %.0f, "bf16": %.0f})", plain_read(arguments[1]),
-         int8, f32, bf16);
+  printf(R"({"read": %.1f, "int8": %.0f, "f32": %.0f, "bf16": %.0f})",
+         best_plain_read(arguments[1]), int8, f32, bf16);
 }

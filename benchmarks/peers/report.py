@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from peers.workloads import Target
+
 OURS, OPENVINO = "skainet", "OpenVINO"
 
 
@@ -13,9 +15,14 @@ class Row:
 
     name: str
     metric: str
-    must: float
+    must: Target
     rates: dict[str, list[float]]
-    limit: float | None = None
+    limits: list[float]
+    """What the machine allowed in each round, if that is known."""
+
+    def share_of_limit(self) -> float | None:
+        shares = [ours / limit for ours, limit in zip(self.rates[OURS], self.limits, strict=False)]
+        return median(shares) if shares else None
 
     def best_peer(self) -> str | None:
         peers = [name for name in self.rates if name not in (OURS, OPENVINO)]
@@ -33,14 +40,14 @@ class Row:
 
 
 def _line(row: Row, others: list[str]) -> list[str]:
-    share = f"{median(row.rates[OURS]) / row.limit:.0%}" if row.limit else ""
-    cells = [row.name, row.metric, row.shown(OURS), share]
+    share = row.share_of_limit()
+    cells = [row.name, row.metric, row.shown(OURS), f"{share:.0%}" if share else ""]
     if peer := row.best_peer():
-        verdict = "" if row.ratio(peer) >= row.must else " (missed)"
+        verdict = "" if row.must.is_met(row.ratio(peer), share) else " (missed)"
         cells += [
             f"{row.shown(peer)} ({peer})",
             f"**{row.ratio(peer):.2f}**",
-            f"{row.must:g}{verdict}",
+            f"{row.must}{verdict}",
         ]
     else:
         cells += ["", "", ""]

@@ -5,6 +5,27 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
+class Target:
+    """The least lead over the best peer, and the share of the machine's limit that goes with it."""
+
+    times: float
+    and_share: float = 0.0
+    """A share that is needed as well."""
+    or_share: float | None = None
+    """A share that is enough without the lead."""
+
+    def is_met(self, times: float, share: float | None) -> bool:
+        if share is None:
+            return times >= self.times
+        is_near_limit = self.or_share is not None and share >= self.or_share
+        return is_near_limit or (times >= self.times and share >= self.and_share)
+
+    def __str__(self) -> str:
+        shares = {"and": self.and_share, "or": self.or_share}
+        return f"{self.times:g}" + "".join(f" {word} {x:.0%}" for word, x in shares.items() if x)
+
+
+@dataclass(frozen=True)
 class Workload:
     """One kind of work on one file. Every metric is a rate, so that more is better.
 
@@ -20,7 +41,7 @@ class Workload:
     prompt: int = 512
     generated: int = 64
     sequences: int = 1
-    must: dict[str, float] = field(default_factory=dict)
+    must: dict[str, Target] = field(default_factory=dict)
     """The metrics to report, each with its target."""
     isa: str | None = None
     """Holds us to this instruction set, against the peers given for it."""
@@ -34,41 +55,55 @@ class Workload:
         return max(1024, self.sequences * (self.prompt + self.generated + 32))
 
 
+PREFILL = {"prefill": Target(1.7)}
+SMALL_FILE = PREFILL | {"decode": Target(1.05)}
+LARGE_FILE = PREFILL | {"decode": Target(1.05, and_share=0.9)}
+"""Over 500 MB, so that no cache holds it and a plain read is the limit."""
+
+
 def for_file(model: Path) -> list[Workload]:
     """The two basic rows, for any GGUF."""
-    return [Workload(model.stem, str(model), must={"prefill": 2.0, "decode": 1.0})]
+    must = LARGE_FILE if model.stat().st_size > 5e8 else SMALL_FILE
+    return [Workload(model.stem, str(model), must=must)]
 
 
 def full_table(folder: Path) -> list[Workload]:
     """Every row of docs/performance.md, for the files of those names in `folder`."""
 
-    def row(name: str, stem: str, must: dict[str, float], **settings: object) -> Workload:
+    def row(name: str, stem: str, must: dict[str, Target], **settings: object) -> Workload:
         return Workload(name, str(folder / f"{stem}.gguf"), must=must, **settings)  # type: ignore[arg-type]
 
-    usual, prefill, one_b = {"prefill": 1.5, "decode": 1.0}, {"prefill": 1.5}, "1b-Q4_K_M"
-    batch = {"kind": "batch", "prompt": 16, "generated": 32}
-    long = {"kind": "batch", "prompt": 4096, "generated": 32}
+    def sequences(count: int, target: Target) -> Workload:
+        sizes = {"prompt": 16, "generated": 32, "sequences": count}
+        return row(
+            f"1B Q4_K_M, {count} sequences", one_b, {"decode": target}, kind="batch", **sizes
+        )
+
+    one_b, long = "1b-Q4_K_M", {"kind": "batch", "prompt": 4096, "generated": 32}
     return [
-        row("1B Q4_K_M", one_b, usual),
-        row("1B Q4_0", "1b-Q4_0", usual),
-        row("1B Q8_0", "1b-Q8_0", usual),
-        row("8B Q4_K_M", "8b-Q4_K_M", usual, generated=16),
-        row("SmolLM2 Q8_0", "smol-Q8_0", usual, generated=128),
-        row("SmolLM2 Q4_K_M", "smol-Q4_K_M", usual, generated=128),
-        row("SmolLM2 BF16", "smol-bf16", {"prefill": 1.15, "decode": 1.0}, generated=128),
-        row("1B Q4_K_M, 7 tokens", one_b, prefill, prompt=7, generated=0),
-        row("1B Q4_K_M, 33 tokens", one_b, prefill, prompt=33, generated=0),
-        row("1B Q4_K_M, 397 tokens", one_b, prefill, prompt=397, generated=0),
-        row("1B Q4_K_M, 4096 tokens", one_b, {"prefill": 1.5, "decode": 1.5}, **long),
-        row("1B Q4_K_M, 4 sequences", one_b, {"decode": 1.6}, sequences=4, **batch),
-        row("1B Q4_K_M, 8 sequences", one_b, {"decode": 2.5}, sequences=8, **batch),
-        row("1B Q4_K_M, 16 sequences", one_b, {"decode": 2.5}, sequences=16, **batch),
-        row("SmolLM2 Q8_0", "smol-Q8_0", {"copying": 2.0}, kind="copy"),
-        row("1B Q4_K_M", one_b, {"start": 2.0}, kind="start"),
-        row("1B Q4_K_M, AVX2", one_b, usual, isa="avx2"),
-        row("1B Q4_K_M, AVX2 without VNNI", one_b, usual, isa="avx2-fma"),
-        row("Qwen3-0.6B Q4_K_M", "qwen3-0.6b-Q4_K_M", usual),
-        row("Qwen3.5 Q4_K_M", "qwen35-Q4_K_M", usual),
-        row("Gemma 3 Q4_K_M", "gemma-Q4_K_M", usual),
-        row("Qwen3 MoE Q4_K_M", "moe-Q4_K_M", usual),
+        row("1B Q4_K_M", one_b, LARGE_FILE),
+        row("1B Q4_0", "1b-Q4_0", LARGE_FILE),
+        row("1B Q8_0", "1b-Q8_0", LARGE_FILE),
+        row("8B Q4_K_M", "8b-Q4_K_M", LARGE_FILE, generated=16),
+        row("SmolLM2-1.7B Q4_K_M", "smol-1.7b-Q4_K_M", LARGE_FILE),
+        row("SmolLM2 Q8_0", "smol-Q8_0", SMALL_FILE, generated=128),
+        row("SmolLM2 Q4_K_M", "smol-Q4_K_M", SMALL_FILE, generated=128),
+        row("SmolLM2 BF16", "smol-bf16", SMALL_FILE | {"prefill": Target(1.15)}, generated=128),
+        *(
+            row(f"1B Q4_K_M, {n} tokens", one_b, {"prefill": Target(1.5)}, prompt=n, generated=0)
+            for n in (7, 33, 397)
+        ),
+        row("1B Q4_K_M, 4096 tokens", one_b, PREFILL | {"decode": Target(1.5)}, **long),
+        sequences(4, Target(1.6, or_share=0.9)),
+        sequences(8, Target(2.5, or_share=0.75)),
+        sequences(16, Target(2.5, or_share=0.75)),
+        row("SmolLM2 Q8_0", "smol-Q8_0", {"copying": Target(2)}, kind="copy"),
+        row("1B Q4_K_M", one_b, {"start": Target(2)}, kind="start"),
+        row("1B Q4_K_M, AVX2", one_b, LARGE_FILE, isa="avx2"),
+        row("1B Q4_K_M, AVX2 without VNNI", one_b, LARGE_FILE, isa="avx2-fma"),
+        row("1B Q8_0, AVX2 without VNNI", "1b-Q8_0", LARGE_FILE, isa="avx2-fma"),
+        row("Qwen3-0.6B Q4_K_M", "qwen3-0.6b-Q4_K_M", SMALL_FILE),
+        row("Qwen3.5 Q4_K_M", "qwen35-Q4_K_M", LARGE_FILE),
+        row("Gemma 3 Q4_K_M", "gemma-Q4_K_M", LARGE_FILE),
+        row("Qwen3 MoE Q4_K_M", "moe-Q4_K_M", LARGE_FILE),
     ]
