@@ -49,7 +49,7 @@ def one_row(graph, threads, position=0):
     }
     lowered = lower(graph, [NATIVE] * len(graph.nodes), Limits(position + 1, 1, 1, 1), threads)
     program = Program(lowered, caches)
-    for values in program.inputs:
+    for values in program.inputs.values():
         values[:] = rng.standard_normal(values.shape)
     tables = {None: range(n_pages)} if caches else {}
     program.run([Segment([0], position, 1, tables)])
@@ -58,7 +58,7 @@ def one_row(graph, threads, position=0):
 
 def task_counts(program, threads):
     """For each kernel, the number of tasks in each of its jobs."""
-    return [list(map(len, jobs)) for jobs in program._runners[0].time_tasks(threads)]
+    return [list(map(len, jobs)) for jobs in program.runners[0].time_tasks(threads)]
 
 
 def test_attention_splits_a_cache_that_is_too_long_for_its_scratch():

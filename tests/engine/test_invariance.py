@@ -89,7 +89,7 @@ def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions,
     managers.clear()
     model = load(
         name,
-        threads=rng.choice([1, 2, 5]),
+        threads=[64, 1, 2, 5][(seed + len(name)) % 4],
         context=CONTEXT,
         cache_tokens=[CONTEXT, CONTEXT, 300, 4096][seed],
         draft=tiny.model(name, "hf") if seed % 2 else None,

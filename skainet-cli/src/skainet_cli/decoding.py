@@ -102,6 +102,7 @@ def measure(spec: ModelSpec, n_tokens: int, trace_path: str | None) -> Figures:
         with trace.phase("generate"):  # the prefill gives one token, and each step one more
             model.generate(prompt, max_tokens=n_tokens + 1, **speed.PLAIN_DECODING)
         figures["peak_rss_bytes"] = peak_resident_bytes()
+        figures["tuning"] = model.tuning()
         plan = model.plan
     if trace_path:
         trace.save(trace_path)

@@ -51,6 +51,10 @@ def _print_report(columns: Sequence[Figures]) -> None:
         for op in columns[-1]["slowest_ops"]
     ]
     print_table(("ops that took the most time", "ms a step", "share"), slowest, right=[1, 2])
+    if tuning := columns[-1]["tuning"]:
+        say()
+        chosen = [(name.replace("_", " "), str(value)) for name, value in tuning.items()]
+        print_table(("tuned while it ran", "choice"), chosen, right=[1])
 
 
 def _measure_apart(spec: ModelSpec, tokens: int) -> Figures:

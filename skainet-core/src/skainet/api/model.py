@@ -30,7 +30,7 @@ from skainet.text.messages import Messages
 
 @dataclass(frozen=True)
 class Parts:
-    """What a model lets go of when it is closed."""
+    """The objects that a model releases when it is closed."""
 
     tokenizer: Tokenizer
     stepper: Stepper
@@ -39,7 +39,7 @@ class Parts:
 
 
 class Model:
-    """Made by `skainet.load`. Threads and tasks may share it, and their calls are batched."""
+    """A model from `skainet.load`. Threads and tasks may share it; their calls are batched."""
 
     def __init__(self, prepared: Prepared, parts: Parts) -> None:
         self._open_parts: Parts | None = parts
@@ -81,8 +81,12 @@ class Model:
         self._stop()
 
     def clear_cache(self) -> None:
-        """Let later calls reuse nothing of earlier ones, as a benchmark needs."""
+        """Empty the prefix cache, so that later calls reuse nothing of earlier ones."""
         self._parts.stepper.forget()
+
+    def tuning(self, rows: int = 1) -> dict[str, int | str]:
+        """What the kernels have chosen so far for steps of this many rows, to gain speed."""
+        return self._parts.stepper.tuning(rows)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -184,7 +188,7 @@ class Model:
         ).ids
 
     def logits(self, ids: Ids) -> NDArray[np.float32]:
-        """One row for each position. No BOS is added."""
+        """The logits after each of these ids, one row for each. No BOS is added."""
         return self._scorer.logits(ids)
 
     def score(self, context: str | Ids, continuations: Iterable[str | Ids]) -> list[Score]:
@@ -217,7 +221,7 @@ class Model:
     def embed(
         self, texts: str | Iterable[str | Ids], *, truncate: bool = False
     ) -> NDArray[np.float32]:
-        """One row for each text, pooled and normalised as the model says."""
+        """Embed texts: one row for each, pooled and normalised as the model says."""
         front = self._parts.front
         if not isinstance(front, Embedder):
             raise ArgumentError(

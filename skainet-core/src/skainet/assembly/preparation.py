@@ -14,7 +14,7 @@ from skainet.errors import ArgumentError, InsufficientMemoryError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.holes import refuse_holes
 from skainet.graph import PAGE_TOKENS, CacheSpec, Limits
-from skainet.runtime import advice, ledger, weights
+from skainet.runtime import advice, ledger, numa, weights
 from skainet.runtime.caches.layout import CacheLayout, pages_for
 from skainet.runtime.counts import megabytes
 from skainet.runtime.lowering import Lowered, lower
@@ -126,7 +126,8 @@ class Prepared:
         """Take the memory and compile. The GIL is free while pages are brought in."""
         promise = self._promise_memory()
         try:
-            program, caches = self._allocate_and_compile()
+            with numa.interleaved():
+                program, caches = self._allocate_and_compile()
         except BaseException:
             promise.release()
             raise

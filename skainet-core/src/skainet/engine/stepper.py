@@ -103,6 +103,10 @@ class Stepper:
             if self._running and all(work.job.is_done for work in self._running):
                 self._program.cancel()
 
+    def tuning(self, rows: int) -> dict[str, int | str]:
+        """See `Program.tuning`."""
+        return self._program.tuning(rows)
+
     def forget(self) -> None:
         """No job that is submitted from now on reuses what finished jobs have left."""
         self._should_forget = True

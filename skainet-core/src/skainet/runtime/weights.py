@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from skainet.formats import Checkpoint
 from skainet.graph import Graph, ops
@@ -11,6 +12,8 @@ from skainet.runtime.memory import fault_in
 from skainet.runtime.tracing.events import Label
 from skainet.runtime.tracing.trace import Trace
 from skainet.tensors import PackedTensor
+
+_MOST_READERS = 8  # threads that bring weights in; more would only queue at the disk
 
 
 def mapped_bytes(tensors: Iterable[PackedTensor], stored: Mapping[str, PackedTensor]) -> int:
@@ -46,9 +49,10 @@ def _adapt(tensor: PackedTensor, checkpoint: Checkpoint, trace: Trace | None) ->
 
 def _map_in(lowered: Lowered, *, everything: bool) -> None:
     wanted = _read_whole(lowered.graph)
-    for tensor in lowered.mapped_tensors:
-        if everything or tensor in wanted:
-            fault_in(tensor.data)
+    blocks = [tensor.data for tensor in lowered.mapped_tensors if everything or tensor in wanted]
+    threads = min(lowered.runs[0].run.threads, _MOST_READERS)
+    with ThreadPoolExecutor(threads, "skainet-reader") as readers:
+        list(readers.map(fault_in, blocks))
 
 
 def drop_copied_pages(lowered: Lowered, checkpoint: Checkpoint, *, everything: bool) -> None:

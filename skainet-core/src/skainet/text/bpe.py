@@ -5,6 +5,7 @@ memory to load Llama 3's vocabulary, which would decide both our start-up time a
 """
 
 import sys
+import time
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -19,6 +20,7 @@ Rank = Callable[[str, str], int]
 NEVER = sys.maxsize
 _WINDOW = 48  # characters merged at a time; finding the best pair is linear in their number
 _RANK_CACHE_SIZE = 1 << 16
+_GIL_SECONDS = 0.001
 
 
 def ranking(vocabulary: Vocabulary) -> Rank:
@@ -57,7 +59,7 @@ class Merger:
 
     def __init__(self, rank: Rank) -> None:
         cached_rank = lru_cache(_RANK_CACHE_SIZE)(rank)
-        self._merge = partial(_merge, rank=cached_rank)
+        self._merge = _sharing_the_gil(partial(_merge, rank=cached_rank))
         self._merge_window = lru_cache(_WINDOW)(self._merge)
 
     def pieces(self, word: str) -> list[str]:
@@ -76,6 +78,20 @@ class Merger:
                 overlap *= 2
             pieces[-overlap:] = merged
         return pieces
+
+
+def _sharing_the_gil(merge: Callable[[str], list[str]]) -> Callable[[str], list[str]]:
+    """Pause now and then, or the stepper would wait 5 ms for the GIL after each of its steps."""
+    due = time.perf_counter() + _GIL_SECONDS
+
+    def merge_and_pause(word: str) -> list[str]:
+        nonlocal due
+        if time.perf_counter() > due:
+            time.sleep(0)
+            due = time.perf_counter() + _GIL_SECONDS
+        return merge(word)
+
+    return merge_and_pause
 
 
 def _merge(word: str, rank: Rank) -> list[str]:
