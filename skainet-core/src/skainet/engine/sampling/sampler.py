@@ -6,14 +6,16 @@ step's candidates settle most draws exactly; only the others pass over the vocab
 
 import math
 import os
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skainet.engine.job import Results
 from skainet.engine.options import SamplingOptions
-from skainet.engine.sampling.draws import draw_index, uniforms
+from skainet.engine.sampling.draws import uniforms
 from skainet.engine.sampling.penalties import Penalties
 from skainet.engine.sampling.vocabulary_scores import BLOCK, VocabularyScores
 from skainet.errors import ArgumentError
@@ -47,39 +49,40 @@ class Sampler:
         if mask is not None or self._penalties:
             return self._from_vocabulary(results["logits"][row], mask, draws)
         if not self.temperature:
-            return int(results["top_ids"][row, 0])
+            return int(results["top_ids"].item(row, 0))
         return self._from_candidates(results, row, draws)
 
-    def _weights(self, falling_logits: NDArray[np.float32]) -> NDArray[np.float64]:
-        gaps = falling_logits.astype(np.float64) - float(falling_logits[0])
-        return np.exp(gaps / self.temperature)
+    def _weights(self, falling_logits: list[float]) -> list[float]:
+        """Lists, not arrays: a step evicts NumPy's code, which then costs ten times the sums."""
+        best, temperature = falling_logits[0], self.temperature
+        return [math.exp((logit - best) / temperature) for logit in falling_logits]
 
     def _from_candidates(self, results: Results, row: int, draws: Iterator[float]) -> int:
-        ids, logits = results["top_ids"][row], results["top_logits"][row]
+        ids, logits = results["top_ids"][row], results["top_logits"][row].tolist()
         weights = self._weights(logits[: self._top_k or None])
         n_others = self._scores.n_vocab - len(ids)
         if 0 < self._top_k <= len(ids) or weights[-1] * n_others < _NEGLIGIBLE:
-            return int(ids[self._draw_sorted(weights, weights.sum(), draws)])
+            return int(ids[self._draw_sorted(weights, sum(weights), draws)])
         if self._top_k:  # the mass of the top k is not known
             return self._from_vocabulary(results["logits"][row], None, draws)
-        total = math.exp(float(results["totals"][row, 1]) - float(logits[0]) / self.temperature)
-        share = weights.sum() / total
+        total = math.exp(results["totals"].item(row, 1) - logits[0] / self.temperature)
+        share = sum(weights) / total
         if share >= self._top_p or weights[-1] < self._min_p:  # a filter drops all the others
             return int(ids[self._draw_sorted(weights, total, draws)])
         if self._min_p:  # the mass that passes it is not known
             return self._from_vocabulary(results["logits"][row], None, draws)
         if next(draws) < share:
-            return int(ids[draw_index(weights, next(draws))])
+            return int(ids[self._draw_sorted(weights, math.inf, draws)])
         return self._from_vocabulary(results["logits"][row], None, draws, not_first=ids)
 
-    def _draw_sorted(
-        self, weights: NDArray[np.float64], total: float, draws: Iterator[float]
-    ) -> int:
+    def _draw_sorted(self, weights: list[float], total: float, draws: Iterator[float]) -> int:
+        """Draw among falling weights, of which top-p keeps its share of `total`."""
+        running = list(accumulate(weights))
         if self._top_p < 1:
-            weights = weights[: weights.cumsum().searchsorted(self._top_p * total) + 1]
+            del running[bisect_left(running, self._top_p * total) + 1 :]
         if self._min_p:
-            weights = weights[weights >= self._min_p]
-        return draw_index(weights, next(draws))
+            del running[sum(weight >= self._min_p for weight in weights) :]
+        return bisect_right(running, next(draws) * running[-1])
 
     def _from_vocabulary(
         self,
@@ -99,7 +102,7 @@ class Sampler:
             return best
         if 0 < self._top_k <= BLOCK:
             ids = scores.largest(self._top_k)
-            weights = self._weights(scores.values[ids])
-            return int(ids[self._draw_sorted(weights, weights.sum(), draws)])
+            weights = self._weights(scores.values[ids].tolist())
+            return int(ids[self._draw_sorted(weights, sum(weights), draws)])
         scores.weigh(float(scores.values[best]), self.temperature, self._top_k)
         return scores.draw(draws, self._top_p, self._min_p, not_first)
