@@ -14,6 +14,7 @@ from skainet.runtime.tracing.trace import Trace
 from skainet.tensors import PackedTensor
 
 _MOST_READERS = 8  # threads that bring weights in; more would only queue at the disk
+_BYTES_PER_READER = 256 << 20  # fewer are mapped in before another thread would be of use
 
 
 def mapped_bytes(tensors: Iterable[PackedTensor], stored: Mapping[str, PackedTensor]) -> int:
@@ -50,9 +51,13 @@ def _adapt(tensor: PackedTensor, checkpoint: Checkpoint, trace: Trace | None) ->
 def _map_in(lowered: Lowered, *, everything: bool) -> None:
     wanted = _read_whole(lowered.graph)
     blocks = [tensor.data for tensor in lowered.mapped_tensors if everything or tensor in wanted]
-    threads = min(lowered.runs[0].run.threads, _MOST_READERS)
-    with ThreadPoolExecutor(threads, "skainet-reader") as readers:
-        list(readers.map(fault_in, blocks))
+    wanted_threads = sum(block.nbytes for block in blocks) // _BYTES_PER_READER
+    if (threads := min(wanted_threads, lowered.runs[0].run.threads, _MOST_READERS)) > 1:
+        with ThreadPoolExecutor(threads, "skainet-reader") as readers:
+            list(readers.map(fault_in, blocks))
+    else:
+        for block in blocks:
+            fault_in(block)
 
 
 def drop_copied_pages(lowered: Lowered, checkpoint: Checkpoint, *, everything: bool) -> None:
