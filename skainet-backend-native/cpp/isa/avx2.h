@@ -121,7 +121,9 @@ struct Dot {
     return (Ints)((Shorts)partial * static_cast<uint16_t>(by));
   }
   INLINE static Ints widen(Ints total, Ints partial) {
-    return dot_pairs(total, (Words)partial, Words{} + 0x10001);
+    total = dot_pairs(total, (Words)partial, Words{} + 0x10001);
+    asm("" : "+x"(total));  // as in `add`; without it, Q8_0 is a tenth slower
+    return total;
   }
   INLINE static Ints widen_scaled(Ints total, Ints partial, Ints by) {
     return dot_pairs(total, (Words)partial, (Words)by);

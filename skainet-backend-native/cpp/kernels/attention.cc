@@ -184,6 +184,8 @@ void store_kv(const StoreKV& args, const Context& context) {
     int head = part % n_heads, first = part / n_heads * kPageTokens;
     for (int row = first; row < min(rows.count, first + kPageTokens); row++) {
       int position = rows.positions[row], slot = position % kPageTokens;
+      prefetch_below(args.k, row, head * head_dim, head_dim);
+      prefetch_below(args.v, row, head * head_dim, head_dim);
       uint16_t halves[kMaxHeadDim];
       uint16_t* keys = keys_at(args.pages, rows.sequences[row], head, position);
       to_halves(args.k[row] + head * head_dim, halves);

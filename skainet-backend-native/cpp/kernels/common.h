@@ -87,6 +87,16 @@ INLINE void prefetch_to_l2(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
+// For a kernel that walks down a strip of columns, which the hardware does not follow: prefetches
+// `size` floats of the row that is a few after `row`.
+template <class T>
+INLINE void prefetch_below(Matrix<T> matrix, int row, int column, int size) {
+  constexpr int kRowsAhead = 2;
+  uintptr_t start =
+      reinterpret_cast<uintptr_t>(matrix[row] + column) + 4 * kRowsAhead * matrix.width;
+  for (int at = 0; at < 4 * size; at += kCacheLine) prefetch(start + at);
+}
+
 // body(task, worker) for each task, on the pool.
 template <class Body>
 void parallel(const Context& context, int count, const Body& body) {

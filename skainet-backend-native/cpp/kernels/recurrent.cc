@@ -40,7 +40,14 @@ class DeltaColumns {
       } else if (is_copied) {
         copy(stored, state);
       }
-      for (int t = row; t < end; t++) step(t, state);
+      Floats recalled[kVectors] = {};
+      for (int i = 0; i < args_.key_dim; i++) {
+        UNROLLED_FOR (int v = 0; v < kVectors; v++) {
+          Floats value = load(state[i] + v * kLanes, count_);
+          recalled[v] = fma(splat(args_.k[row][key_start_ + i]), value, recalled[v]);
+        }
+      }
+      for (int t = row; t < end; t++) step(t, min(t + 1, end - 1), state, recalled);
       if (is_copied) copy(state, stored);
     }
   }
@@ -55,26 +62,30 @@ class DeltaColumns {
     }
   }
 
-  INLINE void step(int row, Out state) const {
+  // `recalled` is k @ S for `row`. It is left as that for `next`, which saves a pass over the
+  // state.
+  INLINE void step(int row, int next, Out state, Floats (&recalled)[kVectors]) const {
     const int key_dim = args_.key_dim, count = count_, start = head_ * value_dim_ + column_;
     const float *q = args_.q[row] + key_start_, *k = args_.k[row] + key_start_;
+    const float* next_k = args_.k[next] + key_start_;
+    prefetch_below(args_.q, row, key_start_, key_dim);
+    prefetch_below(args_.k, row, key_start_, key_dim);
+    prefetch_below(args_.v, row, start, kVectors * kLanes);
+    prefetch_below(args_.out, row, start, kVectors * kLanes);
     Floats decay = exp(splat(args_.g[row][head_]));
-    Floats recalled[kVectors] = {}, delta[kVectors], y[kVectors] = {};
-    for (int i = 0; i < key_dim; i++) {
-      UNROLLED_FOR (int v = 0; v < kVectors; v++) {
-        recalled[v] = fma(splat(k[i]), load(state[i] + v * kLanes, count), recalled[v]);
-      }
-    }
+    Floats delta[kVectors], y[kVectors] = {};
     UNROLLED_FOR (int v = 0; v < kVectors; v++) {
       Floats value = load(args_.v[row] + start + v * kLanes, count);
       delta[v] = (value - recalled[v] * decay) * args_.beta[row][head_];
+      recalled[v] = Floats{};
     }
     for (int i = 0; i < key_dim; i++) {
-      Floats key = splat(k[i]), query = splat(q[i]);
+      Floats key = splat(k[i]), query = splat(q[i]), next_key = splat(next_k[i]);
       UNROLLED_FOR (int v = 0; v < kVectors; v++) {
         Floats updated = fma(key, delta[v], load(state[i] + v * kLanes, count) * decay);
         store(state[i] + v * kLanes, updated, count);
         y[v] = fma(query, updated, y[v]);
+        recalled[v] = fma(next_key, updated, recalled[v]);
       }
     }
     UNROLLED_FOR (int v = 0; v < kVectors; v++)
@@ -116,6 +127,8 @@ void short_conv(const ShortConv& args, const Context& context) {
       if (rows.positions[row] == 0) {
         for (int tap = 0; tap < taps - 1; tap++) __builtin_memset(history[tap], 0, 4 * size);
       }
+      prefetch_below(args.x, row, start, size);
+      prefetch_below(args.out, row, start, size);
       for_vectors(size, [&](int i, int count) {
         Floats y = load(history[0] + i, count) * load(weights[0] + i, count);
         for (int tap = 1; tap < taps; tap++) {
