@@ -15,6 +15,7 @@ import time
 from collections import defaultdict
 from itertools import pairwise
 from statistics import median
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -43,16 +44,16 @@ def decode(path: str, depth: int, n_sequences: int):
         model = skainet.load(path, context=depth + 128, cache_tokens=n_sequences * (depth + 128))
     ((runner, kernels),) = compiled
     prompts = [random.choices(range(1000, 30000), k=depth) for _ in range(n_sequences)]
-    spans, run = [], runner._program.run
+    spans, program = [], runner._program
 
     def timed_run(*arguments):
         start = time.perf_counter_ns()
-        run(*arguments)
+        program.run(*arguments)
         spans.append((start, time.perf_counter_ns()))
 
-    with mock.patch.object(runner, "_program", mock.Mock(spec=[], run=timed_run)):
+    with mock.patch.object(runner, "_program", SimpleNamespace(run=timed_run)):
         model.generate_batch(prompts, max_tokens=120, ignore_eos=True, speculate=False, **SAMPLING)
-    between = median(start - end for (_, end), (start, _) in pairwise(spans[-16:]))
+    between = median(start - end for (_, end), (start, _) in pairwise(spans))
     return model, runner, kernels, between
 
 

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <thread>
 #include <vector>
 
@@ -73,12 +74,19 @@ double best_plain_read(const char* path) {
   int file = open(path, O_RDONLY);
   size_t size = std::min<size_t>(lseek(file, 0, SEEK_END), 1 << 30);
   auto* data = static_cast<const char*>(mmap(nullptr, size, PROT_READ, MAP_SHARED, file, 0));
-  auto with = [&](const auto& hint) {
-    return std::max({plain_read<1>(data, size, hint), plain_read<4>(data, size, hint),
-                     plain_read<8>(data, size, hint)});
+  std::vector<std::function<double()>> ways;
+  auto add = [&](auto hint) {
+    ways.push_back([=] { return plain_read<1>(data, size, hint); });
+    ways.push_back([=] { return plain_read<4>(data, size, hint); });
   };
-  return std::max({with([](uintptr_t) {}), with([](uintptr_t at) { prefetch(at); }),
-                   with([](uintptr_t at) { prefetch_to_l2(at); })});
+  add([](uintptr_t) {});
+  add([](uintptr_t at) { prefetch(at); });
+  add([](uintptr_t at) { prefetch_to_l2(at); });
+  add([](uintptr_t at) { __builtin_prefetch(reinterpret_cast<const void*>(at), 0, 0); });
+  std::vector<double> rates;
+  for (const auto& way : ways) rates.push_back(way());
+  // The best way is timed afresh, as the largest of several noisy readings is too large.
+  return ways[std::max_element(rates.begin(), rates.end()) - rates.begin()]();
 }
 
 }  // namespace

@@ -52,8 +52,9 @@ struct Rows {
   const int32_t *positions, *sequences;
 };
 
-// Where weights are prefetched to.
-enum class Prefetch : int32_t { l2, l1_twice };
+// Where weights are prefetched to. `streaming` is `l1_twice` with a hint that they are used once,
+// which leaves the KV cache and Python in the outer caches.
+enum class Prefetch : int32_t { l2, l1_twice, streaming };
 
 // The choices that change a kernel's speed and never its bits. tuning.py has their values.
 struct Tuning {

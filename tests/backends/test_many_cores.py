@@ -18,7 +18,7 @@ runner = needs.module("skainet_backend_native.runner")
 tuning = needs.module("skainet_backend_native.tuning")
 cores = needs.module("skainet_backend_native.cores")
 NATIVE = backend.NativeProvider()
-L2, L1_TWICE = tuning.Prefetch
+L2, STREAMING = tuning.Prefetch.L2, tuning.Prefetch.STREAMING
 CASES = [
     case
     for case in conformance_cases(NATIVE)
@@ -26,7 +26,7 @@ CASES = [
 ]
 EXTREMES = [
     tuning.Tuning(64, task_values=1, prefetch=L2, lead_bytes=0, direct_rows=8, batch_bytes=1),
-    tuning.Tuning(7, task_values=512, prefetch=L1_TWICE, lead_bytes=8192, direct_rows=0),
+    tuning.Tuning(7, task_values=512, prefetch=STREAMING, lead_bytes=8192, direct_rows=0),
 ]
 
 
@@ -35,7 +35,7 @@ def test_no_tuning_changes_a_bit(case, monkeypatch):
     providers, replay = [NATIVE] * len(case.graph.nodes), Replay(case)
     expected = replay.run(providers, all_at_once(case), 1).results
     for extreme, cut in zip(EXTREMES, (ragged, all_at_once), strict=True):
-        monkeypatch.setattr(runner, "default_tuning", lambda _, extreme=extreme: extreme)
+        monkeypatch.setattr(runner, "default_tuning", lambda *_, extreme=extreme: extreme)
         results = replay.run(providers, cut(case), extreme.threads).results
         assert all(results[name].tobytes() == expected[name].tobytes() for name in expected)
 

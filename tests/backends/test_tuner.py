@@ -16,9 +16,9 @@ LAYER_MICROSECONDS = [1, 60, 1, 20, 1, 40, 1, 330, 2, 200]
 KINDS = list(range(len(LAYER_MICROSECONDS))) * 16 + ["head"]
 NANOSECONDS = 1e3 * np.array(LAYER_MICROSECONDS * 16 + [3000])
 
-# How much longer a kernel takes with each value; the prefetch hints are as measured on Zen 4.
+# How much longer a kernel takes with each value.
 ZEN_4 = {
-    "prefetch": {Prefetch.L1_TWICE: 1.32},
+    "prefetch": {Prefetch.L1_TWICE: 1.32, Prefetch.STREAMING: 1.4},
     "threads": {4: 1.9, 12: 1.1, 16: 1.25},
     "direct_rows": {0: 1.2},
 }
@@ -106,11 +106,11 @@ def test_the_first_step_runs_on_the_default():
 
 
 @pytest.mark.parametrize(
-    ("family", "hint"), [("AuthenticAMD 25", "l2"), ("AuthenticAMD 26", "l1_twice"), ("", "l2")]
+    ("family", "hint"), [("AuthenticAMD 25", "l2"), ("AuthenticAMD 26", "streaming"), ("", "l2")]
 )
-def test_each_cpu_starts_from_its_own_hint_and_tries_the_other(monkeypatch, family, hint):
+def test_each_cpu_starts_from_its_own_hint_and_tries_the_others(monkeypatch, family, hint):
     monkeypatch.setattr(tuning._native, "cpu_family", lambda: family)
-    start = tuning.default_tuning(2)
+    start = tuning.default_tuning(2, rows=1)
     assert start.described()["prefetch"] == hint
     others = tuning.alternatives(start, rows=1, threads=2, fast_cores=2)
     assert {each.prefetch for each in others} == set(Prefetch)

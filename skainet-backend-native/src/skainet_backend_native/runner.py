@@ -76,8 +76,10 @@ def _tuners(kernels: Sequence[Kernel], threads: int) -> list[Tuner]:
     pairs = cache(lambda: pairs_of_like_kernels([_kind(kernel) for kernel in kernels]))
     fast_cores = min(_cores().n_fast or threads, threads)
     others = partial(alternatives, threads=threads, fast_cores=fast_cores)
-    start = default_tuning(threads)
-    return [Tuner(start, partial(others, rows=rows), len(kernels), pairs) for rows in MOST_ROWS]
+    return [
+        Tuner(default_tuning(threads, rows), partial(others, rows=rows), len(kernels), pairs)
+        for rows in MOST_ROWS
+    ]
 
 
 class NativeRunner(MatmulRunner):
@@ -114,8 +116,10 @@ class NativeRunner(MatmulRunner):
     def time_tasks(self, threads: int, **changes: Any) -> list[list[list[int]]]:
         """Repeat the last step on one thread, but split as for `threads`, with any other changes
         to the tuning. Gives each kernel's jobs, and for each job its tasks' nanoseconds."""
-        table = np.array([default_tuning(threads)._replace(**changes)] * len(self._clock), np.int32)
-        return self._program.time_tasks(self._step.tokens.count, self._step.outputs.count, table)
+        rows = self._step.tokens.count
+        tuning = default_tuning(threads, rows)._replace(**changes)
+        table = np.array([tuning] * len(self._clock), np.int32)
+        return self._program.time_tasks(rows, self._step.outputs.count, table)
 
     def multiply(self, weight: PackedTensor) -> None:
         rows = self._step.tokens.count

@@ -17,7 +17,7 @@ _LEAST_GAIN = 0.01  # for which a tuning is changed
 _CONFIDENCE = 3.0  # standard errors
 _LEAST_DEVIATION = 0.03  # of one comparison, however well the first few agree
 _LARGEST_EFFECT = 0.5  # in the logarithm; a kernel that the system interrupted must not count much
-_ROUND_SECONDS, _ROUND_STEPS = 0.5, range(4, 100)
+_ROUND_SECONDS, _ROUND_STEPS = 0.5, range(4, 40)
 """A round in which no challenger wins takes this much work, within these numbers of steps."""
 _SHORTEST_REST, _LONGEST_REST = 2.0, 64.0
 """Seconds of work between rounds. Rests grow for as long as the best tuning stays the best."""

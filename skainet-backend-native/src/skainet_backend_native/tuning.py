@@ -18,6 +18,7 @@ class Prefetch(IntEnum):
 
     L2 = 0
     L1_TWICE = 1
+    STREAMING = 2
 
 
 class Tuning(NamedTuple):
@@ -35,11 +36,12 @@ class Tuning(NamedTuple):
         return self._asdict() | {"prefetch": self.prefetch.name.lower()}
 
 
-def default_tuning(threads: int) -> Tuning:
+def default_tuning(threads: int, rows: int) -> Tuning:
     """Where tuning starts. Zen 4 decodes a third faster with the L2 hint, and Zen 5 slower."""
-    if _native.cpu_family() == _ZEN_5:
-        return Tuning(threads, prefetch=Prefetch.L1_TWICE, lead_bytes=1536)
-    return Tuning(threads)
+    if _native.cpu_family() != _ZEN_5:
+        return Tuning(threads)
+    prefetch = Prefetch.STREAMING if rows <= 4 else Prefetch.L1_TWICE
+    return Tuning(threads, prefetch=prefetch, lead_bytes=1536)
 
 
 def alternatives(tuning: Tuning, *, rows: int, threads: int, fast_cores: int) -> Iterator[Tuning]:

@@ -24,7 +24,10 @@ class Lookahead {
       : start_(reinterpret_cast<uintptr_t>(next.data) + tuning.lead_bytes),
         address_(start_ / kCacheLine * kCacheLine),
         rate_((next.bytes << kFraction) / total),
-        prefetch_(tuning.prefetch) {}
+        prefetch_(tuning.prefetch) {
+    if (prefetch_ == Prefetch::streaming && next.bytes > kMostStreamed)
+      prefetch_ = Prefetch::l1_twice;
+  }
 
   // For an extent that does not continue the one before, whose lead has covered its beginning.
   static void jump_to(Extent next, const Tuning& tuning) {
@@ -38,21 +41,29 @@ class Lookahead {
     uintptr_t end = start_ + (due_ >> kFraction);
     if (prefetch_ == Prefetch::l2) {
       for (; address_ < end; address_ += kCacheLine) prefetch_to_l2(address_);
-      return;
+    } else if (prefetch_ == Prefetch::l1_twice) {
+      ask_twice<3>(end);
+    } else {
+      ask_twice<0>(end);
     }
-    // Zen 5 seems to drop prefetches that come in a burst. Asking for each line twice, well apart,
-    // and spacing the requests by a multiplication's latency each read about 7% faster there.
+  }
+
+ private:
+  // Zen 5 seems to drop prefetches that come in a burst. Asking for each line twice, well apart,
+  // and spacing the requests by a multiplication's latency each read about 7% faster there.
+  template <int kLocality>
+  INLINE void ask_twice(uintptr_t end) {
     while (address_ < end) {
-      prefetch(address_);
-      prefetch(address_ + kSecondLead);
+      __builtin_prefetch(reinterpret_cast<const void*>(address_), 0, kLocality);
+      __builtin_prefetch(reinterpret_cast<const void*>(address_ + kSecondLead), 0, kLocality);
       uintptr_t one = 1;
       asm("" : "+r"(one));
       address_ = (address_ + kCacheLine) * one;
     }
   }
 
- private:
   static constexpr size_t kSecondLead = 3072;
+  static constexpr size_t kMostStreamed = 96 << 10;  // more would be evicted before its use
   static constexpr int kFraction = 16;
   uintptr_t start_, address_;
   size_t rate_, due_ = 0;
