@@ -9,6 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "encoding_api.h"
+
 namespace skainet {
 
 constexpr int kPageTokens = 32;
@@ -17,19 +19,6 @@ constexpr int kMaxTaps = 8;
 constexpr int kMaxProjections = 4;
 constexpr int kBlockRows = 256;  // the most activation rows that a task takes through its weights
 constexpr int kLogitsPerRun = 256;  // see `Candidates`
-
-// Each name is GGUF's, and has a struct in kernels/matmul/encodings.h.
-// clang-format off
-#define SKAINET_ENCODINGS(X)                      \
-  X(F32) X(F16) X(BF16)                           \
-  X(Q8_0) X(Q4_0) X(Q4_1) X(Q5_0) X(Q5_1)         \
-  X(Q2_K) X(Q3_K) X(Q4_K) X(Q5_K) X(Q6_K)         \
-  X(IQ4_NL) X(IQ4_XS) X(MXFP4)
-// clang-format on
-
-#define ENUMERATOR(name) name,
-enum class Encoding { SKAINET_ENCODINGS(ENUMERATOR) };
-#undef ENUMERATOR
 
 enum class Function { identity, silu, gelu_tanh, gelu_erf, sigmoid, tanh, softplus };
 
