@@ -32,7 +32,7 @@ def not_finite(what: str) -> ModelFileError:
 
 def log_total(results: Results, row: int) -> float:
     """The log-sum-exp of a row's logits. Raises `ModelFileError` if it is not finite."""
-    total = float(results["totals"].item(row, 0))
+    total = float(results["totals"][row, 0])
     if not math.isfinite(total):
         raise not_finite("logits")
     return total
