@@ -22,6 +22,11 @@ constexpr int kLogitsPerRun = 256;  // see `Candidates`
 
 enum class Function { identity, silu, gelu_tanh, gelu_erf, sigmoid, tanh, softplus };
 
+// The constants of a clamped SwiGLU. A limit of 0 stands for none.
+struct Swiglu {
+  float gain, limit;
+};
+
 // The form in which a matmul reads its activations.
 enum class Layout { floats, bfloats, q8_per_32, q8_with_sums, q8_with_partials };
 
@@ -118,7 +123,7 @@ struct Weight {
   const uint8_t* const* experts;  // one matrix unless there is a grouping; null for no weight
   Encoding encoding;
   size_t row_bytes;
-  const float* bias;
+  const float* bias;  // a row for each expert
   const void* activations;
 };
 
@@ -126,6 +131,7 @@ struct Weight {
 struct Projection {
   Weight weight, gate;
   Function function;
+  Swiglu swiglu;  // takes the place of the function and the product
   In residual;
   Out out;  // with a grouping, a row for each pair
 };
@@ -183,6 +189,9 @@ struct Attend {
   int window;                   // 0 for none
   const int32_t* last_visible;  // for each row; it never falls along a sequence
   float scale, softcap;         // softcap is 0 for none
+  float growth;                 // of the scale, with the logarithm of the periods passed
+  int growth_period;
+  const float* sinks;  // for each query head, or null
   float* scratch;
   size_t scratch_floats;
   Out out;
@@ -206,6 +215,12 @@ struct Elementwise {
   const float *weight, *bias;
   Function function;
   In times, plus;  // `times` may have one column
+  Out out;
+};
+
+struct ClampedSwiglu {
+  In gate, up;
+  Swiglu swiglu;
   Out out;
 };
 
@@ -282,6 +297,7 @@ struct DeltaRule {
   X(Attend, attend)                 \
   X(Norm, norm)                     \
   X(Elementwise, elementwise)       \
+  X(ClampedSwiglu, clamped_swiglu)  \
   X(Gather, gather)                 \
   X(Where, where)                   \
   X(Route, route)                   \

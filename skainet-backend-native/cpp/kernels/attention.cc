@@ -29,6 +29,9 @@ class Jobs {
     return args_.window ? max(0, rows_.positions[row] + 1 - args_.window) : 0;
   }
   int end_of(int row) const { return args_.last_visible[row] + 1; }
+  float sink_of(int query) const {
+    return args_.sinks ? args_.sinks[query % n_heads_] : -kInfinity;
+  }
 
   // body(queries) for as few sets of queries as make up the job.
   template <class Body>
@@ -59,13 +62,20 @@ class Jobs {
     return range_of(job / jobs_per_head_, job % jobs_per_head_ * rows_per_job_);
   }
 
+  float scale_of(int row) const {
+    if (args_.growth == 0.0f) return args_.scale;
+    auto n_periods = static_cast<float>(rows_.positions[row] / args_.growth_period);
+    return args_.scale * (1.0f + args_.growth * __builtin_log1pf(n_periods));
+  }
+
   void add(Queries& queries, int row, int head) const {
     int t = queries.count++, head_dim = args_.pages.head_dim;
     queries.begin[t] = begin_of(row);
     queries.end[t] = end_of(row);
     queries.index[t] = row * n_heads_ + head;
     const float* q = args_.q[row] + head * head_dim;
-    for (int i = 0; i < head_dim; i++) queries.columns[i][t] = q[i] * args_.scale;
+    float scale = scale_of(row);
+    for (int i = 0; i < head_dim; i++) queries.columns[i][t] = q[i] * scale;
   }
 
   const Attend& args_;
@@ -86,7 +96,9 @@ void attend_whole(const Attend& args, const Context& context, const Jobs& jobs) 
           merged[t].merge(tile.softmax(t), out[queries.index[t]], tile.values(t), head_dim);
         }
       }
-      for (int t = 0; t < queries.count; t++) merged[t].divide(out[queries.index[t]], head_dim);
+      for (int t = 0; t < queries.count; t++) {
+        merged[t].divide(out[queries.index[t]], head_dim, jobs.sink_of(queries.index[t]));
+      }
     });
   });
 }
@@ -144,7 +156,7 @@ void attend_split(const Attend& args, const Context& context, const Jobs& jobs, 
         merged.merge(slots.softmax(query, slot), out[query], slots.values(query, slot), head_dim);
       }
       slots.merged(query) = merged;
-      if (first + n_tiles == end_tile) merged.divide(out[query], head_dim);
+      if (first + n_tiles == end_tile) merged.divide(out[query], head_dim, jobs.sink_of(query));
     });
   }
 }

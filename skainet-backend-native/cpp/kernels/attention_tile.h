@@ -41,8 +41,9 @@ struct Softmax {
     *this = {both, total * factors[0] + later.total * factors[1]};
   }
 
-  void divide(float* values, int size) const {
-    float factor = 1.0f / total;
+  // `sink` is the score of one more position, which has no value.
+  void divide(float* values, int size, float sink) const {
+    float factor = 1.0f / (total + exp(splat(sink - largest))[0]);
     for_vectors(size, [&](int i, int count) {
       store(values + i, load(values + i, count) * factor, count);
     });

@@ -62,6 +62,12 @@ INLINE Floats apply(Function function, Floats x) {
   return x;
 }
 
+INLINE Floats apply(Swiglu swiglu, Floats gate, Floats up) {
+  gate = min(splat(swiglu.limit), gate);
+  up = max(splat(-swiglu.limit), min(splat(swiglu.limit), up));
+  return gate / (1.0f + exp(gate * -swiglu.gain)) * (up + 1.0f);
+}
+
 // 1 / sqrt(mean((x - mean)^2) + eps)
 INLINE float inverse_deviation(const float* x, int size, float mean, float eps) {
   Floats squares{};

@@ -49,6 +49,13 @@ void elementwise(const Elementwise& args, const Context& context) {
   });
 }
 
+void clamped_swiglu(const ClampedSwiglu& args, const Context& context) {
+  parallel_vectors(context, args.out.width, 1, [&](int row, int i, int count) ALWAYS_INLINE {
+    Floats gate = load(args.gate[row] + i, count), up = load(args.up[row] + i, count);
+    store(args.out[row] + i, apply(args.swiglu, gate, up), count);
+  });
+}
+
 void gather(const Gather& args, const Context& context) {
   parallel_rows(context, context.rows.count, args.out.width, [&](int row) {
     const float* x = args.x[args.rows ? args.rows[row] : row] + args.start;

@@ -10,8 +10,8 @@ namespace {
 // The tuples that _native.pyi names.
 using GroupingSpec = std::optional<std::tuple<Array, int, int>>;
 using WeightSpec = std::tuple<std::vector<Array>, Encoding, MaybeArray, Array>;
-using ProjectionSpec =
-    std::tuple<WeightSpec, std::optional<WeightSpec>, Function, MaybeArray, Array>;
+using GateSpec = std::optional<std::tuple<WeightSpec, float, float>>;
+using ProjectionSpec = std::tuple<WeightSpec, GateSpec, Function, MaybeArray, Array>;
 
 int most_batches(int n_pairs, int n_experts) { return n_experts + n_pairs / kBlockRows; }
 
@@ -77,8 +77,8 @@ void matmul(Assembly& self, Domain domain, int columns,
   auto read_weight = [&](const WeightSpec& weight, int rows) -> Weight {
     const auto& [matrices, encoding, bias, activations] = weight;
     bool is_given = matrices.empty() && !spec && !self.given_bytes;
-    require(is_given || static_cast<int>(matrices.size()) == (spec ? std::get<2>(*spec) : 1),
-            "an expert is missing");
+    int n_experts = spec ? std::get<2>(*spec) : 1;
+    require(is_given || static_cast<int>(matrices.size()) == n_experts, "an expert is missing");
     int bytes = row_bytes(self, encoding, columns);
     if (is_given) self.given_bytes = py::ssize_t{rows} * bytes;
     std::vector<const uint8_t*> experts;
@@ -86,7 +86,7 @@ void matmul(Assembly& self, Domain domain, int columns,
       experts.push_back(self.matrix<const uint8_t>(matrix, rows, bytes).data);
     Layout layout = self.program.kernels.layout_for(encoding);
     return {is_given ? &self.given_matrix : self.keep(std::move(experts)), encoding,
-            static_cast<size_t>(bytes), self.vector(bias, rows),
+            static_cast<size_t>(bytes), self.vector(bias, n_experts * rows),
             self.items<const uint8_t>(
                 activations, prepared_bytes(self, domain, args.grouping, layout, columns))};
   };
@@ -97,7 +97,11 @@ void matmul(Assembly& self, Domain domain, int columns,
     int rows = projection.out.width / args.grouping.n_chosen;  // of a matrix; a pair gets as many
     projection.out.width = projection.residual.width = rows;
     projection.weight = read_weight(weight, rows);
-    if (gate) projection.gate = read_weight(*gate, rows);
+    if (gate) {
+      const auto& [gate_weight, gain, limit] = *gate;
+      projection.gate = read_weight(gate_weight, rows);
+      projection.swiglu = {gain, limit};
+    }
     projection.function = function;
   }
   self.program.add(domain, args);

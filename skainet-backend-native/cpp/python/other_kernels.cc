@@ -61,16 +61,19 @@ void store_kv(Assembly& self, Domain domain, const Array& k, const Array& v, con
 }
 
 void attend(Assembly& self, Domain domain, const Array& q, const Array& pages, const Array& tables,
-            int window, const Array& last_visible, float scale, float softcap, const Array& scratch,
-            const Array& out) {
+            int window, const Array& last_visible, float scale, float softcap, float growth,
+            int growth_period, const MaybeArray& sinks, const Array& scratch, const Array& out) {
   Pages cache = read_pages(self, pages, tables, window);
   In queries = self.in(domain, q);
   require(divides(cache.n_heads * cache.head_dim, queries.width), "queries do not fit the cache");
+  require(growth_period > 0, "the scale's growth has no period");
   const int32_t* last = self.index(domain, last_visible);
   self.program.step.last_visible.emplace(domain, last);
-  self.program.add(domain, self.program.kernels.attend,
-                   {queries, cache, window, last, scale, softcap, self.items<float>(scratch, 0),
-                    static_cast<size_t>(scratch.size()), self.out(domain, out, queries.width)});
+  self.program.add(
+      domain, self.program.kernels.attend,
+      {queries, cache, window, last, scale, softcap, growth, growth_period,
+       self.vector(sinks, queries.width / cache.head_dim), self.items<float>(scratch, 0),
+       static_cast<size_t>(scratch.size()), self.out(domain, out, queries.width)});
 }
 
 void norm(Assembly& self, Domain domain, const Array& x, int size, float eps,
@@ -91,6 +94,14 @@ void elementwise(Assembly& self, Domain domain, const Array& x, const Array& out
   self.program.add(domain, self.program.kernels.elementwise,
                    {rows, factor, self.vector(weight, width), self.vector(bias, width), function,
                     factors, self.in(domain, plus, width), self.out(domain, out, width)});
+}
+
+void clamped_swiglu(Assembly& self, Domain domain, const Array& gate, const Array& up, float gain,
+                    float limit, const Array& out) {
+  Out rows = self.out(domain, out);
+  self.program.add(
+      domain, self.program.kernels.clamped_swiglu,
+      {self.in(domain, gate, rows.width), self.in(domain, up, rows.width), {gain, limit}, rows});
 }
 
 void slice(Assembly& self, Domain domain, const Array& x, int start, int size, int period,
@@ -184,6 +195,7 @@ void define_other_kernels(py::class_<Assembly>& program) {
       .def("elementwise", elementwise, "domain"_a, "x"_a, "out"_a, py::kw_only(), "factor"_a = 1.0f,
            "weight"_a = py::none(), "bias"_a = py::none(), "function"_a = Function::identity,
            "times"_a = py::none(), "plus"_a = py::none())
+      .def("clamped_swiglu", clamped_swiglu)
       .def("slice", slice)
       .def("select", select)
       .def("where", where)

@@ -14,7 +14,9 @@ GroupingSpec: TypeAlias = tuple[_Array, int, int]
 """Scratch of `grouping_size`, the number of experts chosen, and the number of experts."""
 WeightSpec: TypeAlias = tuple[list[_Array], Encoding, _Array | None, _Array]
 """The matrix of each expert, their encoding, a bias, and the prepared activations."""
-ProjectionSpec: TypeAlias = tuple[WeightSpec, WeightSpec | None, Function, _Array | None, _Array]
+GateSpec: TypeAlias = tuple[WeightSpec, float, float]
+"""The gate's weight, and the gain and limit of a clamped SwiGLU, or zeros."""
+ProjectionSpec: TypeAlias = tuple[WeightSpec, GateSpec | None, Function, _Array | None, _Array]
 """The weight, a gate, the function, a residual, and the result."""
 
 PAGE_TOKENS: int

@@ -13,13 +13,17 @@ _MATMULS = (ops.Matmul, ops.ExpertMatmul)
 
 @dataclass(frozen=True)
 class Projection:
-    """out = function(matmul) + residual, or with a gate, function(gate) * matmul + residual."""
+    """out = function(matmul) + residual, or with a gate, function(gate) * matmul + residual.
+
+    A `swiglu` of the gate and the matmul takes the place of that product.
+    """
 
     matmul: Node
     nodes: tuple[Node, ...]
     gate: Node | None = None
     function: str = "identity"
     residual: Value | None = None
+    swiglu: ops.ClampedSwiglu | None = None
 
     @property
     def out(self) -> Value:
@@ -72,7 +76,8 @@ class Fuser:
             if type(reader.op) is type(first.op) and reader.inputs == first.inputs
             if reader.outputs[0] in self._pending
         ][: _native.MAX_PROJECTIONS]
-        gated = [found for gate in siblings if (found := self._gated(gate, siblings))]
+        pairs = (self._gated(gate, siblings) or self._clamped(gate, siblings) for gate in siblings)
+        gated = [pair for pair in pairs if pair]
         in_pairs = {matmul for projection in gated for matmul in projection.matmuls}
         plain = [self._activated(matmul) for matmul in siblings if matmul not in in_pairs]
         projections = tuple(map(self._with_residual, gated + plain))
@@ -114,6 +119,14 @@ class Fuser:
             is_as_wide = up.outputs[0].width == activated.out.width
             if is_as_wide and self._sole_reader(up, ops.Multiply) is multiply:
                 return Projection(up, (*activated.nodes, up, multiply), gate, activated.function)
+        return None
+
+    def _clamped(self, gate: Node, siblings: list[Node]) -> Projection | None:
+        node = self._sole_reader(gate, ops.ClampedSwiglu)
+        if node and isinstance(node.op, ops.ClampedSwiglu):
+            for up in siblings:
+                if node.inputs == gate.outputs + up.outputs and self._sole_reader(up, ops.Op):
+                    return Projection(up, (gate, up, node), gate, swiglu=node.op)
         return None
 
     def _with_residual(self, projection: Projection) -> Projection:

@@ -98,7 +98,8 @@ def _attention(node: Node, op: ops.Attention, threads: int) -> Iterator[NativeKe
         to.program.store_kv(to.domain, to[kv[0]], to[kv[1]], *cache(to))
 
     def append(to: Target) -> None:
-        settings = to.input(op.index), op.scale, op.softcap or 0.0
+        scaling = op.scale, op.softcap or 0.0, op.growth, op.growth_period
+        settings = to.input(op.index), *scaling, floats(op.sinks)
         to.program.attend(to.domain, to[q], *cache(to), *settings, to[scratch], to[out])
 
     if kv:

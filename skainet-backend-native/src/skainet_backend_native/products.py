@@ -103,16 +103,18 @@ class ProductLowering:
         prepared: dict[_native.Layout, Value],
     ) -> NativeKernel:
         def weight_spec(to: Target, matmul: Node) -> "WeightSpec":
-            bias = matmul.op.bias if isinstance(matmul.op, ops.Matmul) else None
+            bias = matmul.op.bias if isinstance(matmul.op, ops.Matmul | ops.ExpertMatmul) else None
             matrices = [
                 each.data for each in _matrices(matmul) if not isinstance(each, Placeholder)
             ]
             return matrices, _encoding(matmul), floats(bias), to[prepared[self._layout(matmul)]]
 
         def projection_spec(to: Target, projection: Projection) -> "ProjectionSpec":
+            swiglu = projection.swiglu
+            gain, limit = (swiglu.gain, swiglu.limit) if swiglu else (0.0, 0.0)
             return (
                 weight_spec(to, projection.matmul),
-                weight_spec(to, projection.gate) if projection.gate else None,
+                (weight_spec(to, projection.gate), gain, limit) if projection.gate else None,
                 _native.Function[projection.function],
                 to[projection.residual] if projection.residual else None,
                 to[projection.out],

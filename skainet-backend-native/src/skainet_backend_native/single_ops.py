@@ -58,6 +58,11 @@ def _activation(op: ops.Activation, to: Target, x: Array, out: Array) -> None:
 
 
 @append.register
+def _clamped_swiglu(op: ops.ClampedSwiglu, to: Target, gate: Array, up: Array, out: Array) -> None:
+    to.program.clamped_swiglu(to.domain, gate, up, op.gain, op.limit, out)
+
+
+@append.register
 def _slice(op: ops.Slice, to: Target, x: Array, out: Array) -> None:
     to.program.slice(to.domain, x, op.start, op.size, op.period, out)
 

@@ -1,5 +1,7 @@
 """Attention over a paged cache, one query at a time."""
 
+import math
+
 import numpy as np
 
 from skainet.backends import Call, Functions
@@ -41,10 +43,13 @@ def _attend(op: ops.Attention, call: Call, row: int, q: Floats) -> Floats:
     values = cache.values(call.cache)[pages, :, slots, :].astype(np.float32)
     queries = q.reshape(cache.n_kv_heads, -1, cache.head_dim)  # (kv head, group, dim)
 
-    scores = np.einsum("hgd,shd->hgs", queries, keys) * op.scale
+    scale = op.scale * (1 + op.growth * math.log1p(call.rows.positions[row] // op.growth_period))
+    scores = np.einsum("hgd,shd->hgs", queries, keys) * scale
     if op.softcap:
         scores = op.softcap * np.tanh(scores / op.softcap)
-    return np.ravel(np.einsum("hgs,shd->hgd", softmax(scores), values))
+    if op.sinks:
+        scores = np.dstack([scores, op.sinks.decode().reshape(scores.shape[:2])])
+    return np.ravel(np.einsum("hgs,shd->hgd", softmax(scores)[:, :, : len(values)], values))
 
 
 def attention(op: ops.Attention, call: Call, q: Floats, *kv: Floats) -> Floats:

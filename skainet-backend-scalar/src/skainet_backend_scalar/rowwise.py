@@ -78,6 +78,11 @@ def activation(op: ops.Activation, call: Call, x: Floats) -> Floats:
     return _ACTIVATIONS[op.function](x)
 
 
+def clamped_swiglu(op: ops.ClampedSwiglu, call: Call, gate: Floats, up: Floats) -> Floats:
+    gate, up = np.minimum(gate, op.limit), np.clip(up, -op.limit, op.limit)
+    return gate * _sigmoid(op.gain * gate) * (up + 1)
+
+
 def slice_columns(op: ops.Slice, call: Call, x: Floats) -> Floats:
     runs = x.reshape(len(x), -1, op.period)
     return runs[:, :, op.start : op.start + op.size].reshape(len(x), -1)
@@ -87,6 +92,7 @@ FUNCTIONS: Functions = {
     ops.Activation: activation,
     ops.Add: add,
     ops.Affine: affine,
+    ops.ClampedSwiglu: clamped_swiglu,
     ops.Embed: embed,
     ops.Multiply: multiply,
     ops.Norm: norm,

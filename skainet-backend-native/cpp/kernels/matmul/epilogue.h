@@ -32,13 +32,18 @@ struct Epilogue {
     const Projection& p = projection;
     for_vectors(n_outputs, [&](int i, int lanes) ALWAYS_INLINE {
       int column = first_output + i, v = i / kLanes;
-      auto bias_of = [&](const Weight& w)
-                         ALWAYS_INLINE { return w.bias ? load(w.bias + column, lanes) : Floats{}; };
+      auto bias_of = [&](const Weight& w) ALWAYS_INLINE {
+        return w.bias ? load(In{w.bias, p.out.width}[batch.expert] + column, lanes) : Floats{};
+      };
       Floats bias = bias_of(p.weight), gate_bias = bias_of(p.gate);
       for (int t = first; t < first + count; t++) {
         Floats y = sums[t - first][v] + bias;
-        Floats activated = apply(p.function, gates ? gates[t][v] + gate_bias : y);
-        y = gates ? activated * y : activated;
+        if (p.swiglu.limit != 0.0f) {
+          y = apply(p.swiglu, gates[t][v] + gate_bias, y);
+        } else {
+          Floats activated = apply(p.function, gates ? gates[t][v] + gate_bias : y);
+          y = gates ? activated * y : activated;
+        }
         if (p.residual.data) y += load(p.residual[row(t)] + column, lanes);
         store(p.out[row(t)] + column, y, lanes);
       }

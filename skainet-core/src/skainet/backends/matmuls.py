@@ -25,6 +25,8 @@ def matmul_functions(
         for expert in np.unique(ids):
             chosen = ids == expert
             out[chosen] = product(inputs[chosen], op.experts[expert])
+        if op.bias:
+            out += op.bias.decode()[ids]
         return out.reshape(len(x), -1)
 
     return {ops.Matmul: matmul, ops.ExpertMatmul: expert_matmul}

@@ -1,5 +1,7 @@
 """The calls with which an architecture writes its forward pass."""
 
+from dataclasses import replace
+
 from skainet.graph import ops
 from skainet.graph.caches import StateCache
 from skainet.graph.inputs import presence_of
@@ -86,6 +88,9 @@ class Builder:
         fits = all(value.width == cache.n_kv_heads * cache.head_dim for value in kv)
         _require(fits and q.width == op.n_heads * cache.head_dim, "attention", q, *kv)
         _require(op.causal or not cache.window, "a window in bidirectional attention", q)
+        if op.sinks:
+            _require(op.sinks.shape == (op.n_heads,), op.sinks.name, q)
+            op = replace(op, sinks=_vector(op.sinks))
         return self.apply(op, q, *kv)
 
     def add(self, a: Value, b: Value) -> Value:
@@ -108,6 +113,10 @@ class Builder:
     def activation(self, x: Value, function: ops.ActivationKind) -> Value:
         return self.apply(ops.Activation(function), x)
 
+    def clamped_swiglu(self, gate: Value, up: Value, gain: float, limit: float) -> Value:
+        _require(gate.width == up.width and limit > 0, "clamped_swiglu", gate, up)
+        return self.apply(ops.ClampedSwiglu(gain, limit), gate, up)
+
     def slice(self, x: Value, start: int, size: int, period: int | None = None) -> Value:
         period = period or x.width
         _require(x.width % period == 0 and start + size <= period, "slice", x)
@@ -119,11 +128,18 @@ class Builder:
         self._n_experts[ids] = scores.width
         return ids, shares
 
-    def expert_matmul(self, x: Value, ids: Value, experts: tuple[PackedTensor, ...]) -> Value:
+    def expert_matmul(
+        self,
+        x: Value,
+        ids: Value,
+        experts: tuple[PackedTensor, ...],
+        bias: PackedTensor | None = None,
+    ) -> Value:
         rows, columns = experts[0].shape
         _require(x.width in (columns, columns * ids.width), experts[0].name, x)
         _require(len(experts) == self._n_experts[ids], experts[0].name, ids)
-        return self.apply(ops.ExpertMatmul(experts), x, ids, width=rows * ids.width)
+        _require(not bias or bias.shape == (len(experts), rows), experts[0].name, ids)
+        return self.apply(ops.ExpertMatmul(experts, _vector(bias)), x, ids, width=rows * ids.width)
 
     def expert_sum(
         self, y: Value, ids: Value, shares: Value, scales: PackedTensor | None = None

@@ -113,6 +113,11 @@ class Attention(Op):
     scale: float
     softcap: float | None = None
     causal: bool = True
+    sinks: PackedTensor | None = None
+    """For each query head, one more score in its softmax, which has no value."""
+    growth: float = 0.0
+    """At cache position p, `scale` is multiplied by 1 + growth * log(1 + p // growth_period)."""
+    growth_period: int = 1
 
     @property
     def index(self) -> IndexInput:
@@ -143,6 +148,17 @@ class Activation(Op):
     """(x) -> function(x)."""
 
     function: ActivationKind
+
+
+@dataclass(frozen=True, eq=False)
+class ClampedSwiglu(Op):
+    """(gate, up) -> g * sigmoid(gain * g) * (u + 1).
+
+    g is min(gate, limit), and u is up clipped to [-limit, limit]. The limit is positive.
+    """
+
+    gain: float
+    limit: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,13 +199,14 @@ class Route(Op):
 
 @dataclass(frozen=True, eq=False)
 class ExpertMatmul(Op):
-    """(x, ids) -> x @ experts[id].T for each chosen id, side by side.
+    """(x, ids) -> x @ experts[id].T + bias[id] for each chosen id, side by side.
 
     x is either one input for all choices or one for each, side by side. The experts have one
     shape and one encoding.
     """
 
     experts: tuple[PackedTensor, ...]
+    bias: PackedTensor | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,13 @@
 """Cases for the ops with a cache: attention, the short convolution and the delta rule."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from skainet.graph import Builder, Graph, KVCache, StateCache, Value, ops
+from skainet.tensors import PackedTensor
 from skainet.testing.case import Case, Indices
 from skainet.testing.rowwise_cases import rope
 from skainet.testing.weights import random_weight
@@ -79,6 +81,11 @@ def _attention_cases() -> Iterator[Case]:
     yield Case("attention-sharp", _attention(_layer(4, 2, 16, sharpness=30)), _ACROSS_PAGES)
     graph = _attention(_layer(4, 2, 24, sharpness=4, softcap=3))
     yield Case("attention-softcap", graph, _ACROSS_PAGES)
+    sinks = PackedTensor.from_array([-200, -1, 0, 2, 5, 200])
+    graph = _attention(*(replace(_layer(6, 2, 24, window=w), sinks=sinks) for w in (None, 5)))
+    yield Case("attention-sinks", graph, (290, 1, 33))
+    graph = _attention(replace(_layer(4, 2, 16), growth=0.5, growth_period=9), narrowed=True)
+    yield Case("attention-growing-scale", graph, _ACROSS_PAGES, wanted=40)
     yield Case("attention-huge-values", _huge_values())
     encoder = _layer(3, 3, 24, causal=False)
     yield Case("attention-bidirectional", _attention(encoder, encoder), _ACROSS_PAGES)

@@ -120,6 +120,20 @@ def _experts(encoding: str, *, input_per_choice: bool) -> Graph:
     return b.finish_all_rows(y=y, total=b.expert_sum(y, ids, shares, scales))
 
 
+def _clamped_experts(encoding: str, *, keep_up: bool = False) -> Graph:
+    """Experts with biases, whose gates and values often pass the limit."""
+    b = Builder()
+    x, (ids, _) = b.input(_WIDTH), b.route(b.input(5), 2)
+
+    def project(seed: int) -> Value:
+        experts = (random_weight(encoding, (35, _WIDTH), seed + i, _WIDTH**-0.5) for i in range(5))
+        return b.expert_matmul(x, ids, tuple(experts), random_weight("F32", (5, 35), seed))
+
+    gate, up = project(0), project(5)
+    y = b.clamped_swiglu(gate, up, 1.702, 0.8)
+    return b.finish_all_rows(y=y, **({"up": up} if keep_up else {}))
+
+
 def _chain_cases() -> Iterator[Case]:
     for name in _CHAIN_ENCODINGS:
         yield Case(f"many-rows-{name}", _product(random_weight(name, (150, 256))), (300, 221))
@@ -132,6 +146,8 @@ def _chain_cases() -> Iterator[Case]:
         yield Case(f"experts-{name}-input-per-choice", _experts(name, input_per_choice=True))
     graph = _norm_into_matmuls("Q5_0", "Q6_K", "F16", keep_norm=True)
     yield Case("norm-matmuls-mixed", graph, rounds_a_result=True)
+    yield Case("clamped-experts", _clamped_experts("MXFP4"))
+    yield Case("clamped-experts-with-their-values", _clamped_experts("F32", keep_up=True))
     yield Case("gated-mixed", _gated("Q4_K", "Q8_0", "silu"))
     yield Case("gated-with-its-gate", _gated("Q6_K", "Q6_K", "silu", keep_gate=True))
     for function in get_args(ops.ActivationKind):
