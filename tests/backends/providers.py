@@ -7,6 +7,7 @@ import sys
 
 import needs
 import skainet
+from skainet.tensors import encodings
 from skainet.testing import Rounding
 
 
@@ -42,7 +43,4 @@ def provider_and_rounding(name):
 
 NATIVE = [f"native-{build}" for build in native_builds()]
 NAMES = ["scalar", "numpy", "accelerate", *NATIVE]
-NATIVE_ENCODINGS = [
-    *("F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1"),
-    *("Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "MXFP4"),
-]
+NATIVE_ENCODINGS = [encoding.name for encoding in encodings()]

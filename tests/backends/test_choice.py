@@ -23,8 +23,20 @@ def native(monkeypatch):
 
 
 @pytest.fixture
-def usual(native, only):
-    only(native(), *map(skainet.registry().find, ["scalar", "numpy"]))
+def picky(native):
+    """`native` as if it had no kernel for two encodings."""
+
+    class Picky(native):
+        def takes(self, op):
+            lacking = {"IQ2_XS", "TQ1_0"} & {tensor.encoding.name for tensor in op.tensors}
+            return super().takes(op) and not lacking
+
+    return Picky()
+
+
+@pytest.fixture
+def usual(picky, only):
+    only(picky, *map(skainet.registry().find, ["scalar", "numpy"]))
 
 
 def graph_of(*encodings):
@@ -67,8 +79,8 @@ def test_any_op_on_a_slow_provider_warns(monkeypatch):
         bind(graph)
 
 
-def test_an_op_that_nobody_takes_names_the_distribution(native, only):
-    only(native())
+def test_an_op_that_nobody_takes_names_the_distribution(picky, only):
+    only(picky)
     with pytest.raises(BackendError, match=r"IQ2_XS.*skainet-backend-scalar"):
         bind(graph_of("IQ2_XS"))
 

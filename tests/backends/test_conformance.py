@@ -29,9 +29,8 @@ def test_the_suite_has_every_op_and_scalar_takes_them_all():
     assert all(map(skainet.registry().find("scalar").takes, tested))
 
 
-def test_native_is_invariant_and_declines_only_other_encodings():
+def test_native_is_invariant_and_takes_every_op_in_every_encoding():
     native = needs.module("skainet_backend_native").NativeProvider()
     assert native.batch_invariant
     for op in (node.op for case in cases_of("scalar") for node in case.graph.nodes):
-        is_native = all(tensor.encoding.name in providers.NATIVE_ENCODINGS for tensor in op.tensors)
-        assert native.takes(op) == is_native, op
+        assert native.takes(op), op

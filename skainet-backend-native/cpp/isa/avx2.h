@@ -73,6 +73,13 @@ INLINE Words lookup(const int8_t* table, Words indices) {
   return (Words)_mm256_shuffle_epi8(entries, (__m256i)indices);
 }
 
+template <int kEntries>
+INLINE Words look_up_pairs(const uint16_t* table, Words indices) {
+  auto gather = [&](Words at) { return _mm256_i32gather_epi32((const int*)table, (__m256i)at, 2); };
+  return (Words)_mm256_blend_epi16(gather(indices & 0xffff),
+                                   _mm256_slli_epi32(gather(indices >> 16), 16), 0xaa);
+}
+
 INLINE Ints dot_pairs(Ints sum, Words a, Words b) {
   return sum + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }

@@ -69,6 +69,20 @@ INLINE Words lookup(const int8_t* table, Words indices) {
   return (Words)_mm512_shuffle_epi8(entries, (__m512i)indices);
 }
 
+// A tree of permutations, each of which looks 32 indices up among 64 entries.
+template <int kEntries>
+INLINE Words look_up_pairs(const uint16_t* table, Words indices) {
+  if constexpr (kEntries == 64) {
+    return (Words)_mm512_permutex2var_epi16(_mm512_loadu_si512(table), (__m512i)indices,
+                                            _mm512_loadu_si512(table + 32));
+  } else {
+    constexpr int kHalf = kEntries / 2;
+    __mmask32 is_high = _mm512_test_epi16_mask((__m512i)indices, _mm512_set1_epi16(kHalf));
+    return (Words)_mm512_mask_blend_epi16(is_high, (__m512i)look_up_pairs<kHalf>(table, indices),
+                                          (__m512i)look_up_pairs<kHalf>(table + kHalf, indices));
+  }
+}
+
 // These are assembly because GCC 12 copies the accumulator around each of their intrinsics.
 INLINE Ints dot_pairs(Ints sum, Words a, Words b) {
   asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

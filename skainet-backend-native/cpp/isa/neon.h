@@ -50,6 +50,11 @@ INLINE Words lookup(const int8_t* table, Words indices) {
   return (Words)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)indices);
 }
 
+template <int kEntries>
+INLINE Words look_up_pairs(const uint16_t* table, Words indices) {
+  return look_up_singly(table, indices);
+}
+
 INLINE Ints dot_pairs(Ints sum, Words a, Words b) {
   int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
   return sum + vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));

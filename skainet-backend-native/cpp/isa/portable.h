@@ -58,10 +58,14 @@ INLINE void load_columns(const uint8_t* p, size_t stride, Words* out) {
 }
 
 INLINE Words lookup(const int8_t* table, Words indices) {
-  using Bytes = int8_t __attribute__((vector_size(16)));
   Bytes bytes = (Bytes)indices;
   for (int i = 0; i < 16; i++) bytes[i] = table[bytes[i]];
   return (Words)bytes;
+}
+
+template <int kEntries>
+INLINE Words look_up_pairs(const uint16_t* table, Words indices) {
+  return look_up_singly(table, indices);
 }
 
 INLINE Ints low_shorts(Words x) { return (Ints)(x << 16) >> 16; }

@@ -10,6 +10,7 @@
 //   load_columns<kBytes>         16 or kWidestColumns bytes of kLanes rows; out[i] holds each
 //                                row's i-th 32 bits
 //   lookup                       each byte, which is under 16, replaced by a table's entry
+//   look_up_pairs<kEntries>      each uint16, which is under kEntries, replaced likewise
 //   dot_pairs                    sum + the dot product of the two int16 in each lane
 //   Dot<kMaxCode>                dot products of the four bytes in each lane, see below
 //   kSignedDot                   whether Dot<kSignedCodes> exists
@@ -37,6 +38,15 @@ constexpr int kLanes = SKAINET_LANES;
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Bytes = uint8_t __attribute__((vector_size(4 * kLanes)));
+
+// `look_up_pairs` for a CPU that has no quicker way.
+INLINE Words look_up_singly(const uint16_t* table, Words indices) {
+  UNROLLED_FOR (int i = 0; i < kLanes; i++) {
+    indices[i] = table[indices[i] & 0xffff] | uint32_t{table[indices[i] >> 16]} << 16;
+  }
+  return indices;
+}
 
 constexpr int kSignedCodes = -1;  // for kMaxCode: codes are int8
 

@@ -7,7 +7,20 @@
 #include "python/assembly.h"
 
 namespace skainet {
+
+#define EMPTY(name) {},
+Codebook codebooks[] = {SKAINET_ENCODINGS(EMPTY)};
+#undef EMPTY
+
 namespace {
+
+void set_codebook(Encoding encoding, const std::vector<uint16_t>& entries,
+                  const std::array<int8_t, 16>& values) {
+  require(entries.size() <= Codebook::kMostEntries, "a codebook has too many entries");
+  Codebook& codebook = codebooks[static_cast<int>(encoding)];
+  std::copy(entries.begin(), entries.end(), codebook.entries);
+  std::copy(values.begin(), values.end(), codebook.values);
+}
 
 const Kernels& kernels_named(const std::string& name) {
   for (const Build& build : builds()) {
@@ -128,6 +141,7 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("grouping_size", grouping_size);
 
+  module.def("set_codebook", set_codebook);
   module.def("cpu_family", cpu_family);
 
   py::class_<Pool, std::shared_ptr<Pool>>(module, "Pool")

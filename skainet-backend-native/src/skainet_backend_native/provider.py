@@ -59,6 +59,9 @@ class NativeProvider(Provider):
         return lower(run, self.instruction_set())
 
     def compile(self, run: Run, kernels: Sequence[Kernel], memory: Memory) -> Runner:
+        from skainet_backend_native.codebooks import load_codebook
         from skainet_backend_native.runner import NativeRunner
 
+        for name in {tensor.encoding.name for node in run.nodes for tensor in node.op.tensors[:1]}:
+            load_codebook(name)
         return NativeRunner(self.instruction_set(), run.threads, kernels, memory)

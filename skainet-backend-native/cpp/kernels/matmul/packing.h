@@ -109,7 +109,10 @@ struct Packing {
       transpose<kBytes>(rows, kLoaded, words + kLoaded / 4, lookahead);
       blocks_from<kBlock, kLoaded + kBytes>(rows, size, words, lookahead, body);
     } else {
-      body(Block{words, kBlock * E::kBytes}, kBlock);
+      constexpr int kParts = E::kSize / Scheme::kSize;
+      UNROLLED_FOR (int part = 0; part < kParts; part++) {
+        body(Block{words, kBlock * E::kBytes, part}, kBlock * kParts + part);
+      }
       if constexpr (kNext * E::kSize < kSpan) {
         if (kNext * E::kSize < size)
           blocks_from<kNext, kLoaded>(rows, size, words, lookahead, body);

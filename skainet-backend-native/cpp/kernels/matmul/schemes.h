@@ -1,4 +1,4 @@
-// The two ways in which integer codes and scales make up a block, and their arithmetic.
+// The ways in which integer codes and scales make up a block, and their arithmetic.
 //
 // `multiply` adds the product of one block with kRows activation rows to `sums`, for kVectors
 // vectors of weight rows. It asks code(v, i) for the block's i-th four codes and scales(v) for its
@@ -26,6 +26,22 @@ struct Codes {
 
   static float number(uint8_t code) {
     return (kMaxCode == kSignedCodes && !kIsShifted ? static_cast<int8_t>(code) : code) - kOffset;
+  }
+
+  // A group's sum starts from minus the offset times its activations, which takes no multiplier.
+  template <int kGroupSize, class Span>
+  INLINE static Ints start_of(int group, const Span& x) {
+    if constexpr (kOffset == 0) {
+      return Ints{};
+    } else {
+      const int32_t* partials = x.negated_partials + group * (kGroupSize / 16);
+      Ints negated = (Ints)splat_word(partials);
+      if constexpr (kGroupSize == 32) {
+        static_assert(Product::kIsWide);
+        negated += (Ints)splat_word(partials + 1);
+      }
+      return Product::times(negated, kOffset);
+    }
   }
 
   // Adds the products of kWords words, from `first` on, to the partial sums of a tile.
@@ -151,7 +167,7 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
       UNROLLED_FOR (int word = 0; word < 8; word += kRun) {
         int group = part * (32 / kGroupSize) + 4 * word / kGroupSize;
         Ints partial[kRows][kVectors];
-        FOR_TILE (t, v) partial[t][v] = start_of(group, x[t]);
+        FOR_TILE (t, v) partial[t][v] = Base::template start_of<kGroupSize>(group, x[t]);
         Base::template add_products<kRun>(partial, x, 32 * part + 4 * word, code, 8 * part + word);
         FOR_TILE (t, v) {
           totals[t][v] =
@@ -174,21 +190,6 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
       Base::kOffset || Product::kRun > kGroupSize / 4 ? kGroupSize / 4 : Product::kRun;
   static_assert(Product::kIsWide || 2 * kRun * Base::kOffset * 127 <= INT16_MAX);
 
-  // A group's sum starts from minus the offset times its activations, which takes no multiplier.
-  INLINE static Ints start_of(int group, const Span& x) {
-    if constexpr (Base::kOffset == 0) {
-      return Ints{};
-    } else {
-      const int32_t* partials = x.negated_partials + group * (kGroupSize / 16);
-      Ints negated = (Ints)splat_word(partials);
-      if constexpr (kGroupSize == 32) {
-        static_assert(Product::kIsWide);
-        negated += (Ints)splat_word(partials + 1);
-      }
-      return Product::times(negated, Base::kOffset);
-    }
-  }
-
   INLINE static Floats scaled(Ints total, const Scales& scales, const Span& x) {
     Floats product = scales.scale * to_floats(total);
     if constexpr (kHasMinimums) {
@@ -200,6 +201,49 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
       product = fma(-scales.minimum_scale, to_floats(terms), product);
     }
     return product;
+  }
+};
+
+// Blocks of 64, in groups of 16 with float scales: weight = group scale * (code - offset).
+template <int kMaxCode, int kGivenOffset>
+struct FloatGroups : Codes<kMaxCode, kGivenOffset> {
+  using Base = Codes<kMaxCode, kGivenOffset>;
+  using Product = typename Base::Product;
+  using Span = Q8WithPartials;
+  static constexpr int kSize = 64, kGroups = 4;
+  static_assert(Product::kRun >= 4);
+
+  struct Scales {
+    Floats of_group[kGroups];
+
+    Scales() = default;
+    template <class OfGroup>
+    INLINE explicit Scales(const OfGroup& scale) {
+      UNROLLED_FOR (int g = 0; g < kGroups; g++) of_group[g] = scale(g);
+    }
+  };
+
+  static float value(const Scales& scales, int i, uint8_t code) {
+    return scales.of_group[i / 16][0] * Base::number(code);
+  }
+
+  template <int kRows, int kVectors, bool kIsDirect, class Sums, class Code, class ScalesOf>
+  INLINE static void multiply(Sums& sums, const Span* x, int block, const Code& code,
+                              const ScalesOf& scales, Lookahead& lookahead) {
+    lookahead.advance(2 * cost_of_32(kRows * kVectors));
+    if constexpr (!kIsDirect) prefetch_next_rows<kRows, 4>(x, block);
+    Floats totals[kRows][kVectors] = {};
+    UNROLLED_FOR (int g = 0; g < kGroups; g++) {
+      int group = kGroups * block + g;
+      Ints partial[kRows][kVectors];
+      FOR_TILE (t, v) partial[t][v] = Base::template start_of<16>(group, x[t]);
+      Base::template add_products<4>(partial, x, 16 * group, code, 4 * g);
+      FOR_TILE (t, v) {
+        Floats dot = to_floats(Product::widen(Ints{}, partial[t][v]));
+        totals[t][v] = fma(dot, scales(v).of_group[g], totals[t][v]);
+      }
+    }
+    FOR_TILE (t, v) sums[t][v] = fma(totals[t][v], splat(x[t].scale), sums[t][v]);
   }
 };
 

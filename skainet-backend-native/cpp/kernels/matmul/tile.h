@@ -79,8 +79,11 @@ class Spans {
 
 // Where a block has few scales, 32 registers hold the sums of twice as many rows beside them.
 template <class E>
-constexpr int kDirectRows =
+constexpr int kDirectRowsThatFit =
     kMostDirectRows * (kLanes == 16 && kHasFewScales<typename E::Panel::Scheme> ? 2 : 1);
+template <class E>
+constexpr int kDirectRows =
+    kDirectRowsThatFit<E> < E::kMostDirectRows ? kDirectRowsThatFit<E> : E::kMostDirectRows;
 
 INLINE int most_direct_rows(Encoding encoding) {
   int most = 0;

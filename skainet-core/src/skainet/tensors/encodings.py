@@ -17,6 +17,8 @@ class Encoding:
     name: str
     block_size: int
     block_bytes: int
+    ggml_type: int = -1
+    """Its number in a GGUF file."""
 
     def __str__(self) -> str:
         return self.name
@@ -36,11 +38,22 @@ class Encoding:
 
     def decode(self, rows: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Exact values: (..., bytes of a row) to (..., values of a row). F32 is not copied."""
+        if levels := _LEVELS.get(self.name):
+            return self._decode_levels(rows, levels)
         try:
             values = gguf.dequantize(rows, gguf.GGMLQuantizationType[self.name])
         except (KeyError, NotImplementedError):
             raise UnsupportedModelError(f"The tensor type {self} cannot be decoded.") from None
         return np.asarray(values, np.float32)
+
+    def _decode_levels(
+        self, rows: NDArray[np.uint8], levels: tuple[int, ...]
+    ) -> NDArray[np.float32]:
+        blocks = np.ascontiguousarray(rows).reshape(-1, self.block_bytes)
+        shifts = np.arange(0, 8, len(levels).bit_length() - 1, dtype=np.uint8)
+        codes = (blocks[:, 2:, None] >> shifts & len(levels) - 1).reshape(-1, self.block_size)
+        values = np.array(levels, np.float32)[codes] * blocks[:, :2].view("<f2")
+        return np.asarray(values, np.float32).reshape(*rows.shape[:-1], -1)
 
     def encode(self, rows: NDArray[np.float32]) -> NDArray[np.uint8]:
         """The inverse of `decode`, rounding; gguf cannot encode the K and IQ types."""
@@ -48,7 +61,13 @@ class Encoding:
         return np.ascontiguousarray(packed).view(np.uint8)
 
 
-_KNOWN = {kind.name: Encoding(kind.name, *sizes) for kind, sizes in gguf.GGML_QUANT_SIZES.items()}
+_LEVELS = {"Q1_0": (-1, 1), "Q2_0": (-1, 0, 1, 2)}
+"""gguf decodes neither. A block is an F16 scale and indices of these levels, low bits first."""
+_KNOWN = {
+    kind.name: Encoding(kind.name, *sizes, kind.value)
+    for kind, sizes in gguf.GGML_QUANT_SIZES.items()
+} | {"Q2_0": Encoding("Q2_0", 64, 18, 42)}
+_NAMES = {encoding.ggml_type: name for name, encoding in _KNOWN.items()}
 F32 = _KNOWN["F32"]
 
 
@@ -66,3 +85,8 @@ def encoding_named(name: str) -> Encoding:
         names = ", ".join(known.name for known in encodings())
         raise ArgumentError(f"{name!r} is not an encoding that can be read; these are: {names}.")
     return encoding
+
+
+def type_name(ggml_type: int) -> str:
+    """The name of a GGUF file's tensor type, or its number if it is unknown."""
+    return _NAMES.get(ggml_type, str(ggml_type))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.tensors import Bytes, Floats, PackedTensor, encoding_named
+from skainet.tensors import Bytes, Encoding, Floats, PackedTensor, encoding_named
 
 Integers = NDArray[np.int64]
 
@@ -20,9 +20,14 @@ class Rounding:
     """What a provider does to activations before it multiplies them. By default, nothing."""
 
     int8: bool = False
-    """For weights in blocks: `quantize_activations`, with the weight's block size."""
+    """For weights in blocks: `quantize_activations`, in blocks of `activation_block`."""
     bfloat16: bool = False
     """For BF16 weights: to the nearest BF16, ties to even."""
+
+
+def activation_block(encoding: Encoding) -> int:
+    """How many activations share a scale. It is 32 where each 32 weights have one float scale."""
+    return 256 if encoding.block_size == 256 or encoding.name == "NVFP4" else 32
 
 
 def quantize_activations(x: Floats, block_size: int) -> tuple[Integers, Floats]:
@@ -110,8 +115,9 @@ def q8_activation_matmul(x: Floats, weight: PackedTensor) -> Floats:
 
     float64 holds each block's sum all but exactly, so this needs only the encoding's decoder.
     """
-    codes, scales = quantize_activations(x, weight.encoding.block_size)
-    return _exact_matmul((codes * scales[:, :, None]).reshape(x.shape), weight)
+    size, columns = activation_block(weight.encoding), x.shape[1]
+    codes, scales = quantize_activations(np.pad(x, ((0, 0), (0, -columns % size))), size)
+    return _exact_matmul((codes * scales[:, :, None]).reshape(len(x), -1)[:, :columns], weight)
 
 
 def reference_matmul(x: Floats, weight: PackedTensor, rounding: Rounding) -> Floats:

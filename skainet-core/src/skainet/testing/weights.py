@@ -18,6 +18,11 @@ FLOAT_SCALE_BYTES = {
     "Q3_K": slice(108, 110),
     "Q6_K": slice(208, 210),
     "MXFP4": slice(0, 1),
+    **dict.fromkeys(["IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_S"], slice(0, 2)),
+    **dict.fromkeys(["Q1_0", "Q2_0"], slice(0, 2)),
+    "TQ1_0": slice(52, 54),
+    "TQ2_0": slice(64, 66),
+    "NVFP4": slice(0, 4),
 }
 """Where a block keeps its floats. All its other bytes are integers, for which any bits will do."""
 
