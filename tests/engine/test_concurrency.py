@@ -189,7 +189,7 @@ def test_a_dropped_model_is_collected_but_not_under_its_stream(native):
 
 
 @pytest.mark.parametrize(
-    "place", ["__init__", "add", "sweep", "forget", "schedule", "complete", "run"]
+    "place", ["__init__", "add", "sweep", "clear_cache", "schedule", "complete", "run"]
 )
 def test_a_fault_in_the_stepper_reaches_its_callers_and_the_model_goes_on(load, monkeypatch, place):
     model, expected = load(), load().generate("Hi", **USUAL).tokens

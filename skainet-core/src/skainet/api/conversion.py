@@ -7,7 +7,7 @@ from typing import Any
 
 import gguf
 
-from skainet.api.defaults import GGUF_SAMPLING_KEYS, default_settings
+from skainet.api.defaults import GGUF_SAMPLING_KEYS, default_sampling
 from skainet.architectures import to_gguf
 from skainet.architectures.weights import target_encoding
 from skainet.engine.options import SamplingOptions
@@ -77,11 +77,11 @@ def _check_replaceable(path: Path, overwrite: bool) -> None:
 def _sampling_keys(checkpoint: Checkpoint) -> dict[str, Any]:
     """The sampling defaults that `load` would take from the source."""
     published = checkpoint.side_files.get("generation_config.json", {})
-    settings, usual = vars(default_settings(checkpoint, n_vocab=0)), vars(SamplingOptions())
+    defaults, usual = vars(default_sampling(checkpoint, n_vocab=0)), vars(SamplingOptions())
     return {
-        key: settings[name]
+        key: defaults[name]
         for name, key in GGUF_SAMPLING_KEYS.items()
-        if name in published or settings[name] != usual[name]
+        if name in published or defaults[name] != usual[name]
     }
 
 

@@ -16,7 +16,8 @@ GGUF_SAMPLING_KEYS = {
 }
 
 
-def default_settings(checkpoint: Checkpoint, n_vocab: int) -> SamplingOptions:
+def default_sampling(checkpoint: Checkpoint, n_vocab: int) -> SamplingOptions:
+    """Read the defaults from generation_config.json or GGUF's metadata, and skip invalid ones."""
     published = checkpoint.side_files.get("generation_config.json", {})
     given = {
         name: published.get(name, checkpoint.config.get(key))

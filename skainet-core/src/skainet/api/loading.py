@@ -2,10 +2,10 @@
 
 from typing import Unpack
 
-from skainet.api.defaults import default_settings
+from skainet.api.defaults import default_sampling
 from skainet.api.embedding import Embedder
-from skainet.api.model import Model, Parts
-from skainet.api.requests import Requests
+from skainet.api.model import Model, Resources
+from skainet.api.requests import RequestProcessor
 from skainet.assembly.options import LoadOptions
 from skainet.assembly.preparation import Prepared, prepare
 from skainet.assembly.starting import start
@@ -27,19 +27,23 @@ def load(source: Source, **options: Unpack[LoadOptions]) -> Model:
         prepared = prepare(source, **options)
         check_files()
         tokenizer, stepper = start(prepared, watch)
-        front = _front(prepared, tokenizer, stepper)
-    return Model(prepared, Parts(tokenizer, stepper, front, prepared.checkpoint))
+        processor = _processor(prepared, tokenizer, stepper)
+    return Model(prepared, Resources(tokenizer, stepper, processor, prepared.checkpoint))
 
 
-def _front(prepared: Prepared, tokenizer: Tokenizer, stepper: Stepper) -> Requests | Embedder:
-    """What turns the calls of the model's task into jobs."""
+def _processor(
+    prepared: Prepared, tokenizer: Tokenizer, stepper: Stepper
+) -> RequestProcessor | Embedder:
+    """Make the object that turns calls into jobs, for the model's task."""
     description, context = prepared.description, prepared.context
     n_vocab = description.n_vocab
     if description.task == "embed":
         assert description.pooling
         width = prepared.lowered.graph.results["hidden"].width
         return Embedder(tokenizer, stepper, description.pooling, n_vocab, context, width)
-    return Requests(tokenizer, n_vocab, context, default_settings(prepared.checkpoint, n_vocab))
+    return RequestProcessor(
+        tokenizer, n_vocab, context, default_sampling(prepared.checkpoint, n_vocab)
+    )
 
 
 def plan(

@@ -13,7 +13,7 @@ from skainet.api.embedding import Embedder
 from skainet.api.inputs import Ids, checked_list
 from skainet.api.progress import Progress, reporting
 from skainet.api.reading import completion_of
-from skainet.api.requests import ChatOptions, RawOptions, Requests
+from skainet.api.requests import ChatOptions, RawOptions, RequestProcessor
 from skainet.api.results import Completion, Perplexity, Score
 from skainet.api.scoring import Scorer
 from skainet.api.stream import Stream, start_streams
@@ -29,33 +29,33 @@ from skainet.text.messages import Messages
 
 
 @dataclass(frozen=True)
-class Parts:
+class Resources:
     """The objects that a model releases when it is closed."""
 
     tokenizer: Tokenizer
     stepper: Stepper
-    front: Requests | Embedder
+    processor: RequestProcessor | Embedder
     checkpoint: Checkpoint
 
 
 class Model:
     """A model from `skainet.load`. Threads and tasks may share it; their calls are batched."""
 
-    def __init__(self, prepared: Prepared, parts: Parts) -> None:
-        self._open_parts: Parts | None = parts
-        self._stop = weakref.finalize(self, parts.stepper.close)
+    def __init__(self, prepared: Prepared, resources: Resources) -> None:
+        self._open_resources: Resources | None = resources
+        self._stop = weakref.finalize(self, resources.stepper.close)
         self.path = prepared.checkpoint.path
         self.name = prepared.checkpoint.name
         """Its file's or folder's name, or its hub id."""
         self.family = prepared.description.family
         self.n_vocab = prepared.description.n_vocab
         self.context_length = prepared.context
-        self.eos_ids = parts.tokenizer.eos_ids
+        self.eos_ids = resources.tokenizer.eos_ids
         self.task = prepared.description.task
         """What the model is for: "generate" or "embed"."""
         self.is_encoder = prepared.description.is_encoder
         """An encoder embeds, and does nothing else."""
-        self.has_chat_template = bool(parts.tokenizer.vocabulary.templates)
+        self.has_chat_template = bool(resources.tokenizer.vocabulary.templates)
         self.bindings = prepared.lowered.bindings
         """For each op, the provider that runs it."""
         providers = [run.provider for run in prepared.lowered.runs]
@@ -66,7 +66,7 @@ class Model:
         """The memory plan that it was loaded with."""
 
     def __repr__(self) -> str:
-        state = f"on {self.backend}" if self._open_parts else "closed"
+        state = f"on {self.backend}" if self._open_resources else "closed"
         return f"<skainet.Model {self.name!r} ({self.family}) {state}>"
 
     def __enter__(self) -> Self:
@@ -77,28 +77,28 @@ class Model:
 
     def close(self) -> None:
         """End all calls, and release the files, threads and memory. Streams end as cancelled."""
-        self._open_parts = None
+        self._open_resources = None
         self._stop()
 
     def clear_cache(self) -> None:
         """Empty the prefix cache, so that later calls reuse nothing of earlier ones."""
-        self._parts.stepper.forget()
+        self._resources.stepper.clear_cache()
 
     def tuning(self, rows: int = 1) -> dict[str, int | str]:
         """What the kernels have chosen so far for steps of this many rows, to gain speed."""
-        return self._parts.stepper.tuning(rows)
+        return self._resources.stepper.tuning(rows)
 
     @cached_property
     def fingerprint(self) -> str:
         """The identity of its files by content, as `skainet.fingerprint` gives it."""
-        parts = self._parts
-        with parts.stepper.watch.reading() as check_files:
+        resources = self._resources
+        with resources.stepper.watch.reading() as check_files:
             check_files()
-            return fingerprint_of(parts.checkpoint)
+            return fingerprint_of(resources.checkpoint)
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return self._parts.tokenizer
+        return self._resources.tokenizer
 
     def generate(self, prompt: str | Ids, **options: Unpack[RawOptions]) -> Completion:
         """Continue a text or token ids, with no template.
@@ -106,11 +106,11 @@ class Model:
         Control tokens spelled in the text count as tokens, unless `special` is false. With a
         `suffix`, a code model writes what belongs between the prompt and that.
         """
-        return self._complete(self._requests.raw([prompt], options))[0]
+        return self._complete(self._requests.raw_jobs([prompt], options))[0]
 
     def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Completion:
         """Answer a string or OpenAI-style messages, through the model's own template."""
-        return self._complete(self._requests.chats([messages], options))[0]
+        return self._complete(self._requests.chat_jobs([messages], options))[0]
 
     def stream(self, prompt: str | Ids, **options: Unpack[RawOptions]) -> Stream:
         """`generate`, token by token. The work starts at once."""
@@ -122,11 +122,11 @@ class Model:
 
     async def agenerate(self, prompt: str | Ids, **options: Unpack[RawOptions]) -> Completion:
         """`generate` for asyncio. Cancelling the task cancels the work."""
-        return await self._complete_async(lambda: self._requests.raw([prompt], options))
+        return await self._complete_async(lambda: self._requests.raw_jobs([prompt], options))
 
     async def achat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Completion:
         """`chat` for asyncio. Cancelling the task cancels the work."""
-        return await self._complete_async(lambda: self._requests.chats([messages], options))
+        return await self._complete_async(lambda: self._requests.chat_jobs([messages], options))
 
     def generate_batch(
         self,
@@ -136,7 +136,7 @@ class Model:
         **options: Unpack[RawOptions],
     ) -> list[Completion]:
         """`generate` for each prompt, in input order. `progress` is True or f(done, total)."""
-        jobs = self._requests.raw(checked_list(prompts, "prompts"), options)
+        jobs = self._requests.raw_jobs(checked_list(prompts, "prompts"), options)
         return self._complete(jobs, progress)
 
     def chat_batch(
@@ -147,7 +147,7 @@ class Model:
         **options: Unpack[ChatOptions],
     ) -> list[Completion]:
         """`chat` for each conversation, in input order."""
-        jobs = self._requests.chats(checked_list(conversations, "conversations"), options)
+        jobs = self._requests.chat_jobs(checked_list(conversations, "conversations"), options)
         return self._complete(jobs, progress)
 
     def stream_batch(
@@ -157,15 +157,15 @@ class Model:
 
         A prompt is tokenized and evaluated once, and all the streams share one call's fair share.
         """
-        jobs = self._requests.raw(checked_list(prompts, "prompts"), options, n)
-        return start_streams(jobs, self._parts.stepper, self)
+        jobs = self._requests.raw_jobs(checked_list(prompts, "prompts"), options, n)
+        return start_streams(jobs, self._resources.stepper, self)
 
     def stream_chat_batch(
         self, conversations: Iterable[Messages], *, n: int = 1, **options: Unpack[ChatOptions]
     ) -> list[Stream]:
         """`stream_chat` for each conversation in turn, `n` times over, as in `stream_batch`."""
-        jobs = self._requests.chats(checked_list(conversations, "conversations"), options, n)
-        return start_streams(jobs, self._parts.stepper, self)
+        jobs = self._requests.chat_jobs(checked_list(conversations, "conversations"), options, n)
+        return start_streams(jobs, self._resources.stepper, self)
 
     def apply_chat_template(
         self,
@@ -203,7 +203,7 @@ class Model:
         template_kwargs: Mapping[str, Any] | None = None,
     ) -> dict[str, float]:
         """For each label, the probability that the answer begins with it and not with another."""
-        chat = self._requests.chat_to_run(
+        chat = self._requests.checked_chat_prompt(
             messages, template_kwargs=template_kwargs, reasoning=False
         )
         return self._scorer.choose(chat.ids, labels)
@@ -222,39 +222,39 @@ class Model:
         self, texts: str | Iterable[str | Ids], *, truncate: bool = False
     ) -> NDArray[np.float32]:
         """Embed texts: one row for each, pooled and normalised as the model says."""
-        front = self._parts.front
-        if not isinstance(front, Embedder):
+        processor = self._resources.processor
+        if not isinstance(processor, Embedder):
             raise ArgumentError(
                 f"{self.name} generates text and gives no embeddings; load an embedding "
                 "model, such as sentence-transformers/all-MiniLM-L6-v2."
             )
-        return front.embed(texts, truncate)
+        return processor.embed(texts, truncate)
 
     @property
-    def _parts(self) -> Parts:
-        if not (parts := self._open_parts):
+    def _resources(self) -> Resources:
+        if not (resources := self._open_resources):
             raise closed_error()
-        return parts
+        return resources
 
     @property
-    def _requests(self) -> Requests:
-        front = self._parts.front
-        if not isinstance(front, Requests):
+    def _requests(self) -> RequestProcessor:
+        processor = self._resources.processor
+        if not isinstance(processor, RequestProcessor):
             raise ArgumentError(f"{self.name} is an embedding model; it can only `embed`.")
-        return front
+        return processor
 
     @property
     def _scorer(self) -> Scorer:
-        return Scorer(self._requests, self._parts.stepper)
+        return Scorer(self._requests, self._resources.stepper)
 
     def _complete(self, jobs: Sequence[Generation], progress: Progress = None) -> list[Completion]:
         with reporting(progress, "prompt") as report:
-            self._parts.stepper.run(jobs, report)
+            self._resources.stepper.run(jobs, report)
         return [completion_of(job) for job in jobs]
 
     async def _complete_async(self, make_jobs: Callable[[], list[Generation]]) -> Completion:
         import asyncio
 
         (job,) = await asyncio.to_thread(make_jobs)  # a long text or a first schema takes a while
-        await self._parts.stepper.run_async(job)
+        await self._resources.stepper.run_async(job)
         return completion_of(job)

@@ -1,15 +1,16 @@
-"""From the pieces that the stepper has written to chunks and a completion."""
+"""Turns a generation's output tokens into chunks and a completion, in the caller's thread."""
 
 from collections.abc import Sequence
 
 from skainet.api.results import Chunk, Completion, FinishReason, Usage
-from skainet.engine.generation import Generation, Piece
+from skainet.engine.generation import Generation, OutputToken
+from skainet.engine.logprobs import TokenLogprob
 from skainet.text import Delta
 from skainet.text.schemas import check_answer, check_value
 
 
 class Reader:
-    """Splits a generation's text into answer, reasoning and tool calls, in the caller's thread."""
+    """Splits a generation's text into answer, reasoning and tool calls."""
 
     def __init__(self, job: Generation) -> None:
         self._job = job
@@ -17,11 +18,11 @@ class Reader:
         self.finish_reason: FinishReason | None = None
 
     def read(self, count: int) -> Chunk:
-        """The next `count` pieces, which must have been written, as one chunk."""
+        """The next `count` output tokens, which must have been written, as one chunk."""
         job = self._job
-        pieces = job.pieces[job.n_read : job.n_read + count]
-        reason = pieces[-1].finish_reason
-        delta = self._parse("".join([piece.text for piece in pieces]), reason)
+        output = job.output[job.n_read : job.n_read + count]
+        reason = output[-1].finish_reason
+        delta = self._parse(_text(output), reason)
         job.n_read += count
         self._check_calls(delta)
         if reason:
@@ -30,8 +31,8 @@ class Reader:
             delta.content,
             delta.reasoning,
             delta.tool_calls,
-            _tokens(pieces),
-            None if job.options.logprobs is None else [p.logprob for p in pieces if p.logprob],
+            _tokens(output),
+            None if job.options.logprobs is None else _logprobs(output),
             self.finish_reason,
             delta.call_pieces,
         )
@@ -56,13 +57,13 @@ class Reader:
         if self._parser and self._parser.tool_calls:
             return "tool_calls"
         if (schema := self._job.options.json_schema) is not None:
-            check_answer(self._text, schema)
+            check_answer(self._answer, schema)
         return "stop"
 
     @property
-    def _text(self) -> str:
+    def _answer(self) -> str:
         job, parser = self._job, self._parser
-        return parser.content if parser else "".join([p.text for p in job.pieces[: job.n_read]])
+        return parser.content if parser else _text(job.output[: job.n_read])
 
     @property
     def _stop_string(self) -> str | None:
@@ -71,21 +72,21 @@ class Reader:
     def completion(self) -> Completion:
         """What has been read so far."""
         job, parser = self._job, self._parser
-        pieces = job.pieces[: job.n_read]
-        text = self._text
+        output = job.output[: job.n_read]
+        text = self._answer
         has_logprobs, has_prompt_logprobs = (
             option is not None for option in (job.options.logprobs, job.options.prompt_logprobs)
         )
         return Completion(
             text=text,
-            tokens=_tokens(pieces),
+            tokens=_tokens(output),
             finish_reason=self.finish_reason,
             message=parser.message() if parser else {"role": "assistant", "content": text},
             reasoning=parser.reasoning if parser else "",
             tool_calls=list(parser.tool_calls) if parser else [],
-            logprobs=[p.logprob for p in pieces if p.logprob] if has_logprobs else None,
+            logprobs=_logprobs(output) if has_logprobs else None,
             prompt_logprobs=list(job.prompt_logprobs) if has_prompt_logprobs else None,
-            usage=_usage(job, pieces),
+            usage=_usage(job, output),
             stop_string=self._stop_string if self.finish_reason else None,
             _schema=job.options.json_schema,
         )
@@ -94,20 +95,28 @@ class Reader:
 def completion_of(job: Generation) -> Completion:
     """The whole result of a job that has finished."""
     reader = Reader(job)
-    reader.read(len(job.pieces))
+    reader.read(len(job.output))
     return reader.completion()
 
 
-def _tokens(pieces: Sequence[Piece]) -> list[int]:
-    return [piece.token for piece in pieces if piece.token is not None]
+def _text(output: Sequence[OutputToken]) -> str:
+    return "".join([each.text for each in output])
 
 
-def _usage(job: Generation, pieces: Sequence[Piece]) -> Usage:
-    times = [piece.time for piece in pieces if piece.token is not None]
+def _logprobs(output: Sequence[OutputToken]) -> list[TokenLogprob]:
+    return [each.logprob for each in output if each.logprob]
+
+
+def _tokens(output: Sequence[OutputToken]) -> list[int]:
+    return [each.token for each in output if each.token is not None]
+
+
+def _usage(job: Generation, output: Sequence[OutputToken]) -> Usage:
+    times = [each.time for each in output if each.token is not None]
     return Usage(
         prompt_tokens=job.n_prompt,
         cached_tokens=job.cached_tokens or 0,
         completion_tokens=len(times),
-        prompt_seconds=pieces[0].time - job.created if pieces else 0.0,
+        prompt_seconds=output[0].time - job.created if output else 0.0,
         completion_seconds=times[-1] - times[0] if times else 0.0,
     )

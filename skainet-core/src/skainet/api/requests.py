@@ -1,4 +1,4 @@
-"""From a caller's prompt or messages and options to a job, with every error raised on the way."""
+"""Turns prompts, messages and options into jobs, in the caller's thread, which gets any error."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeGuard
@@ -12,7 +12,7 @@ from skainet.api.inputs import (
     checked_ids,
 )
 from skainet.engine.constraints import Grammars
-from skainet.engine.generation import Decoding, Generation
+from skainet.engine.generation import Generation, SharedResources
 from skainet.engine.options import Options, SamplingOptions
 from skainet.engine.prompt import Prompt
 from skainet.engine.sampling.vocabulary_scores import VocabularyScores
@@ -46,37 +46,40 @@ class ChatOptions(Options, total=False):
     continue_final_message: bool | None
 
 
-_OF_THE_TEMPLATE = ChatOptions.__optional_keys__ - Options.__optional_keys__
-_OF_A_RAW_PROMPT = RawOptions.__optional_keys__ - Options.__optional_keys__
+_CHAT_ONLY = ChatOptions.__optional_keys__ - Options.__optional_keys__
+_RAW_ONLY = RawOptions.__optional_keys__ - Options.__optional_keys__
 
 
-class Requests:
-    """Makes the generations of one model. It is safe for threads."""
+class RequestProcessor:
+    """Checks, renders and tokenizes one model's requests. It is safe for threads."""
 
     def __init__(
         self, tokenizer: Tokenizer, n_vocab: int, context: int, defaults: SamplingOptions
     ) -> None:
         self.tokenizer, self.n_vocab, self.context = tokenizer, n_vocab, context
         self._defaults = defaults
-        self._decoding = Decoding(tokenizer, context, VocabularyScores(n_vocab))
+        self._shared = SharedResources(tokenizer, context, VocabularyScores(n_vocab))
         self._chat_format = ChatFormat(tokenizer)
         self._grammars = Grammars(tokenizer, n_vocab)
 
     def ids(self, prompt: str | Ids, *, special: bool = False) -> list[int]:
+        """Tokenize a text, or check given ids."""
         if isinstance(prompt, str):
             prompt = self.tokenizer.encode(prompt, special=special) if prompt else []
         return checked_ids(prompt, self.n_vocab)
 
     def refuse_if_huge(self, *prompts: str | Ids | None) -> None:
+        """Refuse texts that are far too long for the context, without tokenizing them whole."""
         texts = [prompt for prompt in prompts if isinstance(prompt, str)]
         check_may_fit(texts, self.tokenizer, self.context)
 
-    def raw(
+    def raw_jobs(
         self, prompts: Sequence[str | Ids], options: Mapping[str, Any], n: int = 1
     ) -> list[Generation]:
-        for name in _OF_THE_TEMPLATE & options.keys():
+        """Make `n` jobs for each prompt, with no template."""
+        for name in _CHAT_ONLY & options.keys():
             raise ArgumentError(f"{name} needs a chat template; use `chat` or `stream_chat`.")
-        sampling = self._sampling_options(options, without=_OF_A_RAW_PROMPT)
+        sampling = self._sampling_options(options, without=_RAW_ONLY)
         answer = _answer_expression(sampling)
         grammar = answer and f"start: {answer}"
         special, suffix = options.get("special"), options.get("suffix")
@@ -94,38 +97,44 @@ class Requests:
 
         return _for_each(prompts, jobs)
 
-    def chats(
+    def chat_jobs(
         self, conversations: Sequence[Messages], options: Mapping[str, Any], n: int = 1
     ) -> list[Generation]:
-        for name in _OF_A_RAW_PROMPT & options.keys():
+        """Make `n` jobs for each conversation, through the chat template."""
+        for name in _RAW_ONLY & options.keys():
             raise ArgumentError(f"{name} is for a raw prompt; use `generate` or `stream`.")
-        of_template = {name: options[name] for name in _OF_THE_TEMPLATE & options.keys()}
-        sampling = self._sampling_options(options, without=_OF_THE_TEMPLATE)
+        template_options = {name: options[name] for name in _CHAT_ONLY & options.keys()}
+        sampling = self._sampling_options(options, without=_CHAT_ONLY)
         answer = _answer_expression(sampling)
         prompts: dict[int, ChatPrompt] = {}  # a conversation that is repeated is rendered once
 
         def jobs(messages: Messages) -> list[Generation]:
             if id(messages) not in prompts:
-                prompts[id(messages)] = self.chat_to_run(messages, **of_template)
+                prompts[id(messages)] = self.checked_chat_prompt(messages, **template_options)
             chat = prompts[id(messages)]
             return self._choices(n, self.ids(chat.ids), sampling, chat.grammar(answer), chat)
 
         return _for_each(conversations, jobs)
 
-    def chat_to_run(self, messages: Messages, **of_template: Any) -> ChatPrompt:
+    def checked_chat_prompt(self, messages: Messages, **template_options: Any) -> ChatPrompt:
         """`chat_prompt`, but a huge conversation is refused before it is tokenized.
 
         What every template must show is checked even before rendering.
         """
-        tools = None if of_template.get("tool_choice") == "none" else of_template.get("tools")
+        tools = (
+            None if template_options.get("tool_choice") == "none" else template_options.get("tools")
+        )
         texts = texts_in([_always_shown(messages), tools], "The messages and tools")
         self.refuse_if_huge(*(text.strip() for text in texts))
         if isinstance(messages, list | tuple):
             check_message_count(len(messages), self.context)
-        return self._chat_format.prompt(messages, check_size=self.refuse_if_huge, **of_template)
+        return self._chat_format.prompt(
+            messages, check_size=self.refuse_if_huge, **template_options
+        )
 
-    def chat_prompt(self, messages: Messages, **of_template: Any) -> ChatPrompt:
-        return self._chat_format.prompt(messages, **of_template)
+    def chat_prompt(self, messages: Messages, **template_options: Any) -> ChatPrompt:
+        """Render and tokenize a conversation of any length."""
+        return self._chat_format.prompt(messages, **template_options)
 
     def _sampling_options(
         self, options: Mapping[str, Any], without: frozenset[str]
@@ -134,14 +143,14 @@ class Requests:
         return self._defaults.updated(others, self.n_vocab)
 
     def _fills_in(self, suffix: object) -> TypeGuard[str]:
-        """An empty suffix is the end of a file to a model that fills in, and nothing to others."""
+        """Whether to fill in the middle. An empty suffix counts only for a model that can."""
         if suffix is None:
             return False
         check_text(suffix, "The suffix")
         return bool(suffix) or can_infill(self.tokenizer.vocabulary)
 
     def _infill_ids(self, prefix: str | Ids, suffix: str) -> list[int]:
-        """Here the template is ours, so control tokens spelled in either text stay text."""
+        """The prompt for filling in. Control tokens spelled in either text stay text."""
         parts: list[Part] = []
         if not isinstance(prefix, str):
             parts += token_list(prefix, self.n_vocab)
@@ -169,7 +178,7 @@ class Requests:
             options = sampling.for_choice(index)
             jobs.append(
                 Generation(
-                    prompt, options, self._decoding, constraint, chat, previous, special=special
+                    prompt, options, self._shared, constraint, chat, previous, special=special
                 )
             )
         return jobs
@@ -178,7 +187,7 @@ class Requests:
 def _for_each(
     prompts: Sequence[Item], jobs_of: Callable[[Item], list[Generation]]
 ) -> list[Generation]:
-    """In a batch, an error says which prompt it is about."""
+    """Collect the jobs of all prompts. In a batch, an error says which prompt it is about."""
     jobs = []
     for number, prompt in enumerate(prompts, 1):
         try:

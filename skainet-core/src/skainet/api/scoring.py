@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skainet.api.inputs import Ids, check_fits, checked_ids, checked_list
-from skainet.api.requests import Requests
+from skainet.api.requests import RequestProcessor
 from skainet.api.results import Perplexity, Score
 from skainet.engine.evaluation import Evaluation
 from skainet.engine.job import Results
@@ -48,7 +48,7 @@ def _read_all(targets: Sequence[_Target], position: int, results: Results, row: 
 
 
 class Scorer:
-    def __init__(self, requests: Requests, stepper: Stepper) -> None:
+    def __init__(self, requests: RequestProcessor, stepper: Stepper) -> None:
         self._requests, self._stepper = requests, stepper
         self._tokenizer = requests.tokenizer
 

@@ -16,7 +16,7 @@ class Stream:
 
     def __init__(self, job: Generation, stepper: Stepper, model: object) -> None:
         self._job, self._stepper = job, stepper
-        self._model = model  # which would be closed if it were dropped
+        self._model = model  # keeps it open: a model closes once nothing refers to it
         self._reader = Reader(job)
         job.is_watched = True
         self._end_job = weakref.finalize(self, stepper.cancel, [job])
@@ -33,7 +33,7 @@ class Stream:
         self._stepper.resume(job)
         try:
             await job.changed.wait_async(lambda: job.is_done)
-            while self._take(len(job.pieces)):
+            while self._take(len(job.output)):
                 pass
         finally:
             self.cancel()
@@ -79,13 +79,13 @@ class Stream:
         return chunk
 
     def _is_ready(self) -> bool:
-        return self._job.is_done or self._job.n_read < len(self._job.pieces)
+        return self._job.is_done or self._job.n_read < len(self._job.output)
 
     def _take(self, most: int = 1) -> Chunk | None:
         job = self._job
         if self._reader.finish_reason:
             return None
-        n_unread = len(job.pieces) - job.n_read
+        n_unread = len(job.output) - job.n_read
         if not n_unread or isinstance(job.error, ClosedError):
             if job.error and not isinstance(job.error, ClosedError):
                 raise job.error

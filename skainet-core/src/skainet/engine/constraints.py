@@ -4,7 +4,7 @@ import threading
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from skainet.engine.numbers import NumberLimit
+from skainet.engine.number_limit import NumberLimit
 from skainet.errors import ConstraintError
 from skainet.text import Tokenizer, grammar_tokenizer
 

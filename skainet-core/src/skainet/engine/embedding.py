@@ -91,5 +91,5 @@ class EncoderScheduler:
     def abandon(self, step: Sequence[Work]) -> None:
         pass
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         pass

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from skainet.engine.job import Job, Results
-from skainet.engine.logprobs import log_total
+from skainet.engine.logprobs import check_finite
 from skainet.engine.prompt import Prompt
 
 
@@ -18,7 +18,7 @@ class Evaluation(Job):
 
     def receive(self, results: Results, rows: range, draft: Sequence[int]) -> None:
         for row in rows:
-            log_total(results, row)
+            check_finite(results, row)
             self._read(self.wanted_from, results, row)
             self.wanted_from += 1
         if self.wanted_from == len(self.tokens):

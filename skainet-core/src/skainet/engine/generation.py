@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from skainet.engine.constraints import Constraint
 from skainet.engine.job import Job, Results
-from skainet.engine.logprobs import TokenLogprob, log_total, token_logprob
+from skainet.engine.logprobs import TokenLogprob, check_finite, token_logprob
 from skainet.engine.options import SamplingOptions
 from skainet.engine.prompt import Prompt
 from skainet.engine.sampling.sampler import Sampler
@@ -19,8 +19,8 @@ MOST_UNREAD = 256
 """A stream that is this many tokens ahead of its reader is set aside."""
 
 
-class Piece(NamedTuple):
-    """One token of output with the text that it completes. The last piece may have no token."""
+class OutputToken(NamedTuple):
+    """One token of output with the text that it completes. The last may have text alone."""
 
     token: int | None
     text: str
@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Decoding:
+class SharedResources:
     """What all generations of one model share."""
 
     tokenizer: Tokenizer
@@ -49,7 +49,7 @@ class Generation(Job):
         self,
         prompt: Prompt,
         options: SamplingOptions,
-        decoding: Decoding,
+        shared: SharedResources,
         constraint: Constraint | None = None,
         chat: ChatPrompt | None = None,
         previous: "Generation | None" = None,
@@ -58,30 +58,31 @@ class Generation(Job):
     ) -> None:
         super().__init__(prompt, len(prompt) - 1 if options.prompt_logprobs is None else 0)
         self.options, self.chat, self.n_prompt = options, chat, len(prompt)
-        self.sampler = Sampler(options, prompt.ids, decoding.scores)
+        self.sampler = Sampler(options, prompt.ids, shared.scores)
         self.temperature = self.sampler.temperature
         self.is_seeded = options.seed is not None
         self.history_length = min(chat.history_length if chat else len(prompt), len(prompt) - 1)
         self.starts_turn = chat.starts_turn if chat else True
-        self.pieces: list[Piece] = []
+        self.output: list[OutputToken] = []
         self.n_read = 0
-        """How many pieces the reader of a stream has taken."""
+        """How many entries of `output` the reader of a stream has taken."""
         self.prompt_logprobs: list[TokenLogprob | None] = (
             previous.prompt_logprobs if previous else [None]
         )
         self._previous = previous
         self.created = time.perf_counter()
-        self._tokenizer = tokenizer = decoding.tokenizer
+        self._tokenizer = tokenizer = shared.tokenizer
         self._constraint = constraint
         self._eos_ids: Collection[int] = tokenizer.eos_ids
         if not chat:
             self._eos_ids = tokenizer.eos_ids | infill_end_ids(tokenizer.vocabulary)
         if options.ignore_eos and not constraint:
             self._eos_ids = ()
-        most = decoding.context if options.max_tokens is None else options.max_tokens
-        self._end = min(decoding.context, len(prompt) + most)
+        most = shared.context if options.max_tokens is None else options.max_tokens
+        self._end = min(shared.context, len(prompt) + most)
         self._stops = StopMatcher(() if chat else options.stop)
-        self._reply = self.parser() if options.stop else None  # only it knows what is the answer
+        # In a chat, stop strings apply to the answer alone, and it takes a parser to find that.
+        self._stop_parser = self.parser() if options.stop else None
         # A stop string can match a control token only if that token is spelled out.
         in_stops = tokenizer.control.spelled_in(options.stop if special else ())
         self._detokenizer = Detokenizer(
@@ -91,7 +92,7 @@ class Generation(Job):
         )
 
     def parser(self) -> ReplyParser | None:
-        """Make a parser for the text of the pieces, or None if the prompt is raw."""
+        """Make a parser for the text of the output, or None if the prompt is raw."""
         if not self.chat:
             return None
         return self.chat.parser(
@@ -103,18 +104,18 @@ class Generation(Job):
     @property
     def stop_string(self) -> str | None:
         """The stop string that has ended the output, if any."""
-        return self._reply.stop_string if self._reply else self._stops.matched
+        return self._stop_parser.stop_string if self._stop_parser else self._stops.matched
 
     @property
     def is_backlogged(self) -> bool:
-        return self.is_watched and len(self.pieces) - self.n_read >= MOST_UNREAD
+        return self.is_watched and len(self.output) - self.n_read >= MOST_UNREAD
 
     @property
     def longest_draft(self) -> int:
         """The most tokens to draft: the rows of any more would give tokens beyond the end."""
         return self._end - len(self.tokens) - 1
 
-    def prepare(self) -> bool:
+    def try_start(self) -> bool:
         """Wait for the previous choice's prompt logprobs, and go on from where they end."""
         last, previous = self.n_prompt - 1, self._previous
         if self.wanted_from < last:
@@ -123,12 +124,12 @@ class Generation(Job):
             self.wanted_from = len(self.prompt_logprobs) - 1
         return True
 
-    def certain_tokens(self) -> Sequence[int]:
+    def forced_tokens(self) -> Sequence[int]:
         return self._constraint.forced[: self.longest_draft] if self._constraint else ()
 
     def receive(self, results: Results, rows: range, draft: Sequence[int]) -> None:
         for index, row in enumerate(rows):
-            log_total(results, row)
+            check_finite(results, row)
             self.wanted_from += 1
             if self.wanted_from < self.n_prompt:
                 token, n_top = self.tokens[self.wanted_from], self.options.prompt_logprobs
@@ -152,13 +153,13 @@ class Generation(Job):
         is_complete = self._constraint is not None and self._constraint.advance(token)
         text = self._stops.push(self._detokenizer.push(token))
         logprob = self._logprob(results, row, token, self.options.logprobs)
-        if self._reply:
-            self._reply.push(text)
+        if self._stop_parser:
+            self._stop_parser.push(text)
         if is_complete or self.stop_string:
             return self._finish(token, text, logprob, "stop")
         if len(self.tokens) == self._end:
             return self._finish(token, text, logprob, "length")
-        return self.pieces.append(Piece(token, text, logprob, time.perf_counter(), None))
+        return self.output.append(OutputToken(token, text, logprob, time.perf_counter(), None))
 
     def _choose(self, results: Results, row: int) -> int:
         constraint = self._constraint
@@ -181,6 +182,6 @@ class Generation(Job):
     ) -> None:
         if not self.stop_string:
             text += self._stops.push(self._detokenizer.finish()) + self._stops.finish()
-        self.pieces.append(Piece(token, text, logprob, time.perf_counter(), reason))
-        self._constraint = self._reply = None  # a large batch holds on to its finished jobs
+        self.output.append(OutputToken(token, text, logprob, time.perf_counter(), reason))
+        self._constraint = self._stop_parser = None  # a large batch holds on to its finished jobs
         self.end()

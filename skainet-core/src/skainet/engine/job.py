@@ -1,4 +1,4 @@
-"""What the stepper works on, and what it needs of a scheduler."""
+"""The interfaces that the stepper drives: a job, its work in one step, and a scheduler."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -53,8 +53,8 @@ class Job(ABC):
         """Whether the job should be set aside until its reader has caught up."""
         return False
 
-    def prepare(self) -> bool:
-        """Called before the job starts. False means that it must wait for another of its call."""
+    def try_start(self) -> bool:
+        """Get ready to start, or return False if another job of the call must go further first."""
         return True
 
     def isolate(self, chunk: int) -> None:
@@ -64,8 +64,8 @@ class Job(ABC):
         self.key = self.key._replace(spans=tuple(sorted([*self.key.spans, *chunks])))
         self.is_isolated = True
 
-    def certain_tokens(self) -> Sequence[int]:
-        """Tokens that are bound to come next, whatever the results."""
+    def forced_tokens(self) -> Sequence[int]:
+        """The tokens that must come next whatever the logits, as under a grammar."""
         return ()
 
     @abstractmethod
@@ -92,6 +92,7 @@ class Work:
     job: Job
     segment: Segment
     n_results: int
+    """How many rows of the results are the job's: the segment's outputs, or all of an encoder's."""
     is_decode: bool = False
     is_alone: bool = False
     """Whether the program must run it apart from the rest of the step."""
@@ -121,5 +122,5 @@ class Scheduler(Protocol):
     def abandon(self, step: Sequence[Work]) -> None:
         """Note that this work was broken off, as all its jobs are done."""
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Drop whatever was kept of finished jobs."""

@@ -31,11 +31,14 @@ def not_finite(what: str) -> ModelFileError:
 
 
 def log_total(results: Results, row: int) -> float:
-    """The log-sum-exp of a row's logits. Raises `ModelFileError` if it is not finite."""
-    total = float(results["totals"][row, 0])
-    if not math.isfinite(total):
+    """The log-sum-exp of a row's logits."""
+    return float(results["totals"][row, 0])
+
+
+def check_finite(results: Results, row: int) -> None:
+    """Raise `ModelFileError` if a row's logits are not finite. Call it before reading them."""
+    if not math.isfinite(log_total(results, row)):
         raise not_finite("logits")
-    return total
 
 
 def logprob(results: Results, row: int, token: int) -> float:

@@ -8,7 +8,7 @@ not wait. When the caches are full, the request of the lowest priority is preemp
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from skainet.engine.calls import CallQueue, Request
+from skainet.engine.call_queue import CallQueue, RunningRequest
 from skainet.engine.job import Job, Work
 from skainet.engine.speculation.policy import Speculator
 from skainet.errors import ArgumentError
@@ -46,7 +46,7 @@ class DecoderScheduler:
         self._limits, self._caches, self._speculator = limits, caches, speculator
         self._batch_invariant = batch_invariant
         self._queue = CallQueue(min(limits.sequences, limits.outputs, limits.rows))
-        self._step: dict[Request, Work] = {}  # while it is being planned
+        self._step: dict[RunningRequest, Work] = {}  # while it is being planned
         self._is_crowded = False  # whether any request is blocked
 
     @property
@@ -98,16 +98,16 @@ class DecoderScheduler:
         for work in step:
             self._caches.abort(self._sequence_of(work))
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         self._caches.clear()
-        self._speculator.forget()
+        self._speculator.clear_cache()
 
     def _sequence_of(self, work: Work) -> CachedSequence:
         sequence = self._queue.running[work.job].sequence
         assert sequence is not None
         return sequence
 
-    def _plan_decode(self, request: Request) -> None:
+    def _plan_decode(self, request: RunningRequest) -> None:
         job, sequence = request.job, request.sequence
         if sequence is not None and self._make_room(request, sequence, 1):
             segment = _segment(job, sequence, [job.tokens[-1]], 1)
@@ -124,7 +124,7 @@ class DecoderScheduler:
             call.is_new &= not (budget.rows and budget.outputs)
             self._plan_chunks(call.prefilling(), budget)
 
-    def _plan_chunks(self, requests: Sequence[Request], budget: _TokenBudget) -> None:
+    def _plan_chunks(self, requests: Sequence[RunningRequest], budget: _TokenBudget) -> None:
         """Spend the budget on one call. A request that waits for a leader lends it its turn."""
         may_start = True
         for request in requests:
@@ -135,7 +135,7 @@ class DecoderScheduler:
             may_start &= not request.is_blocked
             self._plan_chunk(request.leader or request, budget)
 
-    def _plan_chunk(self, request: Request, budget: _TokenBudget) -> None:
+    def _plan_chunk(self, request: RunningRequest, budget: _TokenBudget) -> None:
         """Give a request the next chunk of its prompt, or enlarge the one that it has."""
         job, sequence = request.job, request.sequence
         if sequence is None:
@@ -162,10 +162,10 @@ class DecoderScheduler:
         end = start if job.is_isolated else self._caches.chunk_end(sequence, most)
         return max(job.key.round_down(end), job.key.round_up(start + 1))
 
-    def _start(self, request: Request, budget: _TokenBudget) -> None:
+    def _start(self, request: RunningRequest, budget: _TokenBudget) -> None:
         """Open a sequence on the longest cached prefix, unless the request should wait."""
         job, caches = request.job, self._caches
-        if request.leader or not job.prepare():
+        if request.leader or not job.try_start():
             return
         match = caches.find(job, job.wanted_from)
         if self._follow_leader(request, match.length + WORTH_SHARING):
@@ -185,7 +185,11 @@ class DecoderScheduler:
         self._make_room(request, sequence, n_rows, match.source)
 
     def _can_start(
-        self, request: Request, sequence: CachedSequence, n_rows: int, source: CachedSequence | None
+        self,
+        request: RunningRequest,
+        sequence: CachedSequence,
+        n_rows: int,
+        source: CachedSequence | None,
     ) -> bool:
         """Whether its whole prompt fits beside the requests that it may not preempt.
 
@@ -205,7 +209,7 @@ class DecoderScheduler:
             staying.append(source)
         return self._caches.can_fit(sequence, n_rows, n_later, staying)
 
-    def _follow_leader(self, request: Request, shortest: int) -> bool:
+    def _follow_leader(self, request: RunningRequest, shortest: int) -> bool:
         """Wait for a request that is about to evaluate `shortest` or more of this one's tokens."""
         job, leader, length = request.job, None, shortest - 1
         for other in self._queue.running.values():
@@ -220,7 +224,7 @@ class DecoderScheduler:
 
     def _make_room(
         self,
-        request: Request,
+        request: RunningRequest,
         sequence: CachedSequence,
         n_rows: int,
         source: CachedSequence | None = None,
@@ -235,7 +239,7 @@ class DecoderScheduler:
                 return False
         return True
 
-    def _retire(self, request: Request) -> None:
+    def _retire(self, request: RunningRequest) -> None:
         """Close a request's sequence, and let blocked requests try for its room."""
         if (sequence := request.sequence) is not None:
             # What a failed job has left may not be finite.

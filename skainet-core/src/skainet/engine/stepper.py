@@ -44,8 +44,8 @@ class Stepper:
         self._arrivals: list[Sequence[Job]] = []
         self._set_aside: weakref.WeakSet[Job] = weakref.WeakSet()
         self._running: Sequence[Work] = ()
-        self._should_forget = False
-        self._program.step.cancelled[0] = 0
+        self._should_clear_cache = False
+        self._program.clear_cancellation()
 
     def submit(self, jobs: Sequence[Job]) -> None:
         """Queue jobs as one call."""
@@ -100,16 +100,19 @@ class Stepper:
         for job in jobs:
             job.end(error)
         with self._lock:
-            if self._running and all(work.job.is_done for work in self._running):
-                self._program.cancel()
+            self._cancel_step_if_unwanted()
+
+    def _cancel_step_if_unwanted(self) -> None:
+        if self._running and all(work.job.is_done for work in self._running):
+            self._program.cancel()
 
     def tuning(self, rows: int) -> dict[str, int | str]:
         """See `Program.tuning`."""
         return self._program.tuning(rows)
 
-    def forget(self) -> None:
-        """No job that is submitted from now on reuses what finished jobs have left."""
-        self._should_forget = True
+    def clear_cache(self) -> None:
+        """Empty the prefix cache before any job that is submitted from now on starts."""
+        self._should_clear_cache = True
 
     def close(self) -> None:
         """End every job, wait for the thread, and let go of the program and the caches."""
@@ -144,7 +147,7 @@ class Stepper:
         with self._lock:
             if self._thread is threading.current_thread():  # else it had handed over already
                 self._scheduler, self._arrivals, self._running = None, [], ()
-                self._program.step.cancelled[0] = 0
+                self._program.clear_cancellation()
                 self._is_working = False
                 self.cancel(list(self._jobs), error)
 
@@ -158,9 +161,9 @@ class Stepper:
                     self._set_aside.add(job)
                 else:  # its reader has caught up meanwhile
                     arrivals.append([job])
-            if self._should_forget:
-                self._should_forget = False
-                scheduler.forget()
+            if self._should_clear_cache:
+                self._should_clear_cache = False
+                scheduler.clear_cache()
             self._is_working = is_working = bool(arrivals) or not scheduler.is_idle
         for jobs in arrivals:
             scheduler.add(jobs)
@@ -183,11 +186,11 @@ class Stepper:
     def _run(self, step: Sequence[Work]) -> bool:
         with self._lock:
             self._running = step
-            self.cancel(())  # they may all have been cancelled while the step was being planned
+            self._cancel_step_if_unwanted()  # its jobs may have ended while it was being planned
         is_whole = self._program.run([work.segment for work in step])
         with self._lock:
             self._running = ()
-            self._program.step.cancelled[0] = 0  # a late request must not hit the next step
+            self._program.clear_cancellation()  # a late request must not hit the next step
         return is_whole
 
     def _deliver(self, step: Sequence[Work]) -> None:

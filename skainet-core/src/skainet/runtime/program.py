@@ -1,4 +1,4 @@
-"""A lowered graph with its memory: the one step function."""
+"""Runs steps: a lowered graph, compiled against its slab and caches."""
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -84,14 +84,14 @@ class Program:
         False means that it was cancelled: its results, its positions in the KV caches and its
         sequences' recurrent states are then undefined.
         """
-        self._describe(segments)
+        self._fill_step(segments)
         if self._trace:
             self._run_traced(self._trace, segments)
         else:
             for runner in self.runners:
                 runner(None)
         if self.step.cancelled[0]:
-            self.step.cancelled[0] = 0
+            self.clear_cancellation()
             return False
         for runner in self.runners:
             runner.tune()
@@ -111,6 +111,10 @@ class Program:
         """End the step that is running, or else the next one. Any thread may call this."""
         self.step.cancelled[0] = 1
 
+    def clear_cancellation(self) -> None:
+        """Withdraw a `cancel` that no step has acted on."""
+        self.step.cancelled[0] = 0
+
     def when_closed(self, callback: Callable[[], None]) -> None:
         """Call this once, when the program is closed or collected."""
         self._finalizers.append(weakref.finalize(self, callback))
@@ -122,7 +126,7 @@ class Program:
         for finalizer in self._finalizers:
             finalizer()
 
-    def _describe(self, segments: Sequence[Segment]) -> None:
+    def _fill_step(self, segments: Sequence[Segment]) -> None:
         """Fill the step's arrays, from lists: an assignment for each segment would cost more."""
         step = self.step
         tokens: list[int] = []

@@ -71,7 +71,7 @@ class DraftModel:
         if sequence := self._sequences.pop(job, None):
             self._caches.release(sequence.cached)
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         self._caches.clear()
 
     def _unseen_tokens(self, job: Generation) -> Sequence[int]:

@@ -37,5 +37,5 @@ class Drafter(Protocol):
     def release(self, job: Job) -> None:
         """Let go of a job that has stopped running."""
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Drop whatever was kept of finished jobs."""

@@ -39,7 +39,7 @@ class PromptLookup:
     def release(self, job: Job) -> None:
         self._indexes.pop(job, None)
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Do nothing: an index ends with its job."""
 
 

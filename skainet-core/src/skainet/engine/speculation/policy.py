@@ -39,10 +39,10 @@ class Speculator:
             job = work.job
             if work.is_alone or not work.is_decode:
                 continue
-            if certain := job.certain_tokens()[:spare_rows]:
-                proposals.append((work, certain))
-                spare_rows -= len(certain)
-                n_rows += len(certain)
+            if forced := job.forced_tokens()[:spare_rows]:
+                proposals.append((work, forced))
+                spare_rows -= len(forced)
+                n_rows += len(forced)
             elif isinstance(job, Generation) and job.options.speculate and job.longest_draft > 0:
                 open_jobs[job] = work
         if self._drafters and spare_rows and open_jobs and all(work.is_decode for work in step):
@@ -64,9 +64,9 @@ class Speculator:
         for drafter in self._drafters:
             drafter.release(job)
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         for drafter in self._drafters:
-            drafter.forget()
+            drafter.clear_cache()
 
     def _best_drafts(
         self, jobs: Sequence[Generation], n_rows: int, spare_rows: int

@@ -1,4 +1,4 @@
-"""Bounds the digits of a JSON number. A model that writes a third would otherwise never stop."""
+"""Bounds the digits of a JSON number. A model that writes 0.333... would otherwise never stop."""
 
 import re
 from functools import cached_property
@@ -22,7 +22,7 @@ _AFTER_A_VALUE = (",", "}", "]", ")", "\n")
 
 
 class NumberLimit:
-    """For one model's tokens."""
+    """Tells when a number has all its digits, and masks the tokens that would add more."""
 
     def __init__(self, tokenizer: Tokenizer, grammar_tokenizer: "LLTokenizer") -> None:
         self._tokenizer, self._grammar_tokenizer = tokenizer, grammar_tokenizer

@@ -13,12 +13,15 @@ from skainet.runtime.caches.sequences import CachedSequence
 
 
 @dataclass(eq=False, slots=True)
-class Request:
-    """A running job. It has no sequence before it starts and while it is preempted."""
+class RunningRequest:
+    """A job that has been admitted, with the scheduler's state for it.
+
+    It has no sequence before it starts and while it is preempted.
+    """
 
     job: Job
     sequence: CachedSequence | None = None
-    awaited: "tuple[Request, int] | None" = None
+    awaited: "tuple[RunningRequest, int] | None" = None
     """A leader that is evaluating a prefix of this job, and the length of that prefix."""
     is_blocked: bool = False
     """Whether it has found no room in the caches since room was last freed."""
@@ -32,7 +35,7 @@ class Request:
         return 0 if self.sequence is None else max(0, length - len(self.sequence.tokens))
 
     @property
-    def leader(self) -> "Request | None":
+    def leader(self) -> "RunningRequest | None":
         """The request that this one is still waiting for."""
         leader, length = self.awaited or (None, 0)
         return leader if leader and leader.rows_until(length) else None
@@ -47,12 +50,14 @@ class Request:
 
 @dataclass(eq=False, slots=True)
 class Call:
+    """The jobs that were submitted together."""
+
     waiting: deque[Job] = field(default_factory=deque)
-    running: list[Request] = field(default_factory=list)
+    running: list[RunningRequest] = field(default_factory=list)
     is_new: bool = True
     """Whether it has had no turn yet, so that how much of it is cached is not known."""
 
-    def prefilling(self) -> list[Request]:
+    def prefilling(self) -> list[RunningRequest]:
         """The requests that could use rows for their prompts. None overtakes a blocked one."""
         requests, may_start = [], True
         for request in self.running:
@@ -69,7 +74,7 @@ class CallQueue:
         self._capacity = capacity
         self.calls: dict[int, Call] = {}
         """By `Job.call`, the oldest first."""
-        self.running: dict[Job, Request] = {}
+        self.running: dict[Job, RunningRequest] = {}
         self._has_changed = False
 
     def add(self, jobs: Sequence[Job]) -> None:
@@ -77,12 +82,12 @@ class CallQueue:
         self.calls.setdefault(jobs[0].call, Call()).waiting.extendleft(reversed(jobs))
         self._has_changed = True
 
-    def remove(self, request: Request) -> None:
+    def remove(self, request: RunningRequest) -> None:
         del self.running[request.job]
         self.calls[request.job.call].running.remove(request)
         self._has_changed = True
 
-    def admit(self) -> list[Request]:
+    def admit(self) -> list[RunningRequest]:
         """Run waiting jobs, the smallest call's first. Return the requests that this displaced.
 
         A call with nothing running does not wait: it displaces the largest call's last request.
@@ -98,14 +103,14 @@ class CallQueue:
                 displaced.append(largest.running[-1])
                 self.remove(displaced[-1])
                 largest.waiting.appendleft(displaced[-1].job)
-            request = Request(call.waiting.popleft())
+            request = RunningRequest(call.waiting.popleft())
             self.running[request.job] = request
             call.running.append(request)
         self.calls = {n: call for n, call in self.calls.items() if call.running or call.waiting}
         self._has_changed = False
         return displaced
 
-    def by_priority(self) -> list[Request]:
+    def by_priority(self) -> list[RunningRequest]:
         """Each call's first request, the oldest call first; then each one's second, and so on.
 
         A request may preempt only those after it, so the very first always finishes.
@@ -113,7 +118,7 @@ class CallQueue:
         rounds = zip_longest(*(call.running for call in self.calls.values()))
         return [request for request in chain.from_iterable(rounds) if request]
 
-    def is_first_of_call(self, request: Request) -> bool:
+    def is_first_of_call(self, request: RunningRequest) -> bool:
         return self.calls[request.job.call].running[0] is request
 
     def _with_waiting_jobs(self) -> list[Call]:
