@@ -45,7 +45,7 @@ def test_another_salts_prompt_leaves_no_trace_in_the_steps(load, ids, steps):
 
 def test_the_draft_model_keeps_salts_apart(load, edited, ids, monkeypatch):
     model, firsts, run = load(draft=edited("llama")), [], Program.run
-    main = model._parts.stepper._program
+    main = model._resources.stepper._program
 
     def watched(program, segments):
         if program is not main and not firsts[-1]:
@@ -64,7 +64,7 @@ def evaluate(model, *spans, first=0):
     """The logits from position `first` on, and how many tokens were cached."""
     rows = []
     job = Evaluation(Prompt(*spans), first, lambda _, got, row: rows.append(+got["logits"][row]))
-    model._parts.stepper.run([job])
+    model._resources.stepper.run([job])
     return np.array(rows), job.cached_tokens
 
 
