@@ -7,6 +7,7 @@ import pytest
 
 import skainet
 from runtime import synthetic
+from skainet.assembly.allocation import allocate
 from skainet.assembly.preparation import prepare
 from skainet.backends import PerOpProvider
 from skainet.graph import ops
@@ -55,7 +56,7 @@ def test_the_plan_counts_the_copies_in_place_of_the_file(only, tmp_path):
     assert unmapped == sum(each.nbytes for each in matrices if each is not table)
 
     def logits(prepared):
-        program, _ = prepared.start()
+        program, _ = allocate(prepared)
         program.run([Segment([7], 0, 1, {None: [0]})])
         return program.results["logits"][:1]
 

@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 
 import skainet
+from skainet.assembly.allocation import allocate
 from skainet.assembly.preparation import prepare
 from skainet.backends import Runner
 from skainet.runtime.memory import commit, reserve
@@ -94,7 +95,7 @@ def traced_run(options):
     warm_up = min(WARM_UP, options.steps - 1)
     process = psutil.Process()
     resident = {"before": process.memory_info().rss}
-    program, _ = prepared.start()
+    program, _ = allocate(prepared)
     for number in decode(program, options.steps):
         if number in (warm_up, options.steps):
             resident["warm" if number == warm_up else "last"] = process.memory_info().rss
@@ -116,7 +117,7 @@ def counted_run(options):
     """Needs count_mallocs.c in LD_PRELOAD. No trace is involved."""
     counter = _Counter.in_dll(ctypes.CDLL(None), "malloc_calls")
     _watch_providers(options.fault, counter)
-    program, _ = prepare(options.model, backend=options.backend, context=CONTEXT).start()
+    program, _ = allocate(prepare(options.model, backend=options.backend, context=CONTEXT))
     for number in decode(program, options.steps):
         if number == 0:
             counter.in_steps = 0

@@ -5,6 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from skainet.assembly.allocation import allocate
 from skainet.assembly.preparation import prepare
 from skainet.runtime.program import InputRows, Segment
 
@@ -13,7 +14,7 @@ IDS = [5, 900, 17, 4000, 3, 77]
 
 @pytest.fixture(params=["native", "scalar"])
 def program(request, synthetic_model):
-    program, _ = prepare(synthetic_model, backend=request.param, context=64).start()
+    program, _ = allocate(prepare(synthetic_model, backend=request.param, context=64))
     with closing(program):
         yield program
 

@@ -8,6 +8,7 @@ import pytest
 
 import skainet
 import tiny
+from skainet.assembly.allocation import allocate
 from skainet.assembly.preparation import prepare
 from skainet.runtime import ledger, weights
 from skainet.runtime.plan import INTERPRETER_BYTES
@@ -29,7 +30,7 @@ def test_a_plan_counts_what_another_model_has_not_touched(synthetic_model, other
         return skainet.plan(path).promised_bytes
 
     first = prepare(synthetic_model)
-    program, caches = first.start()
+    program, caches = allocate(first)
     with closing(program):
         at_first = promised(other_file)
         assert at_first == first.plan.model_bytes - first.plan.copied_weight_bytes
@@ -48,12 +49,12 @@ def test_the_last_room_is_given_once_and_comes_back(synthetic_model, other_file,
     monkeypatch.setattr(ledger, "available_bytes", lambda: int(1.2 * needed) - INTERPRETER_BYTES)
     first, second = prepare(synthetic_model), prepare(other_file)
     assert first.plan.fits and second.plan.fits
-    started = first.start()
+    started = allocate(first)
     with pytest.raises(skainet.InsufficientMemoryError, match="other loaded models; close one"):
-        second.start()
+        allocate(second)
     del started
     gc.collect()
-    second.start()[0].close()
+    allocate(second)[0].close()
 
 
 def test_closing_a_loaded_model_gives_its_share_back(other_file):
@@ -67,5 +68,5 @@ def test_closing_a_loaded_model_gives_its_share_back(other_file):
 def test_a_load_that_fails_keeps_nothing(synthetic_model, other_file, monkeypatch):
     monkeypatch.setattr(weights, "bring_in", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        prepare(synthetic_model).start()
+        allocate(prepare(synthetic_model))
     assert skainet.plan(other_file).promised_bytes == 0

@@ -10,6 +10,7 @@ import skainet
 import tiny
 from runtime import synthetic
 from skainet.assembly import preparation
+from skainet.assembly.allocation import allocate
 from skainet.assembly.preparation import prepare
 from skainet.runtime import ledger, weights
 from skainet.runtime.caches.layout import CacheLayout
@@ -91,7 +92,7 @@ def test_a_plan_that_cannot_fit_is_refused_before_anything_is_allocated(
     with pytest.raises(
         skainet.InsufficientMemoryError, match=r"needs \d+ MB.*context of 1024 saves"
     ):
-        prepare(synthetic_model, context=8192).start()
+        allocate(prepare(synthetic_model, context=8192))
 
 
 def test_the_default_context_is_the_trained_one_or_what_fits(synthetic_model, leave):
@@ -140,7 +141,7 @@ def test_sizes(text, nbytes):
 @pytest.mark.parametrize("source", ["model.gguf", "hf"])
 def test_every_kind_of_cache_and_view_is_planned_as_it_is_allocated(family, source):
     prepared = prepare(tiny.model(family, source), context=2048)
-    program, caches = prepared.start()
+    program, caches = allocate(prepared)
     program.close()
     plan = prepared.plan
     assert plan.cache_bytes == sum(array.nbytes for array in caches.values())
@@ -151,10 +152,11 @@ def test_every_kind_of_cache_and_view_is_planned_as_it_is_allocated(family, sour
 
 GROWTH = """
 import json, sys, psutil
+from skainet.assembly.allocation import allocate
 from skainet.assembly.preparation import prepare
 prepared = prepare(sys.argv[1], **json.loads(sys.argv[2]))
 before = psutil.Process().memory_info().rss
-started = prepared.start()
+started = allocate(prepared)
 print(psutil.Process().memory_info().rss - before)
 """
 

@@ -8,6 +8,7 @@ import skainet
 import tiny
 from runtime import synthetic
 from runtime.harness import PROMPT, decode
+from skainet.assembly.allocation import allocate
 from skainet.assembly.preparation import prepare
 from skainet.runtime.program import Segment
 from skainet.runtime.tracing.events import Label
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::skainet.SlowBackendWarning")
 
 def traced(path, steps, trace=None, **options):
     trace = trace or skainet.Trace()
-    program, _ = prepare(path, context=1056, trace=trace, **options).start()
+    program, _ = allocate(prepare(path, context=1056, trace=trace, **options))
     list(decode(program, steps))
     program.close()
     return trace
@@ -97,7 +98,7 @@ def test_a_full_trace_keeps_the_load_and_the_latest_events(synthetic_model, capa
 
 
 def test_an_untraced_step_reads_no_clock(synthetic_model, monkeypatch):
-    program, _ = prepare(synthetic_model, context=64).start()
+    program, _ = allocate(prepare(synthetic_model, context=64))
     clocks = []
     monkeypatch.setattr(type(program.runners[0]), "__call__", lambda _, clock: clocks.append(clock))
     monkeypatch.setattr(type(program.runners[0]), "tune", lambda _: None)

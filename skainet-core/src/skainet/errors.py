@@ -1,4 +1,4 @@
-"""Every expected failure. A message is one sentence that names the cause, and the cure if any."""
+"""Every expected failure. A message is one sentence that names the cause, and a hint if any."""
 
 from collections.abc import Collection
 

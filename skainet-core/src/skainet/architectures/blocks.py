@@ -60,7 +60,7 @@ def embed_tokens(
     """The token embeddings times `scale`, and their table, which a tied head uses again."""
     table = net.weights.matrix("token_embd.weight", n_vocab, width)
     x = net.embed(table)
-    return net.or_embeddings(x if scale is None else net.affine(x, scale)), table
+    return net.with_given_embeddings(x if scale is None else net.affine(x, scale)), table
 
 
 def lm_head(net: Network, x: Value, table: PackedTensor, softcap: float = 0) -> Value:

@@ -63,6 +63,7 @@ class HParams:
         self.head_dim = head_size(config["attention.key_length"], self.width, self.n_heads)
         self.n_vocab = vocab_size(net)
         self.context, _ = context_lengths(config, net.weights)
+        """The longest sequence that the model was trained for."""
         self.activation = ACTIVATIONS[config["hidden_activation"].choice(ACTIVATIONS, activation)]
 
 

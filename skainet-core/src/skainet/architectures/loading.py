@@ -32,13 +32,14 @@ def describe(checkpoint: Checkpoint, quantize: str | None = None) -> Description
     """
     encoding = target_encoding(quantize)
     family, net, outputs = build(checkpoint, encoding)
-    longest, usual = context_lengths(net.config, net.weights)
-    default_context = min(net.config["default_context_length"].count(usual), usual)
-    usual_graph = _finish(net, outputs)
+    longest, longest_short = context_lengths(net.config, net.weights)
+    default_context = min(net.config["default_context_length"].count(longest_short), longest_short)
+    # Beyond the default context LongRoPE has other factors, and so the model another graph.
+    short_graph = _finish(net, outputs)
     long_graph = cache(lambda: _finish(*build(checkpoint, encoding, long_context=True)[1:]))
 
     def graph(context: int) -> Graph:
-        return long_graph() if context > default_context else usual_graph
+        return long_graph() if context > default_context else short_graph
 
     return Description(
         family=family.name,
@@ -66,6 +67,7 @@ def build(
 
 
 def _finish(net: Network, outputs: Outputs) -> Graph:
+    """Name the graph's results. A decoder also gets the op that picks its best logits."""
     if outputs.logits is None:
         return net.finish_all_rows(hidden=outputs.hidden)
     ids, best, totals = net.candidates(outputs.logits, N_CANDIDATES)

@@ -58,6 +58,7 @@ class Weights:
         self._roles = {split_name(name)[1] for name in checkpoint.tensors}
 
     def __contains__(self, name: str) -> bool:
+        """Whether the file holds this very tensor. Unlike `has`, it lets layers differ."""
         return self._file_name(name) in self._checkpoint.tensors
 
     def has(self, name: str) -> bool:
@@ -119,7 +120,7 @@ class Weights:
         return self._checkpoint.tensors[file_name]
 
     def _take(self, file_name: str, shape: tuple[int, ...]) -> PackedTensor:
-        """Axes of length 1 do not count: files differ in whether they keep them."""
+        """Check a tensor's type and shape, and mark it as used. Axes of length 1 do not count."""
         tensor = self._find(file_name)
         if not tensor.encoding.can_decode:
             raise UnsupportedModelError(

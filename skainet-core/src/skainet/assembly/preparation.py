@@ -1,40 +1,29 @@
-"""From a source and options to a bound, planned model; and from that to memory."""
+"""Opens a model, binds its ops and plans its memory, from the file's header alone."""
 
-import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Unpack
 
-from numpy.typing import NDArray
-
 from skainet.architectures import Description, describe
 from skainet.assembly.options import MAX_TOKENS, LoadOptions, checked_options
 from skainet.backends import bind
-from skainet.errors import ArgumentError, InsufficientMemoryError
+from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint, Source, open_checkpoint
-from skainet.formats.holes import refuse_holes
-from skainet.graph import PAGE_TOKENS, CacheSpec, Limits
-from skainet.runtime import advice, ledger, numa, weights
+from skainet.graph import PAGE_TOKENS, Limits
+from skainet.runtime import advice, ledger, weights
 from skainet.runtime.caches.layout import CacheLayout, pages_for
-from skainet.runtime.counts import megabytes
 from skainet.runtime.lowering import Lowered, lower
-from skainet.runtime.memory import commit
 from skainet.runtime.plan import BYTES_PER_VOCABULARY_ENTRY, INTERPRETER_BYTES, MemoryPlan
-from skainet.runtime.program import Program
 from skainet.runtime.threads import thread_count
 from skainet.runtime.tracing.trace import Trace, phase
 
-_log = logging.getLogger(__name__)
 _DEFAULT_CONTEXT_SHARE = 0.9
 """Of the budget, what a context that we choose may fill; the rest is for the user's own work."""
-
-Started = tuple[Program, dict[CacheSpec, NDArray[Any]]]
-"""A program and its caches."""
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """A model that is bound and planned. Until `start`, it reads no tensor and takes no memory."""
+    """A model that is bound and planned. Until `allocate`, it reads no tensor data."""
 
     checkpoint: Checkpoint
     description: Description
@@ -44,8 +33,10 @@ class Prepared:
     context: int
     cache_tokens: int
     committed: bool
+    """Whether all memory is taken at load, as the user has named a context or a cache size."""
     budget: ledger.Budget
     draft_source: "Prepared | None"
+    """The draft model as it was opened, before `draft` sizes it."""
 
     @property
     def trace(self) -> Trace | None:
@@ -53,7 +44,7 @@ class Prepared:
 
     @cached_property
     def draft(self) -> "Prepared | None":
-        """The draft model, sized to follow this one as far as it can. Start it separately."""
+        """The draft model, sized to follow this one as far as it can. Allocate it separately."""
         if not self.draft_source:
             return None
         context = min(self.context, self.draft_source.description.trained_context)
@@ -85,7 +76,8 @@ class Prepared:
         return CacheLayout.for_decoder(graph, limits, self.cache_tokens, committed=self.committed)
 
     @cached_property
-    def _bare_plan(self) -> MemoryPlan:
+    def bare_plan(self) -> MemoryPlan:
+        """The plan without suggestions, each of which takes a plan of its own."""
         tokenizer_bytes = self.description.n_vocab * BYTES_PER_VOCABULARY_ENTRY
         plan = MemoryPlan(
             context=self.context,
@@ -98,7 +90,7 @@ class Prepared:
             cache_bytes=self.cache_layout.nbytes,
             slab_bytes=self.lowered.slab.nbytes,
             overhead_bytes=INTERPRETER_BYTES + tokenizer_bytes,
-            draft_bytes=self.draft._bare_plan.model_bytes if self.draft else 0,
+            draft_bytes=self.draft.bare_plan.model_bytes if self.draft else 0,
         )
         return self.budget.applied_to(plan, self.checkpoint.path)
 
@@ -108,76 +100,21 @@ class Prepared:
             changes["description"] = describe(self.checkpoint, changes.pop("quantize"))
         if "draft" in changes:
             changes["draft_source"] = changes.pop("draft")
-        return replace(self, **changes)._bare_plan
+        return replace(self, **changes).bare_plan
 
     def shortened_to_fit(self) -> "Prepared":
-        room = _DEFAULT_CONTEXT_SHARE * self._bare_plan.budget_bytes
-        if self._bare_plan.total_bytes <= room:
+        """The model with a shorter context, if its default one would not fit in memory."""
+        room = _DEFAULT_CONTEXT_SHARE * self.bare_plan.budget_bytes
+        if self.bare_plan.total_bytes <= room:
             return self
         context = advice.shorter_context(self.context, self._replan, room)
         return replace(self, context=context, cache_tokens=context)
 
     @cached_property
     def plan(self) -> MemoryPlan:
-        plan = self._bare_plan
+        """The memory plan, with suggestions if it does not fit."""
+        plan = self.bare_plan
         return plan if plan.fits else replace(plan, suggestions=advice.suggest(plan, self._replan))
-
-    def start(self) -> Started:
-        """Take the memory and compile. The GIL is free while pages are brought in."""
-        promise = self._promise_memory()
-        try:
-            with numa.interleaved():
-                program, caches = self._allocate_and_compile()
-        except BaseException:
-            promise.release()
-            raise
-        promise.allocated(() if self.committed else (program.slab, *caches.values()))
-        program.when_closed(promise.release)
-        return program, caches
-
-    def _promise_memory(self) -> ledger.Promise:
-        """Enter the model in the ledger if it still fits: another may have loaded meanwhile."""
-        with ledger.lock:
-            budget = ledger.present_budget()
-            if budget.applied_to(self._bare_plan, self.checkpoint.path).fits:
-                return ledger.Promise(self.checkpoint.path, self._bare_plan)
-        raise _does_not_fit(self.checkpoint.name, replace(self, budget=budget).plan)
-
-    def _allocate_and_compile(self) -> Started:
-        if self.context > (trained := self.description.trained_context):
-            _log.warning(
-                "%s was trained on %d tokens; its text will be poor beyond that length.",
-                self.checkpoint.name,
-                trained,
-            )
-        graph = self.lowered.graph
-        bind(graph, self.options.get("backend"))  # warns of slow providers, as `plan` must not
-        with phase(self.trace, "weights"):
-            weights.bring_in(
-                self.lowered, self.checkpoint, everything=self.committed, trace=self.trace
-            )
-            refuse_holes(self.checkpoint, graph.tensors)  # by now its probes seldom wait for a disk
-        with phase(self.trace, "caches"):
-            caches = self.cache_layout.allocate()
-        with phase(self.trace, "compile"):
-            program = Program(self.lowered, caches, self.trace)
-            weights.drop_copied_pages(self.lowered, self.checkpoint, everything=self.committed)
-            if self.committed:
-                commit(program.slab)
-        return program, caches
-
-
-def _does_not_fit(name: str, plan: MemoryPlan) -> InsufficientMemoryError:
-    helpful = [suggestion for suggestion in plan.suggestions if suggestion.fits]
-    hint = helpful[0] if helpful else "use a smaller model, or see `skainet plan`"
-    available = f"{megabytes(plan.budget_bytes)} is available"
-    if plan.promised_bytes:
-        available += f" beside the {megabytes(plan.promised_bytes)} kept for other loaded models"
-        hint = f"close one or load it with a smaller context, or else {hint}"
-    return InsufficientMemoryError(
-        f"{name} needs {megabytes(plan.total_bytes)} with a context of {plan.context}, "
-        f"but {available}; {hint}."
-    )
 
 
 def _context_for(description: Description, context: int | None, cache_tokens: int | None) -> int:
@@ -220,5 +157,5 @@ def prepare(
     )
     with phase(trace, "plan"):
         prepared = prepared if committed else prepared.shortened_to_fit()
-        _ = prepared.plan
+        _ = prepared.plan  # cached now, so that its time and its errors belong to this phase
     return prepared

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
 
-from skainet.assembly.preparation import Prepared, Started
+from skainet.assembly.allocation import Allocated, allocate
+from skainet.assembly.preparation import Prepared
 from skainet.engine.embedding import EncoderScheduler
 from skainet.engine.scheduler import DecoderScheduler
 from skainet.engine.speculation.draft_model import DraftModel
@@ -30,11 +31,11 @@ def start(prepared: Prepared, watch: Watch) -> tuple[Tokenizer, Stepper]:
         building = pool.submit(_build_tokenizer, prepared)
         if prepared.committed:  # its temporaries must be gone before the whole plan is resident
             wait([building])
-        started = prepared.start()
+        allocated = allocate(prepared)
     tokenizer = building.result()
     if prepared.description.is_encoder:
-        return tokenizer, _encoder_stepper(prepared, started, watch)
-    return tokenizer, _decoder_stepper(prepared, started, tokenizer, watch)
+        return tokenizer, _encoder_stepper(prepared, allocated, watch)
+    return tokenizer, _decoder_stepper(prepared, allocated, tokenizer, watch)
 
 
 def _build_tokenizer(prepared: Prepared) -> Tokenizer:
@@ -45,19 +46,19 @@ def _build_tokenizer(prepared: Prepared) -> Tokenizer:
         return Tokenizer(vocabulary)
 
 
-def _encoder_stepper(prepared: Prepared, started: Started, watch: Watch) -> Stepper:
-    program, _ = started
+def _encoder_stepper(prepared: Prepared, allocated: Allocated, watch: Watch) -> Stepper:
+    program, _ = allocated
     if prepared.draft:
         raise ArgumentError("An embedding model generates nothing, so it has no use for a draft.")
     return Stepper([program], partial(EncoderScheduler, program.lowered.limits), watch)
 
 
 def _decoder_stepper(
-    prepared: Prepared, started: Started, tokenizer: Tokenizer, watch: Watch
+    prepared: Prepared, allocated: Allocated, tokenizer: Tokenizer, watch: Watch
 ) -> Stepper:
-    (program, arrays), n_vocab = started, prepared.description.n_vocab
+    (program, arrays), n_vocab = allocated, prepared.description.n_vocab
     budget = prepared.cache_layout.retained_bytes
-    drafting = _start_draft(prepared, tokenizer)
+    drafting = _allocate_draft(prepared, tokenizer)
 
     def new_scheduler() -> DecoderScheduler:
         caches = CacheManager(arrays, budget)
@@ -74,7 +75,7 @@ def _decoder_stepper(
     return Stepper([program, drafting[0]] if drafting else [program], new_scheduler, watch)
 
 
-def _start_draft(prepared: Prepared, tokenizer: Tokenizer) -> Started | None:
+def _allocate_draft(prepared: Prepared, tokenizer: Tokenizer) -> Allocated | None:
     draft = prepared.draft
     if not draft:
         return None
@@ -92,7 +93,7 @@ def _start_draft(prepared: Prepared, tokenizer: Tokenizer) -> Started | None:
     if not prepared.lowered.batch_invariant:
         _log.warning("The draft model %s is not used: the backend is not batch-invariant.", name)
         return None
-    return draft.start()
+    return allocate(draft)
 
 
 def _same_vocabulary(first: Tokenizer, second: Tokenizer) -> bool:

@@ -55,8 +55,8 @@ class Builder:
     def embed_positions(self, table: PackedTensor) -> Value:
         return self.embed(table, "position")
 
-    def or_embeddings(self, x: Value) -> Value:
-        """x, but for the rows that the caller gives as the input "embeddings"."""
+    def with_given_embeddings(self, x: Value) -> Value:
+        """Replace the rows of x for which the caller gives the input "embeddings"."""
         given = self.input(x.width, "embeddings")
         return self.apply(ops.Where(presence_of("embeddings")), given, x)
 
@@ -108,6 +108,7 @@ class Builder:
         weight: PackedTensor | None = None,
         bias: PackedTensor | None = None,
     ) -> Value:
+        """x * factor * weight + bias, where `weight` and `bias` are vectors."""
         return self.apply(ops.Affine(factor, _vector(weight), _vector(bias)), x)
 
     def activation(self, x: Value, function: ops.ActivationKind) -> Value:
@@ -123,6 +124,7 @@ class Builder:
         return self.apply(ops.Slice(start, size, period), x, width=x.width // period * size)
 
     def route(self, scores: Value, n_chosen: int, *, normalize: bool = True) -> tuple[Value, Value]:
+        """Choose the best experts: their ids, and their weights in the sum."""
         ids, shares = Value(n_chosen, dtype="int32"), Value(n_chosen)
         self._nodes.append(Node(ops.Route(n_chosen, normalize), (scores,), (ids, shares)))
         self._n_experts[ids] = scores.width
@@ -164,6 +166,7 @@ class Builder:
         return self.apply(op, q, k, v, g, beta, width=v.width)
 
     def candidates(self, logits: Value, count: int) -> tuple[Value, Value, Value]:
+        """Pick the `count` best logits: their ids, their values and the row's log-sum-exps."""
         count = min(count, logits.width)
         outputs = Value(count, dtype="int32"), Value(count), Value(2)
         self._nodes.append(Node(ops.Candidates(count), (logits,), outputs))

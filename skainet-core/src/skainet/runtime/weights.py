@@ -35,7 +35,7 @@ def copied_bytes(lowered: Lowered) -> int:
 
 
 def _read_whole(graph: Graph) -> set[PackedTensor]:
-    """All but the tables of which a step only looks up rows."""
+    """The weights that a step reads whole: all but the tables in which it looks up rows."""
     users = (node.op for node in graph.nodes if not isinstance(node.op, ops.Embed))
     return {tensor for op in users for tensor in op.tensors}
 
@@ -43,12 +43,13 @@ def _read_whole(graph: Graph) -> set[PackedTensor]:
 def _adapt(tensor: PackedTensor, checkpoint: Checkpoint, trace: Trace | None) -> None:
     label = Label("adapter", str(tensor.adapter), "model", tensor.name, tensor.encoding.name)
     with trace.span(label, tensor.nbytes) if trace else contextlib.nullcontext():
-        _ = tensor.data
+        _ = tensor.data  # the first access runs the adapter, and keeps its result
     if tensor.n_rows > 1:  # a matrix's source would otherwise stay resident beside its copy
         checkpoint.release_pages()
 
 
 def _map_in(lowered: Lowered, *, everything: bool) -> None:
+    """Touch the pages of mapped weights, so that the first step does not wait for the disk."""
     wanted = _read_whole(lowered.graph)
     blocks = [tensor.data for tensor in lowered.mapped_tensors if everything or tensor in wanted]
     wanted_threads = sum(block.nbytes for block in blocks) // _BYTES_PER_READER

@@ -105,7 +105,7 @@ def _rope_by_axes() -> Graph:
 def _given_embeddings() -> Graph:
     b = Builder()
     return b.finish_all_rows(
-        y=b.or_embeddings(b.embed(random_weight("F32", (2, 37)), "token_type"))
+        y=b.with_given_embeddings(b.embed(random_weight("F32", (2, 37)), "token_type"))
     )
 
 

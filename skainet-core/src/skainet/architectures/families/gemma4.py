@@ -14,15 +14,18 @@ from skainet.architectures.hf import HFLayout
 from skainet.graph import Value, ops
 from skainet.tensors import PackedTensor
 
+VERSION = 4
+
 
 def forward(net: Network) -> Outputs:
-    net.weights.require("rope_freqs.weight")
-    hp = DecoderHParams(net, gemma.ACTIVATION, gemma.WINDOW_PERIOD[4])
+    net.weights.require("rope_freqs.weight")  # says which pairs the full layers' RoPE leaves alone
+    hp = DecoderHParams(net, gemma.ACTIVATION, gemma.WINDOW_PERIOD[VERSION])
     layers = attention_layers(net, hp)
-    input_size = net.config["embedding_length_per_layer_input"].count(0)
+    input_size = net.config["embedding_length_per_layer_input"].count(default=0)
+    has_experts = net.config["expert_count"].count(default=0) > 0
 
     x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width, scale=hp.width**0.5)
-    inputs = per_layer_inputs(net, x, hp, input_size) if input_size else None
+    layer_inputs = per_layer_inputs(net, x, hp, input_size) if input_size else None
     for i in hp.layers:
         blk = f"blk.{i}"
         h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
@@ -31,21 +34,21 @@ def forward(net: Network) -> Outputs:
 
         h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
         h = blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation)
-        if net.config["expert_count"].count(0):  # the experts run beside the MLP
+        if has_experts:  # the experts run beside the MLP
             sparse = experts(net, x, hp, i)
             h = blocks.rms_norm(net, h, f"{blk}.post_ffw_norm_1", hp.eps)
             h = net.add(h, blocks.rms_norm(net, sparse, f"{blk}.post_ffw_norm_2", hp.eps))
         x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_ffw_norm", hp.eps))
 
-        if inputs:  # the per-layer input, gated by the hidden state
-            own_input = net.slice(inputs, i * input_size, input_size)
+        if layer_inputs:  # the per-layer input, gated by the hidden state
+            own_input = net.slice(layer_inputs, i * input_size, input_size)
             gate = blocks.linear(net, x, f"{blk}.inp_gate", input_size)
             h = blocks.gated(net, gate, own_input, hp.activation)
             h = blocks.linear(net, h, f"{blk}.proj", hp.width)
             x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_norm", hp.eps))
         x = times_scalar(net, x, f"{blk}.layer_output_scale")
     x = blocks.rms_norm(net, x, "output_norm", hp.eps)
-    softcap = net.config["final_logit_softcapping"].number(0)
+    softcap = net.config["final_logit_softcapping"].number(default=0)
     return Outputs(x, blocks.lm_head(net, x, table, softcap))
 
 
@@ -144,7 +147,7 @@ def translate(config: ConfigValue) -> dict[str, Any]:
     head_dim, n_kv_heads = _full_layer_heads(config)
     unscaled = PackedTensor.from_array(np.ones(-(-head_dim // 2)), "rope_freqs")
     rope = {"rope_freqs.weight": unscaled} | gemma.two_ropes_keys(config, head_dim)
-    keys = gemma.shared_keys(config, 4, rope)
+    keys = gemma.shared_keys(config, VERSION, rope)
     n_layers, n_shared = keys["block_count"], config["num_kv_shared_layers"].count(0)
     is_sliding = [*keys["attention.sliding_window_pattern"][:-1], False]
     sliding_head_dim, n_sliding_kv_heads = hf.head_dim(config), keys["attention.head_count_kv"]
