@@ -61,7 +61,7 @@ def byte_tokenizer():
     """Printable ASCII and one merge, which fit the variant's vocabulary of 96."""
     vocab = {chr(33 + token): token for token in range(94)} | {"ab": 94}
     return {
-        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
+        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False},
         "model": {"vocab": vocab, "merges": ["a b"]},
     }
 

@@ -123,9 +123,8 @@ def test_mistyped_end_ids(tiny_folder, ends):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"normalizer": {"type": "Precompiled"}}, "normalizer 'Precompiled'"),
-        ({"pre_tokenizer": {"type": "Punctuation"}}, "pre-tokenizer 'Punctuation'"),
-        ({"model": {"type": "Unigram", "vocab": []}}, "model 'Unigram'"),
+        ({"normalizer": {"type": "Novel"}}, "tokenizers library cannot read"),
+        ({"model": {"type": "Unigram", "vocab": [], "unk_id": 3}}, "missing or mistyped"),
         ({"model": None}, "missing or mistyped"),
         ({"added_tokens": [{"id": 10**12, "content": "x"}]}, "token ids must be"),
     ],

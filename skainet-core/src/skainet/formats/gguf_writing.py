@@ -1,9 +1,10 @@
 """Writing a GGUF file: the header through gguf's writer, then one tensor at a time."""
 
+import struct
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gguf
 import numpy as np
@@ -20,8 +21,8 @@ def typed(metadata: Mapping[str, Any]) -> dict[str, GGUFValue]:
     values = {}
     for key, given in metadata.items():
         value = given.tolist() if isinstance(given, np.ndarray | np.generic) else given
-        is_array = isinstance(value, list | tuple)
-        if value is None or (is_array and not value):
+        is_array = isinstance(value, list | tuple | bytes)
+        if value is None or (is_array and not value and key != gguf.Keys.Tokenizer.MERGES):
             continue
         kind = metadata.item_type(key) if isinstance(metadata, Metadata) else _item_type(value)
         values[key] = GGUFValue(value, Type.ARRAY, kind) if is_array else GGUFValue(value, kind)
@@ -29,8 +30,10 @@ def typed(metadata: Mapping[str, Any]) -> dict[str, GGUFValue]:
 
 
 def _item_type(value: Any) -> Type:
+    if isinstance(value, bytes):
+        return Type.UINT8
     if isinstance(value, list | tuple):
-        return Type.get_type(value[0])
+        return Type.get_type(value[0]) if value else Type.STRING
     return Type.UINT32 if type(value) is int and value >= 0 else Type.get_type(value)
 
 
@@ -51,17 +54,28 @@ def write_gguf(
         file.write(_padding(file.tell()))
 
 
+class _Writer(gguf.GGUFWriter):
+    """Writes empty arrays too, as the format allows: a BPE without merges still needs the key."""
+
+    def _pack_val(
+        self, val: Any, vtype: Type, add_vtype: bool, sub_type: Type | None = None
+    ) -> bytes:
+        if vtype == Type.ARRAY and not val:
+            return struct.pack("<IIQ", vtype, sub_type, 0)
+        return super()._pack_val(val, vtype, add_vtype, sub_type)
+
+
 def _write_header(
     path: Path, metadata: Mapping[str, GGUFValue], tensors: Mapping[str, PackedTensor]
 ) -> None:
-    with closing(gguf.GGUFWriter(path, metadata["general.architecture"].value)) as writer:
+    with closing(_Writer(path, metadata["general.architecture"].value)) as writer:
         for key, entry in metadata.items():
             if key != "general.architecture":
                 writer.add_key_value(key, entry.value, entry.type, entry.sub_type)
         for name, tensor in tensors.items():
-            byte_shape = (*tensor.shape[:-1], tensor.row_bytes)
-            kind = gguf.GGMLQuantizationType[tensor.encoding.name]
-            writer.add_tensor_info(name, byte_shape, np.dtype(np.uint8), tensor.nbytes, kind)
+            # gguf has no name for some encodings, but writes any number.
+            kind = cast(gguf.GGMLQuantizationType, tensor.encoding.ggml_type)
+            writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), tensor.nbytes, kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()

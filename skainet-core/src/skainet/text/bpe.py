@@ -1,7 +1,7 @@
 """Byte-pair encoding: a word's characters are merged, best pair first, until none can be.
 
-The `tokenizers` library does this faster, but needs several times the time and the peak
-memory to load Llama 3's vocabulary, which would decide both our start-up time and our footprint.
+This serves GGUF files. The `tokenizers` library is faster, but needs several times the time
+and the memory to load Llama 3's vocabulary, which would decide our start-up time and our footprint.
 """
 
 import sys

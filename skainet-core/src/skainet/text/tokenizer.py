@@ -4,14 +4,15 @@ import ctypes
 import operator
 import sys
 from collections.abc import Iterable, Mapping
-from itertools import chain
 from typing import SupportsIndex
 
 from skainet.errors import ArgumentError
-from skainet.formats.vocabulary import SPACE, TokenType, Vocabulary
+from skainet.formats.vocabulary import TokenType, Vocabulary
 from skainet.text.added import AddedTokens, Part
-from skainet.text.algorithms import algorithm_for
-from skainet.text.normalization import normalized
+from skainet.text.algorithms import bpe_for
+from skainet.text.spelling import from_byte_spelling, from_spaced_spelling
+
+_SENTENCEPIECE = ("character_bpe", "unigram")
 
 
 class Tokenizer:
@@ -25,8 +26,9 @@ class Tokenizer:
         self.eos_ids = vocabulary.eos_ids
         """Every id that ends a text or a turn."""
         self.control = AddedTokens(vocabulary, TokenType.CONTROL, TokenType.UNKNOWN)
-        self._user_defined = AddedTokens(vocabulary, TokenType.USER_DEFINED)
-        self._algorithm = algorithm_for(vocabulary)
+        self._encoder = vocabulary.library or bpe_for(vocabulary)
+        is_bytes = vocabulary.algorithm == "byte_bpe"
+        self._bytes_of = from_byte_spelling if is_bytes else from_spaced_spelling
         self._n_ids = max(self.size, vocabulary.n_logits)
         self._token_types = vocabulary.token_types.data
         _trim_heap()
@@ -52,34 +54,7 @@ class Tokenizer:
 
     def encode_parts(self, parts: Iterable[Part], *, continues: bool = False) -> list[int]:
         """The ids of tokens and ordinary text. If it `continues` a text, no space is put first."""
-        words: list[Part] = []
-        for part in chain.from_iterable(map(self._split_user_defined, parts)):
-            if isinstance(part, int):
-                words.append(part)
-            else:
-                words += self._algorithm.words(self._normalized(part, not words, continues))
-        distinct = set(words)
-        encoded: dict[Part, list[int]] = {w: [w] for w in distinct if isinstance(w, int)}
-        encoded.update(
-            self._algorithm.encode_words(w for w in distinct if isinstance(w, str)).items()
-        )
-        return list(chain.from_iterable(map(encoded.__getitem__, words)))
-
-    def _split_user_defined(self, part: Part) -> list[Part]:
-        return [part] if isinstance(part, int) else self._user_defined.split(part)
-
-    def _normalized(self, text: str, is_first: bool, continues: bool) -> str:
-        pretokenizer = self.vocabulary.pretokenizer
-        if pretokenizer.unicode_form:
-            text = normalized(pretokenizer.unicode_form, text)
-        is_missing = not text.startswith((" ", SPACE))
-        needs_space = {
-            "always": True,
-            "missing": is_missing,
-            "first": is_missing and is_first,
-            "start": is_missing or is_first,
-        }
-        return " " + text if needs_space.get(pretokenizer.space_prefix) and not continues else text
+        return self._encoder.encode_parts(parts, continues=continues)
 
     def decode(self, ids: Iterable[int], *, special: bool = False) -> str:
         """The text of `ids`. Control tokens are left out unless `special` is true."""
@@ -98,11 +73,11 @@ class Tokenizer:
             return b""
         spelling, token_type = self.vocabulary.tokens[token], self._token_types[token]
         if token_type == TokenType.NORMAL:
-            return self._algorithm.token_bytes(spelling)
+            return self._bytes_of(spelling)
         if token_type == TokenType.BYTE:
             return bytes.fromhex(spelling[3:-1])
-        if token_type == TokenType.USER_DEFINED and self.vocabulary.algorithm == "character_bpe":
-            return self._algorithm.token_bytes(spelling)
+        if token_type == TokenType.USER_DEFINED and self.vocabulary.algorithm in _SENTENCEPIECE:
+            return self._bytes_of(spelling)
         is_shown = token_type == TokenType.USER_DEFINED or (
             special and token_type != TokenType.UNUSED
         )

@@ -5,6 +5,8 @@ from pathlib import Path
 from skainet.errors import ModelFileError, UnsupportedModelError
 from skainet.formats.files import damaged, map_file, parse_json, quoted
 from skainet.formats.vocabulary.description import Json, index_tokens
+from skainet.formats.vocabulary.pretokenizers import PreTokenizer
+from skainet.formats.vocabulary.recipes import wordpiece_definition
 from skainet.formats.vocabulary.sentencepiece import sentencepiece_definition
 from skainet.formats.vocabulary.version2 import as_version_1
 
@@ -58,22 +60,24 @@ def _bert_definition(text: str, tokenizer_config: Json) -> Json:
     markers = {
         role: named_token(tokenizer_config, role, usual) for role, usual in _BERT_MARKERS.items()
     }
-    return {
+    lowercase, strip = (
+        tokenizer_config.get("do_lower_case", True),
+        tokenizer_config.get("strip_accents"),
+    )
+    settings = PreTokenizer(
+        lowercase=lowercase, strip_accents=lowercase if strip is None else strip
+    )
+    definition = wordpiece_definition(vocab, str(markers["unk"]), settings)
+    splits_chinese = tokenizer_config.get("tokenize_chinese_chars", True)
+    definition["normalizer"]["handle_chinese_chars"] = splits_chinese
+    return definition | {
         "added_tokens": [
             {"id": vocab[marker], "content": marker, "special": True}
             for marker in markers.values()
             if marker in vocab
         ],
-        "normalizer": {
-            "type": "BertNormalizer",
-            "clean_text": True,
-            "handle_chinese_chars": tokenizer_config.get("tokenize_chinese_chars", True),
-            "lowercase": tokenizer_config.get("do_lower_case", True),
-            "strip_accents": tokenizer_config.get("strip_accents"),
-        },
         "post_processor": {
             "type": "BertProcessing",
             **{role: (markers[role], vocab[str(markers[role])]) for role in ("cls", "sep")},
         },
-        "model": {"vocab": vocab, "continuing_subword_prefix": "##", "unk_token": markers["unk"]},
     }

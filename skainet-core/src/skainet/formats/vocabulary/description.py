@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from itertools import repeat
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.errors import ModelFileError
+from skainet.errors import ModelFileError, UnsupportedModelError
 from skainet.formats.files import quoted
+from skainet.formats.vocabulary.library import LibraryEncoder
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer, name_of
 
 Json = dict[str, Any]
-AlgorithmName = Literal["byte_bpe", "character_bpe", "wordpiece"]
+AlgorithmName = Literal["byte_bpe", "character_bpe", "wordpiece", "unigram"]
 
 SPACE = "\u2581"
 """How SentencePiece spells a space."""
@@ -36,6 +38,8 @@ _ENDS_OF_TURN = (
     "<|end_of_text|>",
     "<｜end▁of▁sentence｜>",
     "<eos>",
+    "<|return|>",
+    "<|call|>",
 )
 
 
@@ -55,16 +59,17 @@ class Vocabulary:
     """The tokens, how text is split into them, and the chat templates. It holds no file open."""
 
     algorithm: AlgorithmName
-    """BPE over bytes (GPT-2's), BPE over characters (SentencePiece's), or BERT's WordPiece."""
+    """BPE over bytes (GPT-2's), BPE over characters (SentencePiece's), WordPiece or Unigram."""
     tokens: Sequence[str] = field(repr=False)
     """As GGUF spells them: for WordPiece too, SPACE marks the start of a word."""
     ids: Mapping[str, int] = field(repr=False)
     token_types: NDArray[np.uint8]
     pretokenizer: PreTokenizer
+    """How text is prepared, as far as GGUF can say it."""
     merges: NDArray[np.int32] | None
     """A row for each, first to last: the token that it makes, and the length of its left part."""
     scores: NDArray[np.float32] | None
-    """Without `merges`: any two neighbours that make a token merge, highest score first."""
+    """Unigram's log-probabilities. In BPE without `merges`, the highest score merges first."""
     roles: Mapping[str, int]
     """The ids of "bos", "eos" and the other roles in `GGUF_ROLES`, of those that there are."""
     add_bos: bool
@@ -77,6 +82,10 @@ class Vocabulary:
     lstrip_ids: frozenset[int] = frozenset()
     rstrip_ids: frozenset[int] = frozenset()
     """Added tokens that strip the white space before them, and after them."""
+    library: LibraryEncoder | None = field(default=None, repr=False)
+    """Encodes all but a GGUF's BPE, for which `skainet.text.bpe` starts sooner."""
+    unexportable: str = ""
+    """A part of the tokenizer that GGUF has no place for."""
 
     def __post_init__(self) -> None:
         if not all(_BYTE.fullmatch(spelling) for spelling in self.of_type(TokenType.BYTE)):
@@ -102,17 +111,30 @@ class Vocabulary:
                 markers.append(token)
         self.token_types[markers] = TokenType.CONTROL
 
+    def with_library(self, definition: Json, added: Mapping[int, Json]) -> "Vocabulary":
+        """A copy that encodes by a tokenizer.json, and its entries for added tokens by id."""
+        is_control = np.isin(self.token_types, (TokenType.CONTROL, TokenType.UNKNOWN))
+        control = frozenset(np.flatnonzero(is_control).tolist())
+        return replace(self, library=LibraryEncoder(definition, added, control))
+
     @property
     def eos_ids(self) -> frozenset[int]:
         """Every id that ends a text or a turn."""
         by_role = (self.roles[role] for role in _END_ROLES if role in self.roles)
-        by_spelling = (self.ids[end] for end in _ENDS_OF_TURN if end in self.ids)
-        return self.extra_eos_ids.union(by_role, by_spelling)
+        ends = {end for end in _ENDS_OF_TURN if end in self.ids}
+        if {"<|return|>", "<|call|>"} <= ends:  # in Harmony, a turn has several messages
+            ends.discard("<|end|>")
+        return self.extra_eos_ids.union(by_role, map(self.ids.__getitem__, ends))
 
-    @property
+    @cached_property
     def adds_space(self) -> bool:
         """Whether the first token of a text starts with a space that the text did not have."""
-        return self.algorithm == "wordpiece" or self.pretokenizer.space_prefix != "never"
+        if self.algorithm == "wordpiece":
+            return True
+        if self.library is None:
+            return self.pretokenizer.space_prefix != "never"
+        first = self.library.encode_parts(["a"])[:1]
+        return any(self.tokens[token].startswith((SPACE, "Ġ")) for token in first)
 
     def of_type(self, *token_types: TokenType) -> dict[str, int]:
         """The ids of the tokens of these types, by spelling."""
@@ -122,8 +144,13 @@ class Vocabulary:
     def to_gguf(self) -> dict[str, Any]:
         """The tokenizer.* keys, with unused tokens added to make up the model's size.
 
-        Values are strings, integers, booleans, lists of strings, and int32 or float32 arrays.
+        Values are strings, integers, flags, bytes, lists of strings, and int32 or float32 arrays.
         """
+        if self.unexportable:
+            raise UnsupportedModelError(
+                f"The model cannot be converted, as GGUF has no place for {self.unexportable}; "
+                "load it as it is."
+            )
         extra = range(len(self.tokens), self.n_logits)
         token_types = np.pad(self.token_types, (0, len(extra)), constant_values=TokenType.UNUSED)
         keys = {
@@ -159,6 +186,14 @@ class Vocabulary:
             merges = self._spelled_merges()
             return {"model": "gpt2", "pre": name_of(self.pretokenizer), "merges": merges}
         keys: dict[str, Any] = {"add_space_prefix": self.adds_space}
+        if self.algorithm == "unigram":
+            if table := self.pretokenizer.character_map:
+                keys["precompiled_charsmap"] = table
+            return keys | {
+                "model": "t5",
+                "scores": np.pad(self._scores(), (0, n_extra)),
+                "remove_extra_whitespaces": self.pretokenizer.squeezes_spaces,
+            }
         keys[SPACE_PREFIX_KEY] = self.pretokenizer.space_prefix
         if self.merges is not None and "<turn|>" in self.ids:
             return keys | {"model": "gemma4", "merges": self._spelled_merges()}

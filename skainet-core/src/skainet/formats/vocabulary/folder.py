@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.errors import ModelFileError
+from skainet.errors import ModelFileError, UnsupportedModelError
 from skainet.formats.files import damaged, quoted, read_json, read_text
 from skainet.formats.gguf_strings import END
 from skainet.formats.vocabulary.definitions import find_definition, named_token, read_definition
@@ -21,7 +21,8 @@ from skainet.formats.vocabulary.description import (
     placeholder,
 )
 from skainet.formats.vocabulary.merges import merge_table
-from skainet.formats.vocabulary.pipeline import read_pretokenizer, steps, unsupported
+from skainet.formats.vocabulary.pipeline import UnexportableError, read_pretokenizer, steps
+from skainet.formats.vocabulary.pretokenizers import PreTokenizer
 
 MAX_TOKENS = 1 << 21
 
@@ -60,16 +61,20 @@ def _vocabulary(folder: Path, definition: Json, tokenizer_config: Json, config: 
     ids = index_tokens(tokens)
     bos_and_eos = _bos_and_eos(definition)
     roles = _roles(definition, tokenizer_config, ids) | bos_and_eos
-    listed = definition["model"].get("merges", ())
-    merges = (merge if isinstance(merge, str) else " ".join(merge) for merge in listed)
-    return Vocabulary(
+    model = definition["model"]
+    try:
+        pretokenizer, unexportable = read_pretokenizer(definition, algorithm), ""
+        merges = _exported_merges(model, algorithm, ids)
+    except UnexportableError as error:
+        pretokenizer, merges, unexportable = PreTokenizer(), None, str(error)
+    vocabulary = Vocabulary(
         algorithm=algorithm,
         tokens=tokens,
         ids=ids,
         token_types=token_types,
-        pretokenizer=read_pretokenizer(definition),
-        merges=merge_table([END.join([*merges, ""])], ids),
-        scores=None,
+        pretokenizer=pretokenizer,
+        merges=merges,
+        scores=_scores(model, len(tokens)) if algorithm == "unigram" else None,
         roles=roles,
         add_bos="bos" in bos_and_eos or bool(tokenizer_config.get("add_bos_token")),
         add_eos="eos" in bos_and_eos or bool(tokenizer_config.get("add_eos_token")),
@@ -78,7 +83,9 @@ def _vocabulary(folder: Path, definition: Json, tokenizer_config: Json, config: 
         n_logits=n_logits,
         lstrip_ids=frozenset(id_ for id_, token in added.items() if token.get("lstrip")),
         rstrip_ids=frozenset(id_ for id_, token in added.items() if token.get("rstrip")),
+        unexportable=unexportable,
     )
+    return vocabulary.with_library(definition, added)
 
 
 def _optional(path: Path) -> Json:
@@ -86,14 +93,35 @@ def _optional(path: Path) -> Json:
 
 
 def _algorithm(definition: Json) -> AlgorithmName:
+    """The algorithm whose spelling the tokens have. Whole words are spelled as in WordPiece."""
     model = definition["model"]
-    prefix = model.get("continuing_subword_prefix")
-    if prefix == "##" and "merges" not in model:
-        return "wordpiece"
-    if "merges" not in model or prefix or model.get("end_of_word_suffix"):
-        raise unsupported("tokenizer model", model)
-    splitters = (step["type"] for step in steps(definition.get("pre_tokenizer")))
-    return "byte_bpe" if "ByteLevel" in splitters else "character_bpe"
+    if model.get("end_of_word_suffix"):
+        raise UnsupportedModelError("A tokenizer with an `end_of_word_suffix` is not supported.")
+    stages = (steps(definition.get(stage)) for stage in ("normalizer", "pre_tokenizer"))
+    if any(step["type"] == "ByteLevel" for stage in stages for step in stage):
+        return "byte_bpe"
+    if isinstance(model["vocab"], list):
+        return "unigram"
+    marks_words = "merges" not in model or model.get("continuing_subword_prefix")
+    return "wordpiece" if marks_words else "character_bpe"
+
+
+def _exported_merges(
+    model: Json, algorithm: AlgorithmName, ids: Mapping[str, int]
+) -> NDArray[np.int32] | None:
+    """The table of merges, if the model is BPE. Raises `UnexportableError` if GGUF lacks it."""
+    has_merges, prefix = "merges" in model, model.get("continuing_subword_prefix")
+    if has_merges != algorithm.endswith("bpe") or bool(prefix) != (algorithm == "wordpiece"):
+        raise UnexportableError(f"this form of the tokenizer model {quoted(model.get('type'))}")
+    if not has_merges:
+        return None
+    merges = (merge if isinstance(merge, str) else " ".join(merge) for merge in model["merges"])
+    return merge_table([END.join([*merges, ""])], ids)
+
+
+def _scores(model: Json, n_tokens: int) -> NDArray[np.float32]:
+    scores = np.array([score for _, score in model["vocab"]], np.float32)
+    return np.pad(scores, (0, n_tokens - len(scores)))
 
 
 def _n_logits(config: Json) -> int:
@@ -125,7 +153,10 @@ def _drop_unembedded(added: dict[int, Json], size: int, templates: str) -> dict[
 def _tokens(
     definition: Json, added: Mapping[int, Json], algorithm: str
 ) -> tuple[list[str], NDArray[np.uint8]]:
-    vocab: dict[str, int] = definition["vocab"]
+    vocab = definition["vocab"]
+    if isinstance(vocab, list):
+        vocab = index_tokens([spelling for spelling, _ in vocab])
+    prefix = definition.get("continuing_subword_prefix")
     used = [*vocab.values(), *added]
     if not 0 <= min(used) <= max(used) < MAX_TOKENS:
         raise ValueError(f"token ids must be from 0 to {MAX_TOKENS - 1}")
@@ -133,7 +164,7 @@ def _tokens(
     token_types = np.full(len(tokens), TokenType.UNUSED, np.uint8)
     token_types[used] = TokenType.NORMAL
     for spelling, token in vocab.items():
-        tokens[token] = _word_piece(spelling) if algorithm == "wordpiece" else spelling
+        tokens[token] = _word_piece(spelling, prefix) if algorithm == "wordpiece" else spelling
     if definition.get("byte_fallback"):
         spellings = (f"<0x{byte:02X}>" for byte in range(256))
         token_types[[vocab[spelling] for spelling in spellings if spelling in vocab]] = (
@@ -150,14 +181,16 @@ def _tokens(
     return tokens, token_types
 
 
-def _word_piece(spelling: str) -> str:
+def _word_piece(spelling: str, prefix: str | None) -> str:
     """A WordPiece token as GGUF spells it, which marks a word's start, not its continuation."""
-    return spelling[2:] if spelling.startswith("##") else SPACE + spelling
+    return spelling[len(prefix) :] if prefix and spelling.startswith(prefix) else SPACE + spelling
 
 
 def _roles(definition: Json, tokenizer_config: Json, ids: Mapping[str, int]) -> dict[str, int]:
     spellings = {role: named_token(tokenizer_config, role) for role in ("bos", "eos", "pad")}
-    spellings["unk"] = definition["model"].get("unk_token")
+    model = definition["model"]
+    unknown = model.get("unk_id")
+    spellings["unk"] = model.get("unk_token") if unknown is None else model["vocab"][unknown][0]
     return {role: ids[name] for role, name in spellings.items() if name and name in ids}
 
 

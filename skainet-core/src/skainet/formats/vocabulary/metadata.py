@@ -14,9 +14,11 @@ from skainet.formats.vocabulary import pretokenizers
 from skainet.formats.vocabulary.description import (
     GGUF_PREFIX,
     GGUF_ROLES,
+    SPACE,
     SPACE_PREFIX_KEY,
     TEMPLATE_KEY,
     AlgorithmName,
+    Json,
     TokenType,
     Vocabulary,
     damaged_tokenizer,
@@ -24,6 +26,7 @@ from skainet.formats.vocabulary.description import (
 )
 from skainet.formats.vocabulary.merges import merge_table
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer, SpacePrefix
+from skainet.formats.vocabulary.recipes import unigram_definition, wordpiece_definition
 
 T = TypeVar("T")
 
@@ -32,19 +35,30 @@ _ALGORITHMS: dict[str, AlgorithmName] = {
     "bert": "wordpiece",
     "gpt2": "byte_bpe",
     "gemma4": "character_bpe",
+    "t5": "unigram",
 }
 _DEFAULT_ROLES = {
     "llama": {"unk": 0, "bos": 1, "eos": 2},
     "bert": {"pad": 0, "unk": 100, "bos": 101, "eos": 102},
     "gpt2": {},
     "gemma4": {},
+    "t5": {"pad": 0, "eos": 1, "unk": 2},
 }
 _OLD_ROLE_KEYS = {
     "fim_pre": "prefix_token_id",
     "fim_suf": "suffix_token_id",
     "fim_mid": "middle_token_id",
 }
-_WITH_BOS = ("llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2", "tekken", "pixtral")
+_WITH_BOS = (
+    "llama-bpe",
+    "llama3",
+    "llama-v3",
+    "falcon3",
+    "lfm2",
+    "tekken",
+    "pixtral",
+    "roberta-bpe",
+)
 
 
 class _Keys:
@@ -85,6 +99,10 @@ class _Keys:
             raise damaged_tokenizer(f"{GGUF_PREFIX}{name} does not hold integers")
         return list(map(int, integers))
 
+    def data(self, name: str) -> bytes:
+        value = self._value(name) if name in self else b""
+        return value if isinstance(value, bytes) else bytes(n & 0xFF for n in self.integers(name))
+
     def numbers(self, name: str, size: int, default: float) -> NDArray[Any]:
         numbers = np.asarray(self._value(name)) if name in self else np.full(size, default)
         if numbers.shape != (size,) or numbers.dtype.kind not in "iuf":
@@ -110,10 +128,12 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     ids = index_tokens(tokens)
     merges = merge_table(keys.texts("merges"), ids) if model in ("gpt2", "gemma4") else None
     token_types = keys.numbers("token_type", len(tokens), TokenType.NORMAL).astype(np.uint8)
-    scores = keys.numbers("scores", len(tokens), 0).astype(np.float32) if model == "llama" else None
-    adds_bos = pre is None or pre in _WITH_BOS
+    is_scored = model in ("llama", "t5")
+    scores = keys.numbers("scores", len(tokens), 0).astype(np.float32) if is_scored else None
+    adds_bos = pre in _WITH_BOS if pre else model != "t5"
+    adds_eos = model == "t5" or pre == "roberta-bpe"
     is_phi3 = model == "llama" and metadata.get("general.architecture") == "phi3"
-    return Vocabulary(
+    vocabulary = Vocabulary(
         algorithm=_ALGORITHMS[model],
         tokens=tokens,
         ids=ids,
@@ -123,11 +143,30 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
         scores=scores,
         roles=_roles(model, keys),
         add_bos=model == "bert" or keys.get("add_bos_token", bool, adds_bos),
-        add_eos=model == "bert" or keys.get("add_eos_token", bool, False),
+        add_eos=model == "bert" or keys.get("add_eos_token", bool, adds_eos),
         templates=_templates(metadata),
         extra_eos_ids=frozenset(keys.integers("eos_token_ids")),  # Ollama's key
+        # RoBERTa's mask takes the space before it. GGUF has no key for this.
+        lstrip_ids=frozenset([ids["<mask>"]] if pre == "roberta-bpe" and "<mask>" in ids else []),
         rstrip_ids=_phi3_turn_markers(ids) if is_phi3 else frozenset(),
     )
+    if model not in ("bert", "t5"):
+        return vocabulary
+    added = {i: {"content": s} for s, i in vocabulary.of_type(TokenType.USER_DEFINED).items()}
+    return vocabulary.with_library(_definition(vocabulary), added)
+
+
+def _definition(vocabulary: Vocabulary) -> Json:
+    """The tokenizer.json of a WordPiece or Unigram vocabulary."""
+    unknown, settings = vocabulary.roles["unk"], vocabulary.pretokenizer
+    if vocabulary.scores is not None:
+        pieces = zip(vocabulary.tokens, vocabulary.scores.tolist(), strict=True)
+        has_bytes = TokenType.BYTE in vocabulary.token_types
+        return unigram_definition(pieces, unknown, settings, has_bytes=has_bytes)
+    spellings = list(vocabulary.tokens)
+    for spelling, token in vocabulary.of_type(TokenType.NORMAL).items():
+        spellings[token] = spelling[1:] if spelling.startswith(SPACE) else f"##{spelling}"
+    return wordpiece_definition(index_tokens(spellings), spellings[unknown], settings)
 
 
 def _model(keys: _Keys) -> str:
@@ -151,6 +190,12 @@ def _pretokenizer(model: str, keys: _Keys) -> PreTokenizer:
         lowercase = keys.get("normalizer.lowercase", bool, True)
         strip_accents = keys.get("normalizer.strip_accents", bool, lowercase)
         return PreTokenizer(lowercase=lowercase, strip_accents=strip_accents)
+    if model == "t5":
+        return PreTokenizer(
+            space_prefix="always" if keys.get("add_space_prefix", bool, False) else "never",
+            character_map=keys.data("precompiled_charsmap"),
+            squeezes_spaces=keys.get("remove_extra_whitespaces", bool, False),
+        )
     if not keys.get("add_space_prefix", bool, model == "llama"):
         return PreTokenizer()
     # After a control token, the tokenizer.json of Llama 2 and of Phi-3 adds a space where their

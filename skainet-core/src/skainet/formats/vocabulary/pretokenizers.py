@@ -27,6 +27,10 @@ class PreTokenizer:
     """
     lowercase: bool = False
     strip_accents: bool = False
+    character_map: bytes = b""
+    """SentencePiece's compiled table of replacements."""
+    squeezes_spaces: bool = False
+    """Runs of spaces become one, and those at the ends are dropped."""
 
 
 _SPACES = r"\s+(?!\S)|\s+"
@@ -65,7 +69,7 @@ _NAMED = {
     "tekken pixtral": PreTokenizer(_cased_words("", _DIGIT), ignore_merges=True),
     "gpt-4o llama4": PreTokenizer(_cased_words(_CONTRACTIONS + "?", _THREE_DIGITS)),
     "smollm starcoder refact": PreTokenizer((_DIGIT, GPT2_WORDS)),
-    "gpt-2 phi-2": PreTokenizer((GPT2_WORDS,)),
+    "gpt-2 phi-2 roberta-bpe": PreTokenizer((GPT2_WORDS,)),
     "deepseek-v3": PreTokenizer(
         (_THREE_DIGITS, "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", _DEEPSEEK_WORDS)
     ),

@@ -6,11 +6,13 @@ from typing import Any
 
 from skainet.errors import UnsupportedModelError
 from skainet.formats.vocabulary.description import SPACE, Json, TokenType
+from skainet.formats.vocabulary.pretokenizers import PreTokenizer
+from skainet.formats.vocabulary.recipes import unigram_definition
 
 # The numbers of fields and values in sentencepiece_model.proto. A piece's type is a `TokenType`.
 _PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
 _SPELLING, _SCORE, _TYPE = 1, 2, 3
-_ALGORITHM, _BPE = 3, 2
+_ALGORITHM, _UNIGRAM, _BPE = 3, 1, 2
 _CHARACTER_MAP, _ADDS_SPACE, _SQUEEZES_SPACES = 2, 3, 4
 _VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _LONGEST_PIECE = 512
@@ -20,36 +22,50 @@ def sentencepiece_definition(data: bytes, tokenizer_config: Json) -> Json:
     """Parse tokenizer.model. Damage raises `ValueError`, `LookupError` or `TypeError`."""
     model = _message(data)
     trainer, normalizer = (_single(model[field][0]) for field in (_TRAINER, _NORMALIZER))
-    normalizes = normalizer.get(_CHARACTER_MAP) or normalizer.get(_SQUEEZES_SPACES, True)
-    if trainer.get(_ALGORITHM) != _BPE or normalizes:
-        raise UnsupportedModelError(
-            "A tokenizer.model is supported only if it is BPE and does not normalize its text."
-        )
     pieces = list(map(_single, model[_PIECES]))
-    vocab = {piece[_SPELLING].decode(): token for token, piece in enumerate(pieces)}
-    token_types = {spelling: pieces[token].get(_TYPE) for spelling, token in vocab.items()}
-    scheme = "always" if tokenizer_config.get("legacy") else "first"
+    scored = [(piece[_SPELLING].decode(), _score(piece)) for piece in pieces]
+    token_types = [piece.get(_TYPE) for piece in pieces]
     adds_space = (
         normalizer.get(_ADDS_SPACE, True) and tokenizer_config.get("add_prefix_space") is not False
     )
+    settings = PreTokenizer(
+        space_prefix="always" if adds_space else "never",
+        character_map=normalizer.get(_CHARACTER_MAP, b""),
+        squeezes_spaces=bool(normalizer.get(_SQUEEZES_SPACES, True)),
+    )
+    unknown, algorithm = token_types.index(TokenType.UNKNOWN), trainer.get(_ALGORITHM, _UNIGRAM)
+    if algorithm == _UNIGRAM:
+        has_bytes = TokenType.BYTE in token_types
+        definition = unigram_definition(scored, unknown, settings, has_bytes=has_bytes)
+    elif algorithm == _BPE and not (settings.character_map or settings.squeezes_spaces):
+        scheme = "always" if tokenizer_config.get("legacy") else "first"
+        definition = _bpe_definition(scored, unknown, scheme if adds_space else "never")
+    else:
+        raise UnsupportedModelError(
+            "A tokenizer.model must be Unigram, or BPE that does not normalize its text; "
+            "make a tokenizer.json with transformers' `AutoTokenizer.save_pretrained`."
+        )
+    added = [
+        {"id": token, "content": scored[token][0], "special": kind != TokenType.USER_DEFINED}
+        for token, kind in enumerate(token_types)
+        if kind in (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED)
+    ]
+    return definition | {"added_tokens": added}
+
+
+def _bpe_definition(scored: list[tuple[str, float]], unknown: int, prepend_scheme: str) -> Json:
     return {
-        "added_tokens": [
-            {"id": vocab[spelling], "content": spelling, "special": kind != TokenType.USER_DEFINED}
-            for spelling, kind in token_types.items()
-            if kind in (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED)
-        ],
         "pre_tokenizer": {
             "type": "Metaspace",
             "replacement": SPACE,
-            "prepend_scheme": scheme if adds_space else "never",
+            "prepend_scheme": prepend_scheme,
             "split": False,
         },
         "model": {
-            "vocab": vocab,
-            "merges": _merges({s: _score(pieces[token]) for s, token in vocab.items()}),
-            "unk_token": next(
-                (s for s, kind in token_types.items() if kind == TokenType.UNKNOWN), None
-            ),
+            "type": "BPE",
+            "vocab": {spelling: token for token, (spelling, _) in enumerate(scored)},
+            "merges": _merges(dict(scored)),
+            "unk_token": scored[unknown][0],
             "byte_fallback": True,
         },
     }

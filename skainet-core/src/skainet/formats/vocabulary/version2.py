@@ -1,35 +1,67 @@
 """Version 2.0 of tokenizer.json, which `tokenizers` 1 writes, in the shape of version 1.0."""
 
-from skainet.formats.vocabulary.description import Json
-from skainet.formats.vocabulary.pipeline import steps, unsupported
+from skainet.errors import UnsupportedModelError
+from skainet.formats.files import quoted
+from skainet.formats.vocabulary.description import SPACE, Json
+from skainet.formats.vocabulary.pipeline import steps
 
-_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False}
+_BYTE_LEVEL = {
+    "type": "ByteLevel",
+    "add_prefix_space": False,
+    "trim_offsets": False,
+    "use_regex": False,
+}
+_SPLIT_AT_SPACES = {
+    "type": "Split",
+    "pattern": {"String": SPACE},
+    "behavior": "MergedWithNext",
+    "invert": False,
+}
 
 
 def as_version_1(definition: Json) -> Json:
-    splitters = [
-        *map(_metaspace, steps(definition.get("piece_normalizer"))),
-        *map(_splitter, steps(definition.get("pre_tokenizer"))),
-        *([_BYTE_LEVEL] if definition["model"].get("byte_level") else []),
-    ]
+    splitters = list(map(_splitter, steps(definition.get("pre_tokenizer"))))
+    if pieces := definition.get("piece_normalizer"):
+        is_split = splitters == [_SPLIT_AT_SPACES]
+        splitters = _metaspace(pieces, is_split) + ([] if is_split else splitters)
+    if definition["model"].get("byte_level"):
+        splitters.append(_BYTE_LEVEL)
     processors = list(map(_processor, steps(definition.get("post_processor"))))
     return definition | {
+        "model": {key: value for key, value in definition["model"].items() if key != "byte_level"},
+        "normalizer": {
+            "type": "Sequence",
+            "normalizers": list(map(_with_plain_pattern, steps(definition.get("normalizer")))),
+        },
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": splitters},
         "post_processor": {"type": "Sequence", "processors": processors},
     }
 
 
-def _metaspace(step: Json) -> Json:
+def _metaspace(step: Json, is_split: bool) -> list[Json]:
     match step:
-        case {"type": "Metaspace", "whitespace_match": "only_space", "prepend": scheme}:
-            return step | {"prepend_scheme": scheme, "split": False}
-    raise unsupported("piece normalizer", step)
+        case {"type": "Metaspace", "whitespace_match": spaces, "prepend": scheme}:
+            old = {key: step[key] for key in ("type", "replacement")}
+            old |= {"prepend_scheme": scheme, "split": is_split}
+            if spaces == "only_space":
+                return [old]
+            if spaces == "any_unicode":
+                return [{"type": "WhitespaceSplit"}, old]
+    raise UnsupportedModelError(
+        f"The piece normalizer {quoted(step.get('type'))} in tokenizer.json is not supported "
+        "in the form that it has there."
+    )
 
 
 def _splitter(step: Json) -> Json:
+    defaults = {"behavior": "Isolated", "invert": False} if step["type"] == "Split" else {}
+    return defaults | _with_plain_pattern(step)
+
+
+def _with_plain_pattern(step: Json) -> Json:
     match step:
         case {"pattern": {"Regex": {"pattern": pattern}}}:
-            return {"behavior": "Isolated"} | step | {"pattern": {"Regex": pattern}}
+            return step | {"pattern": {"Regex": pattern}}
     return step
 
 
