@@ -56,7 +56,7 @@ def peers_for(work: workloads.Workload, args: argparse.Namespace) -> list[Conten
     if args.openvino_python and is_usual and re.match("1B Q|SmolLM2 Q8", work.name):
         without_network = ("unshare", "-rn", args.openvino_python)
         peers.append(PythonRuntime(report.OPENVINO, ("plain",), without_network))
-    return peers
+    return [peer for peer in peers if work.against in ("", peer.name)]
 
 
 def measure(work: workloads.Workload, args: argparse.Namespace) -> tuple[list[report.Row], Peaks]:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tempfile
 from functools import cache
+from math import prod
 from pathlib import Path
 
 import skainet
@@ -57,4 +58,6 @@ def limit(workload: Workload, metric: str, rates: dict[str, float]) -> float | N
             columns = min(seen, op.cache.window or seen) * op.cache.head_dim
             computing += 4 * n_rows * columns * op.n_heads / rates["f32"]
             reading += 4 * workload.sequences * columns * op.cache.n_kv_heads / rates["read"]
+        elif node.cache:  # a recurrent state, in F32
+            reading += 4 * workload.sequences * prod(node.cache.unit_shape) / rates["read"]
     return 1e9 * rows / max(computing, reading)

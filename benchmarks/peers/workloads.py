@@ -45,6 +45,8 @@ class Workload:
     """The metrics to report, each with its target."""
     isa: str | None = None
     """Holds us to this instruction set, against the peers given for it."""
+    against: str = ""
+    """The one peer to compare with, where the target names one."""
 
     @property
     def depth(self) -> int:
@@ -59,6 +61,12 @@ PREFILL = {"prefill": Target(1.7)}
 SMALL_FILE = PREFILL | {"decode": Target(1.05)}
 LARGE_FILE = PREFILL | {"decode": Target(1.05, and_share=0.9)}
 """Over 500 MB, so that no cache holds it and a plain read is the limit."""
+NEW_FAMILY = {"prefill": Target(2), "decode": Target(1)}
+RARE_TYPE = {"prefill": Target(1.5), "decode": Target(1)}
+RARE_TYPES = [
+    *("IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_S", "IQ1_M"),
+    *("Q2_0", "Q1_0", "TQ1_0", "TQ2_0", "NVFP4"),
+]
 
 
 def for_file(model: Path) -> list[Workload]:
@@ -106,4 +114,10 @@ def full_table(folder: Path) -> list[Workload]:
         row("Qwen3.5 Q4_K_M", "qwen35-Q4_K_M", LARGE_FILE),
         row("Gemma 3 Q4_K_M", "gemma-Q4_K_M", LARGE_FILE),
         row("Qwen3 MoE Q4_K_M", "moe-Q4_K_M", LARGE_FILE),
+        row("gpt-oss MXFP4", "gpt-oss-MXFP4", NEW_FAMILY, against="llama.cpp"),
+        row("Granite 4-H Q4_K_M", "granite-h-Q4_K_M", NEW_FAMILY, against="llama.cpp"),
+        *(
+            row(f"0.6B all {name}", f"0.6b-{name}", RARE_TYPE, prompt=128, against="llama.cpp")
+            for name in RARE_TYPES
+        ),
     ]

@@ -50,6 +50,7 @@ from .runtime.plan import MemoryPlan as MemoryPlan
 from .runtime.plan import Suggestion as Suggestion
 from .runtime.tracing.events import TraceEvent as TraceEvent
 from .runtime.tracing.trace import Trace as Trace
+from .tensors.encodings import encoding_named as encoding_named
 from .tensors.packed import PackedTensor as PackedTensor
 from .text.calls.delivery import CallPiece as CallPiece
 from .text.calls.delivery import ToolCall as ToolCall

@@ -34,15 +34,12 @@ class Lap:
 
 
 def _random_weight(encoding: str) -> skainet.PackedTensor:
-    import gguf
     import numpy as np
 
-    block_size, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[encoding]]
     rows, columns = _WEIGHT_SHAPE
+    row_bytes = skainet.encoding_named(encoding).row_bytes(columns)
     # Bytes in this range make ordinary numbers, whatever kind of float they are read as.
-    data = np.random.default_rng(0).integers(
-        0x28, 0x3C, (rows, columns // block_size * block_bytes), np.uint8
-    )
+    data = np.random.default_rng(0).integers(0x28, 0x3C, (rows, row_bytes), np.uint8)
     return skainet.PackedTensor.from_bytes(data, encoding, _WEIGHT_SHAPE)
 
 

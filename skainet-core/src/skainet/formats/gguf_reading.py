@@ -13,6 +13,7 @@ from skainet.formats.extents import Extent, TensorFile, aligned, joined, map_ten
 from skainet.formats.files import checked_name, damaged, quoted
 from skainet.formats.gguf_header import Header, Metadata, TensorEntry, read_header
 from skainet.tensors import Encoding, encoding_named
+from skainet.tensors.encodings import type_name
 
 _SHARD_NAME = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I)
 # Named .gguf, but no models: vision towers, importance matrices and macOS's ._ files.
@@ -23,7 +24,6 @@ _COMPANION_TYPES = {
     "mmproj": "a vision or audio tower",
 }
 _ALIGNMENT = "general.alignment"
-_TYPE_NAMES = {kind.value: kind.name for kind in gguf.GGMLQuantizationType}
 
 
 def shard_names(name: str) -> list[str]:
@@ -115,7 +115,7 @@ def _extent(path: Path, entry: TensorEntry, data_start: int) -> Extent:
 
 
 def _encoding(path: Path, entry: TensorEntry) -> Encoding:
-    name = _TYPE_NAMES.get(entry.ggml_type, str(entry.ggml_type))
+    name = type_name(entry.ggml_type)
     try:
         return encoding_named(name)
     except ArgumentError:
