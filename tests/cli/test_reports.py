@@ -87,7 +87,7 @@ def test_decode_compares_and_writes_a_trace(skainet_command, tiny, tmp_path):
     table = skainet_command("decode", tiny, *arguments).stdout
     assert table.splitlines()[0].split()[-2:] == ["scalar", skainet.registry().available_names()[0]]
     assert "RSS at step 50" in table
-    assert re.search(r"(?s)tuned while it ran.*prefetch +l[12]", table)
+    assert re.search(r"(?s)tuned while it ran.*prefetch +(l2|l1_twice|streaming)", table)
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert sum(event["name"] == "decode" for event in events) == 60
 
