@@ -18,6 +18,9 @@ from skainet_cli.server.tasks import all_of, to_the_end
 from skainet_cli.server.wire import json_response
 from skainet_cli.server.writer import Totals, Writer
 
+_BURST_SECONDS = 0.025
+"""The time between a stream's writes. Each takes a core from the kernels, and wakes a client."""
+
 
 async def answer(
     service: Service, request: GenerationRequest, new_writer: Callable[[str], Writer]
@@ -87,10 +90,12 @@ class _Streamed(Response):
 
     async def _relay(self, index: int, stream: skainet.Stream, channel: Channel) -> None:
         is_large = self._request.echo  # the first chunk brings the prompt and its logprobs
-        async for chunk in stream:
-            if is_large:
-                part, is_large = await asyncio.to_thread(self._writer.part, index, chunk), False
-            else:
-                part = self._writer.part(index, chunk)
-            if part:
-                await channel.write(part)
+
+        def events(burst: list[skainet.Chunk]) -> str:
+            return "".join([self._writer.part(index, chunk) for chunk in burst])
+
+        async for burst in stream.bursts(_BURST_SECONDS):
+            text = await asyncio.to_thread(events, burst) if is_large else events(burst)
+            is_large = False
+            if text:
+                await channel.write(text)

@@ -1,14 +1,14 @@
 """A generation that is read while it runs."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Self
 
 from skainet.api.reading import Reader
 from skainet.api.results import Chunk, Completion
 from skainet.engine.generation import MOST_UNREAD, Generation
 from skainet.engine.stepper import Stepper
-from skainet.errors import ClosedError
+from skainet.errors import ClosedError, SkainetError
 
 
 class Stream:
@@ -38,6 +38,30 @@ class Stream:
         finally:
             self.cancel()
         return self.completion
+
+    async def bursts(self, seconds: float) -> AsyncIterator[list[Chunk]]:
+        """The chunks in lists, about `seconds` apart, which costs less than waking for each.
+
+        Neither the first text nor the end is held back.
+        """
+        changed, has_shown = self._job.changed, False
+        with self:
+            while not self._reader.finish_reason:
+                if has_shown:
+                    await changed.wait_async(self._is_urgent, seconds)
+                if not (has_shown and self._is_ready()):
+                    await changed.wait_async(self._is_ready)
+                burst = []
+                try:
+                    while self._is_ready() and (chunk := self._take()):
+                        burst.append(chunk)
+                except SkainetError:
+                    if burst:
+                        yield burst  # what came before the failure
+                    raise
+                if burst:
+                    yield burst
+                has_shown = has_shown or any(c.text or c.reasoning or c.call_pieces for c in burst)
 
     def cancel(self) -> None:
         """Stop the work and end the iteration, from any thread. Unread chunks are dropped."""
@@ -78,14 +102,21 @@ class Stream:
             raise StopAsyncIteration
         return chunk
 
+    @property
+    def _n_unread(self) -> int:
+        return len(self._job.output) - self._job.n_read
+
     def _is_ready(self) -> bool:
-        return self._job.is_done or self._job.n_read < len(self._job.output)
+        return self._job.is_done or self._n_unread > 0
+
+    def _is_urgent(self) -> bool:
+        return self._job.is_done or self._n_unread >= MOST_UNREAD // 2
 
     def _take(self, most: int = 1) -> Chunk | None:
         job = self._job
         if self._reader.finish_reason:
             return None
-        n_unread = len(job.output) - job.n_read
+        n_unread = self._n_unread
         if not n_unread or isinstance(job.error, ClosedError):
             if job.error and not isinstance(job.error, ClosedError):
                 raise job.error

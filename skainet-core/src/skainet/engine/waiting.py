@@ -33,19 +33,26 @@ class Signal:
                 with contextlib.suppress(Empty):
                     wakeups.get(timeout=_INTERRUPT_SECONDS)
 
-    async def wait_async(self, is_ready: Callable[[], bool]) -> None:
+    async def wait_async(self, is_ready: Callable[[], bool], seconds: float | None = None) -> None:
+        """Wait for at most `seconds`. Whoever notifies calls `is_ready`, to spare the loop."""
         import asyncio
 
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
 
         def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # the loop has been closed
-                loop.call_soon_threadsafe(woken.set)
+            if is_ready():
+                with contextlib.suppress(RuntimeError):  # the loop has been closed
+                    loop.call_soon_threadsafe(woken.set)
 
-        await asyncio.sleep(0)  # a reader with a backlog must not starve other tasks
-        with self._listening(wake):
+        if is_ready():
+            await asyncio.sleep(0)  # a reader with a backlog must not starve other tasks
+        with self._listening(wake), contextlib.ExitStack() as stack:
+            if seconds is not None:
+                stack.callback(loop.call_later(seconds, woken.set).cancel)
             while not is_ready():
                 await woken.wait()
+                if seconds is not None:
+                    break
                 woken.clear()
 
     @contextlib.contextmanager
