@@ -1,39 +1,51 @@
 """Noticing the holes of zeros that an unfinished download leaves, in its middle or at its end.
 
 Sound models have zeros too: blank biases and matrices, padding rows, dead neurons. But those fill
-whole rows and never a norm's scale, whereas a hole starts and ends wherever the download broke off.
+whole rows and never a norm's scale, whereas a hole starts and ends wherever the download broke off:
+within a row, or else on the disk's blocks or at the file's end.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from math import prod
+
+import numpy as np
 
 from skainet.errors import ModelFileError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.extents import Extent, TensorFile
 from skainet.formats.mapped import MappedFile
+from skainet.formats.vocabulary import TokenType
 from skainet.tensors import PackedTensor
 
 _N_PROBES = 4096
 """Of a whole model, apart from those at the ends of tensors."""
+_LONGEST_STRIDE = 1_000_000  # downloads come in pieces of 1 MiB or more
 _SHORTEST_HOLE = 2048
+_DISK_BLOCK = 4096
+_LONGEST_BLANK_END = 4 << 20
+_HAS_TOKEN_ROWS = re.compile(r"embe?d|lm_head|^output\.")
 _GAP = bytes(32)  # trained weights do not hold this many zero bytes in a row by chance
 _WIDEST_VALUE = 4  # fewer zero bytes may belong to a row's first or last value
 _WINDOW = 1 << 16
 
 
 def refuse_holes(checkpoint: Checkpoint, used: Iterable[PackedTensor]) -> None:
-    """Raise if zeros cover a norm's scale, or cut a row of trained weights.
+    """Raise if zeros cover a norm's scale, cut a row, or take rows as a download would.
 
     `used` are the tensors as the model takes them, in which a norm is no longer an offset from one.
     """
     for tensor in used:
-        if _is_scale(tensor) and not tensor.data.any():
+        if _is_scale(tensor.name, tensor.shape) and not tensor.data.any():
             raise _hole(checkpoint.path, tensor.name)
-    stride = max(_SHORTEST_HOLE, sum(len(file.mapping) for file in checkpoint.files) // _N_PROBES)
+    n_bytes = sum(len(file.mapping) for file in checkpoint.files)
+    stride = min(max(_SHORTEST_HOLE, n_bytes // _N_PROBES), _LONGEST_STRIDE)
     for file in checkpoint.files:
         for extent in _weights(file, checkpoint):
             for start, end in _runs_of_zeros(file.mapping, extent, stride):
-                if _cuts_a_row(file.mapping, extent, start, end):
+                if _cuts_a_row(file.mapping, extent, start, end) or (
+                    _is_like_a_download(file, extent, start, end, checkpoint)
+                ):
                     raise _hole(file.path, extent.name)
 
 
@@ -44,9 +56,9 @@ def _hole(path: object, tensor: str) -> ModelFileError:
     )
 
 
-def _is_scale(tensor: PackedTensor) -> bool:
-    module, _, role = tensor.name.lower().rpartition(".")
-    return tensor.n_rows == 1 and "norm" in module and role in ("weight", "gamma")
+def _is_scale(name: str, shape: tuple[int, ...]) -> bool:
+    module, _, role = name.lower().rpartition(".")
+    return prod(shape[:-1]) == 1 and "norm" in module and role in ("weight", "gamma")
 
 
 def _weights(file: TensorFile, checkpoint: Checkpoint) -> Iterator[Extent]:
@@ -101,3 +113,45 @@ def _cuts_a_row(file: MappedFile, extent: Extent, start: int, end: int) -> bool:
         n_lost >= _WIDEST_VALUE and len(beside) >= row_bytes and _GAP[:n_lost] not in beside
         for n_lost, beside in edges
     )
+
+
+def _is_like_a_download(
+    file: TensorFile, extent: Extent, start: int, end: int, checkpoint: Checkpoint
+) -> bool:
+    """Whether blank rows that the model needs lie on the disk's blocks, or end the file.
+
+    A sound file may end in some, but not in megabytes of them, nor in rows and then a norm.
+    """
+    row_bytes = extent.encoding.row_bytes(extent.shape[-1])
+    if min(end, extent.end) - max(start, extent.start) < 2 * row_bytes:  # a dead neuron, or sparse
+        return False
+    is_at_the_end = end >= extent.end and _is_blank_from(file.mapping, end)
+    if is_at_the_end and any(_is_scale(e.name, e.shape) for e in file.extents if e.start > start):
+        least_bytes = 1
+    elif start <= extent.start and end >= extent.end:  # a blank matrix
+        return False
+    elif -start % _DISK_BLOCK < _WIDEST_VALUE and (
+        is_at_the_end or end % _DISK_BLOCK < _WIDEST_VALUE
+    ):
+        least_bytes = _DISK_BLOCK
+    elif is_at_the_end:
+        least_bytes = _LONGEST_BLANK_END
+    else:
+        return False
+    first = max(0, -((extent.start - start) // row_bytes))
+    rows = range(first, (min(end, extent.end) - extent.start) // row_bytes)
+    if len(rows) * row_bytes < least_bytes:  # which spares reading the tokenizer
+        return False
+    return _n_needed(rows, extent, checkpoint) * row_bytes >= least_bytes
+
+
+def _is_blank_from(file: MappedFile, start: int) -> bool:
+    return _count_zeros(file, len(file), start) == len(file) - start
+
+
+def _n_needed(rows: range, extent: Extent, checkpoint: Checkpoint) -> int:
+    """All of the rows, unless they stand for tokens: only ordinary ones are sure to be trained."""
+    if not _HAS_TOKEN_ROWS.search(extent.name):
+        return len(rows)
+    types = checkpoint.tokenizer().token_types[rows.start : rows.stop]
+    return int(np.count_nonzero(np.isin(types, (TokenType.NORMAL, TokenType.BYTE))))
