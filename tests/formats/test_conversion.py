@@ -165,7 +165,8 @@ def test_sigterm_leaves_nothing(source, tmp_path):
 
 
 def test_another_model_is_replaced_only_on_request(source, tmp_path):
-    other = samples.write_gguf(tmp_path / "other.gguf")
+    tuned = {"blk.1.attn_v.weight": samples.WEIGHTS["blk.1.attn_v.weight"] * 1.001}
+    other = samples.write_gguf(tmp_path / "other.gguf", weights=samples.WEIGHTS | tuned)
     before = other.read_bytes()
     with pytest.raises(skainet.ArgumentError, match="--force"):
         skainet.convert(source, other, quantize="Q8_0")
@@ -173,6 +174,16 @@ def test_another_model_is_replaced_only_on_request(source, tmp_path):
     skainet.convert(source, other, quantize="Q8_0", overwrite=True)
     assert open_checkpoint(other).tensors["output.weight"].encoding.name == "Q8_0"
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_an_earlier_conversion_is_replaced_unless_it_is_better_than_the_source(source, tmp_path):
+    out = tmp_path / "out.gguf"
+    for quantize in ("Q4_0", "Q4_0", "BF16", "Q8_0", "F16", "F32"):
+        skainet.convert(source, out, quantize=quantize)
+        assert open_checkpoint(out).tensors["output.weight"].encoding.name == quantize
+    small = skainet.convert(out, tmp_path / "small.gguf", quantize="Q4_0")
+    with pytest.raises(skainet.ArgumentError, match="--force"):
+        skainet.convert(small, out)
 
 
 def test_no_file_of_the_source_is_replaced(source, tmp_path):

@@ -15,7 +15,7 @@ from skainet_cli.terminal import one_line, print_json, say, size
     metavar="TYPE",
     help="F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1 or Q4_0. Default: as the matrices are.",
 )
-@click.option("-f", "--force", is_flag=True, help="Replace OUT.gguf if it exists.")
+@click.option("-f", "--force", is_flag=True, help="Replace an OUT.gguf that holds another model.")
 @json_option
 def convert(source: str, out: str, quantize: str | None, force: bool, as_json: bool) -> None:
     """Write any model as one GGUF file.

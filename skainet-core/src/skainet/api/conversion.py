@@ -1,5 +1,6 @@
 """`convert`: writes any model as one GGUF file."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,9 +10,10 @@ import gguf
 
 from skainet.api.defaults import GGUF_SAMPLING_KEYS, default_sampling
 from skainet.architectures import to_gguf
+from skainet.architectures.conversion import is_conversion
 from skainet.architectures.weights import target_encoding
 from skainet.engine.options import SamplingOptions
-from skainet.errors import ArgumentError
+from skainet.errors import ArgumentError, SkainetError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.atomic import atomically
 from skainet.formats.gguf_writing import typed, write_gguf
@@ -35,16 +37,14 @@ def convert(
     """Write any source that `load` takes as one GGUF file, and return that file's path.
 
     `quantize` is the encoding of the matrices: F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1 or Q4_0. By
-    default they keep their own. `out` appears whole or not at all. It replaces another GGUF only
-    with `overwrite`, and never any other file.
+    default they keep their own. `out` appears whole or not at all. It replaces an earlier
+    conversion of the same weights, another GGUF only with `overwrite`, and never any other file.
     """
     target_encoding(quantize)  # a bad argument should not wait for a download
     path = local_path(out)
     with atomically(path) as draft, Watch().reading() as check_source:
-        _check_replaceable(path, overwrite)
         checkpoint = open_checkpoint(source)
-        if path.exists() and any(map(path.samefile, checkpoint.mappings)):
-            raise ArgumentError(f"{path} is the source of the conversion; write to another file.")
+        _check_replaceable(path, checkpoint, overwrite)
         architecture, settings, tensors = to_gguf(checkpoint, quantize)
         refuse_holes(checkpoint, tensors.values())
         if checkpoint.format == "gguf":
@@ -56,11 +56,11 @@ def convert(
         if quantize or checkpoint.format != "gguf":
             metadata |= typed(_encoding_keys(tensors))
         _write(draft, metadata, tensors, checkpoint, check_source)
-        _check_replaceable(path, overwrite)  # it may have appeared meanwhile
+        _check_replaceable(path, checkpoint, overwrite)  # it may have appeared meanwhile
     return path
 
 
-def _check_replaceable(path: Path, overwrite: bool) -> None:
+def _check_replaceable(path: Path, source: Checkpoint, overwrite: bool) -> None:
     """Refuse a destination that would overwrite a model, a folder or a file like config.json."""
     if not path.exists() or (path.is_file() and path.stat().st_size == 0):
         return
@@ -68,10 +68,20 @@ def _check_replaceable(path: Path, overwrite: bool) -> None:
         raise ArgumentError(
             f"{path} exists and is not a .gguf file, so it will not be replaced; name a new file."
         )
-    if not overwrite:
+    if any(map(path.samefile, source.mappings)):
+        raise ArgumentError(f"{path} is the source of the conversion; write to another file.")
+    if not (overwrite or _holds_conversion(path, source)):
         raise ArgumentError(
-            f"{path} exists; name a new file, or replace it with --force (overwrite=True)."
+            f"{path} exists and was not converted from this model; name a new file, or replace it "
+            "with --force (overwrite=True)."
         )
+
+
+def _holds_conversion(path: Path, source: Checkpoint) -> bool:
+    with contextlib.suppress(SkainetError), Watch().reading():  # not the source's watch
+        existing = open_checkpoint(path)
+        return len(existing.files) == 1 and is_conversion(existing, source)
+    return False
 
 
 def _sampling_keys(checkpoint: Checkpoint) -> dict[str, Any]:

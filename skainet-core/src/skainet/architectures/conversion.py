@@ -15,6 +15,7 @@ from skainet.tensors import F32, Bytes, Encoding, PackedTensor
 
 # Optional tensors without which a model would load, and give wrong results.
 _SILENT_IF_LOST = ("output.weight", "rope_freqs.weight")
+_N_COMPARED_ROWS = 16
 _ROTATED = ("attn_q.", "attn_k.")
 
 
@@ -50,6 +51,28 @@ def to_gguf(
     if types := tensors.get("token_types.weight"):
         metadata["tokenizer.ggml.token_type_count"] = types.n_rows
     return family.name, metadata, {name: replace(t, name=name) for name, t in tensors.items()}
+
+
+def is_conversion(existing: Checkpoint, source: Checkpoint) -> bool:
+    """Whether a GGUF could be made again from `source`, going by a few rows of every tensor."""
+    architecture, _, tensors = to_gguf(source)
+    if (architecture, tensors.keys()) != (existing.architecture, existing.tensors.keys()):
+        return False
+    return all(_encodes(tensor, tensors.pop(name)) for name, tensor in existing.tensors.items())
+
+
+def _encodes(stored: PackedTensor, original: PackedTensor) -> bool:
+    if stored.shape != original.shape:
+        return False
+    rows = slice(None, None, -(-stored.n_rows // _N_COMPARED_ROWS))
+    expected = original.data[rows]
+    if stored.encoding != original.encoding:
+        try:
+            values = original.encoding.decode(np.ascontiguousarray(expected))
+            expected = stored.encoding.encode(values)
+        except NotImplementedError:  # another program has made it
+            return False
+    return np.array_equal(stored.data[rows], expected)
 
 
 def _converted(
