@@ -3,7 +3,8 @@
     python .ci/check_api.py [REF]
 
 REF defaults to the newest tag, or without one to origin/main. A break counts as announced when
-the lines added to the changelog since then have the broken object's name in backticks.
+the lines added to the changelog since then have the broken object's name in backticks: a member's
+with that of its class, as in `Model.chat` or `model.chat`.
 """
 
 import re
@@ -20,6 +21,12 @@ def git(*arguments: str) -> str:
     return subprocess.run(["git", *arguments], capture_output=True, text=True).stdout.strip()
 
 
+def name_pattern(broken: griffe.Object | griffe.Alias) -> str:
+    parent = broken.parent
+    owner = rf"(?i:{parent.name})\." if parent and parent.is_class else ""
+    return rf"\b{owner}{broken.name}\b"
+
+
 def unannounced_breaks(ref: str) -> Iterator[str]:
     old = griffe.load_git("skainet", ref=ref, search_paths=SOURCES, resolve_aliases=True)
     new = griffe.load("skainet", search_paths=SOURCES, resolve_aliases=True)
@@ -32,9 +39,9 @@ def unannounced_breaks(ref: str) -> Iterator[str]:
                 inner.public = member.exports is not None and inner.name in member.exports
         package.members["lazy_loader"].public = False
     added = re.findall(r"(?m)^\+.*", git("diff", ref, "--", "CHANGELOG.md"))
-    announced = set(re.findall(r"\w+", " ".join(re.findall("`[^`]+`", "\n".join(added)))))
+    announced = " ".join(re.findall("`[^`]+`", "\n".join(added)))
     for breakage in griffe.find_breaking_changes(old, new):
-        if breakage.obj.name not in announced:
+        if not re.search(name_pattern(breakage.obj), announced):
             yield f"{breakage.obj.path}: {breakage.kind.value}"
 
 

@@ -39,6 +39,7 @@ def check_after(repository, file, old, new):
     ],
 )
 def test_an_unannounced_break_fails(repository, file, old, new, name):
+    (repository / "CHANGELOG.md").write_text("`Other.choose` and `quantize` have changed.\n")
     done = check_after(repository, file, old, new)
     assert done.returncode == 1
     assert f".{name}: " in done.stderr
