@@ -20,11 +20,6 @@ POSITIVE = click.IntRange(min=1)
 model_argument = click.argument("source", metavar="MODEL", shell_complete=completions.models)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 system_option = click.option("--system", metavar="TEXT", help="A system message.")
-reasoning_option = click.option(
-    "--reasoning/--no-reasoning",
-    default=None,
-    help="Whether a model that can think aloud does, on stderr. Default: as its template says.",
-)
 
 
 _LOADING: dict[str, Decorator] = {
@@ -141,3 +136,26 @@ def loading_options(command: Command) -> Command:
 def sampling_options(command: Command) -> Command:
     """Add the options of generation; the command takes those given as `sampling: dict`."""
     return _grouped(command, "sampling", _SAMPLING)
+
+
+def reasoning_options(command: Command) -> Command:
+    """Add the switch and the effort; the command takes them as one option, `reasoning`."""
+
+    @click.option(
+        "--reasoning/--no-reasoning",
+        default=None,
+        help="Whether a model that can think aloud does, on stderr. Default: as its template says.",
+    )
+    @click.option(
+        "--reasoning-effort",
+        metavar="EFFORT",
+        type=click.Choice(["none", "minimal", "low", "medium", "high", "xhigh"], False),
+        help="From minimal through low, medium and high to xhigh, if the template reads it.",
+    )
+    @functools.wraps(command)
+    def with_one(reasoning: bool | None, reasoning_effort: str | None, **values: Any) -> Any:
+        if reasoning_effort and reasoning is False:
+            raise click.UsageError("Give either --no-reasoning or --reasoning-effort.")
+        return command(reasoning=reasoning_effort or reasoning, **values)
+
+    return with_one

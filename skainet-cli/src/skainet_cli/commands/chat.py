@@ -8,7 +8,7 @@ from skainet_cli.conversation import converse
 from skainet_cli.options import (
     ModelSpec,
     model_options,
-    reasoning_option,
+    reasoning_options,
     sampling_options,
     system_option,
 )
@@ -17,10 +17,10 @@ from skainet_cli.options import (
 @click.command()
 @model_options
 @system_option
-@reasoning_option
+@reasoning_options
 @sampling_options
 def chat(
-    spec: ModelSpec, system: str | None, reasoning: bool | None, sampling: dict[str, Any]
+    spec: ModelSpec, system: str | None, reasoning: bool | str | None, sampling: dict[str, Any]
 ) -> None:
     """Talk with a model.
 

@@ -17,7 +17,7 @@ from skainet_cli.options import (
     ModelSpec,
     json_option,
     model_options,
-    reasoning_option,
+    reasoning_options,
     sampling_options,
     system_option,
 )
@@ -60,8 +60,13 @@ def _print_completion(stream: skainet.Stream) -> None:
 @model_options
 @click.argument("words", metavar="[WORDS]...", nargs=-1)
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, with no chat template.")
+@click.option(
+    "--special/--no-special",
+    default=True,
+    help="Whether control tokens spelled in a raw prompt count as tokens. Default: they do.",
+)
 @system_option
-@reasoning_option
+@reasoning_options
 @sampling_options
 @click.option(
     "--json-schema",
@@ -75,8 +80,9 @@ def run(
     spec: ModelSpec,
     words: tuple[str, ...],
     raw: bool,
+    special: bool,
     system: str | None,
-    reasoning: bool | None,
+    reasoning: bool | str | None,
     sampling: dict[str, Any],
     as_json: bool,
     **constraints: Any,
@@ -107,7 +113,7 @@ def run(
             note("The model has no chat template, so it continues the prompt.")
             raw = True
         if raw:
-            stream = model.stream(text, **sampling, **constraints)
+            stream = model.stream(text, special=special, **sampling, **constraints)
         else:
             messages: list[Any] = [*answers.opening(system), {"role": "user", "content": text}]
             stream = model.stream_chat(messages, reasoning=reasoning, **sampling, **constraints)
