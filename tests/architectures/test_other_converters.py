@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import tiny
-from skainet.architectures import describe, to_gguf
-from skainet.errors import UnsupportedModelError
+from skainet.architectures import to_gguf
 from skainet.formats import open_checkpoint
 from skainet.tensors import PackedTensor
 
@@ -52,10 +51,8 @@ def test_ollamas_qwen35(name, error_of):
     assert error_of(replace(checkpoint, config=config, tensors=tensors), ids, logits) < 0.01
 
 
-def test_mistral_small_is_a_llama_but_ministral_3_is_not(error_of):
+def test_mistral_small_is_a_llama(error_of):
     checkpoint, ids, logits = tiny_model("mistral")
     config = {key.replace("llama.", "mistral3."): value for key, value in checkpoint.config.items()}
     small = replace(checkpoint, architecture="mistral3", config=config)
     assert error_of(small, ids, logits) < 0.01
-    with pytest.raises(UnsupportedModelError, match="Ministral 3"):
-        describe(replace(small, config=config | {"mistral3.attention.temperature_scale": 0.1}))

@@ -37,6 +37,16 @@ QWEN35 = {
     "linear_value_head_dim": 16,
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+LOADABLE = {"vocab_size": 384}  # fits the tokenizer in vocabularies/qwen2
+GROWING_YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 1000.0,
+    "factor": 64.0,
+    "original_max_position_embeddings": 8,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+    "llama_4_scaling_beta": 0.3,
+}
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 
 
@@ -89,6 +99,16 @@ DECODERS = {
         "qwen3_5_moe_text",
         QWEN35 | EXPERTS | {"shared_expert_intermediate_size": 32},
     ),
+    "qwen3-next": (
+        "qwen3_next",
+        LOADABLE | QWEN35 | EXPERTS | {"shared_expert_intermediate_size": 32},
+    ),
+    "gpt-oss": (
+        "gpt_oss",
+        LOADABLE
+        | {"head_dim": 32, "sliding_window": 6, "num_local_experts": 4, "num_experts_per_tok": 2},
+    ),
+    "ministral 3": ("ministral3", LOADABLE | {"head_dim": 32, "rope_parameters": GROWING_YARN}),
     "phi3 with a window": ("phi3", {"sliding_window": 7}),
     "phi3 within longrope's original context": ("phi3", longrope(64)),
     "phi3 beyond it": ("phi3", longrope(32)),

@@ -20,7 +20,7 @@ def generator(name):
 def norm_offset(model_type, name):
     """What the model adds to this tensor: 1 for a norm that stores w and means 1 + w."""
     is_norm = name.endswith("norm.weight") and "linear_attn" not in name
-    return int(is_norm and model_type.startswith(("gemma2", "gemma3", "qwen3_5")))
+    return int(is_norm and model_type.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next")))
 
 
 def random_tensor(model_type, name, shape, score_spread):
@@ -28,7 +28,11 @@ def random_tensor(model_type, name, shape, score_spread):
     rng, role = generator(f"{model_type} {name}"), name.removesuffix(".weight").split(".")[-1]
     # Gemma scales its embeddings up; at the usual gain it would only predict its own input.
     embedding_gain = 0.5 if model_type.startswith("gemma") else 1.4
-    if role == "bias":
+    if role == "sinks":
+        return rng.normal(2, 1.5, shape)
+    if role == "gate_up_proj_bias":  # some pass the limit of the clamped SwiGLU
+        return rng.normal(0, 1, shape) * rng.choice([0.6, 8], shape, p=[0.95, 0.05])
+    if role in ("bias", "down_proj_bias"):
         return rng.normal(0, 0.6, shape)
     if role == "layer_scalar":
         return 1 + rng.choice([-1, 1]) * rng.uniform(0.15, 0.35, shape)

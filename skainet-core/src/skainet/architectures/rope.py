@@ -45,7 +45,9 @@ def scaled_rope(net: Network, head_dim: int) -> ops.Rope:
     elif kind == "yarn":
         ramp = _yarn_ramp(config, base, rotary_dims)
         frequencies *= 1 - ramp + ramp / factor
-        scale *= config["rope.scaling.yarn_attn_factor"].number(yarn_scale(factor))
+        strength = config["rope.scaling.yarn_log_multiplier"].number(0)
+        implied = yarn_scale(factor) / yarn_scale(factor, strength)
+        scale *= config["rope.scaling.yarn_attn_factor"].number(implied)
     elif kind == "longrope":
         weights.require("rope_factors_long.weight")
 

@@ -82,6 +82,8 @@ def read_index(path: Path) -> dict[str, str]:
 def refuse_quantised(folder: Path) -> None:
     """config.json tells of GPTQ, AWQ, FP8, MLX and their like before any weight is needed."""
     match read_json(folder / CONFIG) if (folder / CONFIG).exists() else None:
+        case {"quantization_config": {"quant_method": "mxfp4"}}:
+            return
         case {"quantization_config": {"quant_method": name}}:
             method = f"the method {quoted(name)}"
         case {"quantization": {"bits": _}}:

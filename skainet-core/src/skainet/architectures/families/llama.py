@@ -1,16 +1,17 @@
-"""Llama, and the models that share its forward pass: Mistral, Mixtral and Mistral Small."""
+"""Llama, and the models that share its forward pass: Mistral and Mixtral."""
 
 from typing import Any
 
 from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
 from skainet.architectures.family import Family, GGUFLayout, Outputs
 from skainet.architectures.hf import HFLayout
-from skainet.errors import UnsupportedModelError
 
 
-def forward(net: Network, has_rope: list[bool] | None = None) -> Outputs:
+def forward(
+    net: Network, has_rope: list[bool] | None = None, hp: DecoderHParams | None = None
+) -> Outputs:
     """The pre-norm decoder. `has_rope` says which layers apply RoPE, if not all do."""
-    hp = DecoderHParams(net)
+    hp = hp or DecoderHParams(net)
     x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width)
     for i in hp.layers:
         blk = f"blk.{i}"
@@ -24,17 +25,6 @@ def forward(net: Network, has_rope: list[bool] | None = None) -> Outputs:
             x = net.add(x, blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
     x = blocks.rms_norm(net, x, "output_norm", hp.eps)
     return Outputs(x, blocks.lm_head(net, x, table))
-
-
-def mistral_small_forward(net: Network) -> Outputs:
-    """Mistral Small 3.1 and 3.2 are Llamas. Ministral 3 has the same GGUF name, and is refused."""
-    config = net.config
-    if config["attention.temperature_scale"].otherwise(config["rope.scaling_beta"]).number(0):
-        raise UnsupportedModelError(
-            f"{config.origin} scales its queries by their position, as Ministral 3 does, "
-            "which is not supported."
-        )
-    return forward(net)
 
 
 # How transformers and GGUF store them.
@@ -64,7 +54,4 @@ MIXTRAL = HFLayout(
         "ffn_up_exp": "block_sparse_moe.experts.{}.w3",
     },
 )
-FAMILIES = [
-    Family("llama", forward, [LLAMA, MISTRAL, MIXTRAL], GGUF),
-    Family("mistral3", mistral_small_forward, gguf=GGUF),
-]
+FAMILIES = [Family("llama", forward, [LLAMA, MISTRAL, MIXTRAL], GGUF)]

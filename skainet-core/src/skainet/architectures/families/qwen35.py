@@ -1,8 +1,9 @@
 """Qwen3.5 and its mixture of experts: layers of the gated delta rule and of gated attention."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +32,21 @@ class DeltaNetSizes:
         self.value_dim = values // self.value_heads
 
 
-def forward(net: Network, *, is_sparse: bool = False) -> Outputs:
+class DeltaNetInputs(NamedTuple):
+    """A layer's projections. q, k and v have been through the convolution."""
+
+    q: Value
+    k: Value
+    v: Value
+    gate: Value
+    beta: Value
+    step: Value
+
+
+Project = Callable[[Network, Value, str, DecoderHParams, DeltaNetSizes], DeltaNetInputs]
+
+
+def forward(net: Network, *, is_sparse: bool = False, project: Project | None = None) -> Outputs:
     hp, sizes = DecoderHParams(net), DeltaNetSizes(net.config)
     period = net.config["full_attention_interval"].count(4)
     is_recurrent = layer_flags(net.config["attention.recurrent_layers"], hp.n_layers, period)
@@ -41,7 +56,8 @@ def forward(net: Network, *, is_sparse: bool = False) -> Outputs:
         blk = f"blk.{i}"
         h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
         if is_recurrent[i]:
-            x = net.add(x, delta_net(net, h, blk, hp, sizes))
+            inputs = (project or separate_inputs)(net, h, blk, hp, sizes)
+            x = net.add(x, delta_net(net, inputs, blk, hp, sizes))
         else:
             x = net.add(x, gated_attention(net, h, hp, i))
         h = blocks.rms_norm(net, x, f"{blk}.post_attention_norm", hp.eps)
@@ -67,23 +83,37 @@ def gated_attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value
     return blocks.linear(net, y, f"{blk}.attn_output", hp.width)
 
 
-def delta_net(net: Network, x: Value, blk: str, hp: DecoderHParams, sizes: DeltaNetSizes) -> Value:
-    heads, key_dim = sizes.value_heads, sizes.key_dim
-    keys, values = sizes.key_heads * key_dim, heads * sizes.value_dim
+def separate_inputs(
+    net: Network, x: Value, blk: str, hp: DecoderHParams, sizes: DeltaNetSizes
+) -> DeltaNetInputs:
+    heads = sizes.value_heads
+    beta, step = blocks.linears(net, x, blk, "ssm_beta_alpha", ssm_beta=heads, ssm_alpha=heads)
+    return DeltaNetInputs(*qkv_and_gate(net, x, blk, hp, sizes), beta, step)
+
+
+def qkv_and_gate(
+    net: Network, x: Value, blk: str, hp: DecoderHParams, sizes: DeltaNetSizes
+) -> tuple[Value, Value, Value, Value]:
+    keys, values = sizes.key_heads * sizes.key_dim, sizes.value_heads * sizes.value_dim
     qkv, gate = blocks.linears(
         net, x, blk, "attn_qkv_gate", attn_qkv=2 * keys + values, attn_gate=values
     )
-    beta, step = blocks.linears(net, x, blk, "ssm_beta_alpha", ssm_beta=heads, ssm_alpha=heads)
+    qkv = blocks.short_conv(net, qkv, f"{blk}.ssm_conv1d", conv_taps(net.config["ssm.conv_kernel"]))
+    qkv = net.activation(qkv, hp.activation)
+    q, k, v = net.slice(qkv, 0, keys), net.slice(qkv, keys, keys), net.slice(qkv, 2 * keys, values)
+    return q, k, v, gate
+
+
+def delta_net(
+    net: Network, inputs: DeltaNetInputs, blk: str, hp: DecoderHParams, sizes: DeltaNetSizes
+) -> Value:
+    (q, k, v, gate, beta, step), heads, key_dim = inputs, sizes.value_heads, sizes.key_dim
     beta = net.activation(beta, "sigmoid")
     step = net.affine(step, bias=net.weights.tensor(f"{blk}.ssm_dt.bias", heads))
     rate = net.weights.tensor(f"{blk}.ssm_a", heads)
     log_decay = net.affine(net.activation(step, "softplus"), weight=rate)
 
-    qkv = blocks.short_conv(net, qkv, f"{blk}.ssm_conv1d", conv_taps(net.config["ssm.conv_kernel"]))
-    qkv = net.activation(qkv, hp.activation)
-    q = l2_norm(net, net.slice(qkv, 0, keys), key_dim, scale=key_dim**-0.5)
-    k = l2_norm(net, net.slice(qkv, keys, keys), key_dim)
-    v = net.slice(qkv, 2 * keys, values)
+    q, k = l2_norm(net, q, key_dim, scale=key_dim**-0.5), l2_norm(net, k, key_dim)
     state = StateCache(blk, (heads, key_dim, sizes.value_dim))
     is_tiled = net.config["ssm.v_head_reordered"].flag(not net.hf_order)
     rule = ops.DeltaRule(state, "tiled" if is_tiled else "grouped")

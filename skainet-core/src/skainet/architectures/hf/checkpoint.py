@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from skainet.architectures.config import ConfigValue
@@ -52,6 +53,8 @@ class HFWeights(Weights):
         config: ConfigValue,
         translation: Mapping[str, Any],
     ) -> None:
+        if layout.repack:
+            checkpoint = replace(checkpoint, tensors=layout.repack(checkpoint.tensors))
         super().__init__(checkpoint, encoding)
         self._layout = layout
         self._ignored = _WRAPPERS.pattern + f"({layout.ignored_tensors})"

@@ -76,3 +76,5 @@ class HFLayout:
     """A regular expression for the start of the names of tensors that the model does not need."""
     adapt_tensor: Callable[[str, PackedTensor], PackedTensor] | None = None
     """Gives a small tensor, by its GGUF name, the values that it has in GGUF."""
+    repack: Callable[[Mapping[str, PackedTensor]], Mapping[str, PackedTensor]] | None = None
+    """Replaces the file's tensors, before any is looked up, where kernels cannot read them."""
