@@ -1,17 +1,13 @@
 """The routes, and the middleware around them."""
 
-from pathlib import Path
-
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 import skainet
-from skainet_cli.server import dialects
+from skainet_cli.server import dialects, page
 from skainet_cli.server.admission import Admission
 from skainet_cli.server.errors import ApiError
 from skainet_cli.server.guard import Access, Guard
@@ -19,23 +15,14 @@ from skainet_cli.server.log import Recording
 from skainet_cli.server.service import Served, Service
 from skainet_cli.server.wire import json_response
 
-_PAGE = Path(__file__).with_name("page.html")
-_PAGE_HEADERS = {
-    "content-security-policy": (
-        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-    ),
-    "cache-control": "no-cache",
-}
-
 router = APIRouter()
 
 
 def create_app(service: Service, access: Access, max_requests: int) -> ASGIApp:
     routes = FastAPI(openapi_url=None)
     routes.state.service = service
-    for part in (*dialects.ROUTERS, router):
+    for part in (*dialects.ROUTERS, page.router, router):
         routes.include_router(part)
-    routes.mount("/static", StaticFiles(directory=_PAGE.with_name("static")))
     for failure in (ApiError, HTTPException, skainet.SkainetError, Exception):
         routes.add_exception_handler(failure, _report)
     app: ASGIApp = Guard(Admission(routes, max_requests, service.metrics), access)
@@ -47,11 +34,6 @@ def create_app(service: Service, access: Access, max_requests: int) -> ASGIApp:
 
 async def _report(request: Request, error: Exception) -> Response:
     return ApiError.of(error).response(request.scope["path"])
-
-
-@router.api_route("/", methods=["GET", "HEAD"])
-async def page() -> Response:
-    return FileResponse(_PAGE, headers=_PAGE_HEADERS)
 
 
 @router.api_route("/health", methods=["GET", "HEAD"])

@@ -11,7 +11,7 @@ from skainet_cli.server.metrics import Metrics
 from skainet_cli.terminal import note, one_line
 
 _CLIENT_LEFT = 499  # as nginx logs it
-_POLLED = ("/health", "/metrics", "/status", "/static/")
+_POLLED = ("/health", "/metrics", "/status", "/static/", "/markdown")
 """These are logged only when they are refused."""
 
 
