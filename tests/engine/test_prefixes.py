@@ -8,7 +8,7 @@ import pytest
 from skainet.graph import PAGE_TOKENS, KVCache
 from skainet.runtime.caches.manager import CacheManager, Match
 from skainet.runtime.caches.prefixes import PrefixKey
-from skainet.runtime.caches.retention import MOST_RETAINED
+from skainet.runtime.caches.retention import MAX_RETAINED
 
 FEW = {"max_tokens": 4, "temperature": 0, "ignore_eos": True, "speculate": False}
 
@@ -131,7 +131,7 @@ def is_kept(caches, tokens):
     return caches.find(prompt, len(tokens)).length == len(tokens)
 
 
-@pytest.mark.parametrize(("budget", "n_kept"), [(0, 1), (5, 5), (1000, MOST_RETAINED)])
+@pytest.mark.parametrize(("budget", "n_kept"), [(0, 1), (5, 5), (1000, MAX_RETAINED)])
 def test_retained_prefixes_are_bounded_and_so_are_the_pages_in_use(budget, n_kept):
     caches, runs, pages = manager(1000, budget), [], set()
     for token in range(100):

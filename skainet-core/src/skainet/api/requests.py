@@ -26,7 +26,7 @@ from skainet.text.messages import Messages, texts_in
 from skainet.text.schemas import regex_expression, schema_expression
 from skainet.text.tokenizer import check_text, token_list
 
-MOST_CHOICES = 4096
+MAX_CHOICES = 4096
 
 
 class RawOptions(Options, total=False):
@@ -172,7 +172,7 @@ class RequestProcessor:
         check_fits(len(ids), self.context, with_answer=sampling.max_tokens != 0)
         prompt = Prompt(ids, salt=sampling.cache_salt)
         jobs: list[Generation] = []
-        for index in range(checked_count("n", n, MOST_CHOICES)):
+        for index in range(checked_count("n", n, MAX_CHOICES)):
             constraint = self._grammars.constraint(grammar) if grammar else None
             previous = jobs[-1] if jobs else None
             options = sampling.for_choice(index)

@@ -12,12 +12,12 @@ from skainet.text import Tokenizer
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
-MOST_DIGITS = 20
+MAX_DIGITS = 20
 """Before the point, and again after it: enough for any 64-bit integer or float."""
 TAIL_LENGTH = 64
 """Bytes at the end of the output that `is_full` needs."""
 _FULL_EXPONENT = rb"\d[eE](?:[+-]?\d{3,}|\+?[3-9]\d)"  # as a float, 1e309 is infinite
-_FULL = re.compile(rb"(?:\d{%d}|%b)\Z" % (MOST_DIGITS, _FULL_EXPONENT))
+_FULL = re.compile(rb"(?:\d{%d}|%b)\Z" % (MAX_DIGITS, _FULL_EXPONENT))
 _AFTER_A_VALUE = (",", "}", "]", ")", "\n")
 
 

@@ -13,8 +13,8 @@ from typing import Annotated, Any, Self, TypedDict
 
 from skainet.errors import ArgumentError, unknown_option
 
-MOST_STOPS = 1024
-MOST_LOGPROBS = 64
+MAX_STOPS = 1024
+MAX_LOGPROBS = 64
 _LARGEST_BIAS = 1e30  # as good as infinite, and still a float32 when a logit is added
 
 
@@ -63,10 +63,10 @@ class Options(TypedDict, total=False):
     ignore_eos: Annotated[bool | None, Option(bool, "Go on past the end of the turn.", False)]
     logprobs: Annotated[
         int | None,
-        Option(int, "Report each token's probability, and N alternatives.", most=MOST_LOGPROBS),
+        Option(int, "Report each token's probability, and N alternatives.", most=MAX_LOGPROBS),
     ]
     prompt_logprobs: Annotated[
-        int | None, Option(int, "The same for the tokens of the prompt.", most=MOST_LOGPROBS)
+        int | None, Option(int, "The same for the tokens of the prompt.", most=MAX_LOGPROBS)
     ]
     speculate: Annotated[
         bool | None,
@@ -150,6 +150,6 @@ def _checked_bias(bias: object, n_vocab: int) -> dict[int, float]:
 
 def _checked_stops(stop: object) -> tuple[str, ...]:
     stops = tuple(stop) if isinstance(stop, list | tuple | set | frozenset) else (stop,)
-    if len(stops) > MOST_STOPS or not all(isinstance(text, str) and text for text in stops):
-        raise ArgumentError(f"stop must be a string or up to {MOST_STOPS} strings, none empty.")
+    if len(stops) > MAX_STOPS or not all(isinstance(text, str) and text for text in stops):
+        raise ArgumentError(f"stop must be a string or up to {MAX_STOPS} strings, none empty.")
     return stops

@@ -15,7 +15,7 @@ from pathlib import Path
 _NODES = Path("/sys/devices/system/node")
 _SYSCALLS = {"x86_64": (238, 239), "aarch64": (237, 236)}  # set_mempolicy, get_mempolicy
 _DEFAULT, _INTERLEAVE = 0, 3
-_MOST_NODES = 64
+_MAX_NODES = 64
 
 
 def _syscall(number: int, *arguments: object) -> bool:
@@ -39,7 +39,7 @@ def interleaved() -> Iterator[None]:
     A policy that the user has set, as with numactl, is left alone.
     """
     nodes, calls = _local_nodes(), _SYSCALLS.get(platform.machine())
-    if len(nodes) < 2 or max(nodes) >= _MOST_NODES or not calls:
+    if len(nodes) < 2 or max(nodes) >= _MAX_NODES or not calls:
         yield
         return
     (set_policy, get_policy), present = calls, ctypes.c_int()
@@ -47,7 +47,7 @@ def interleaved() -> Iterator[None]:
     is_ours = (
         _syscall(get_policy, ctypes.byref(present), 0, 0, 0, 0)
         and present.value == _DEFAULT
-        and _syscall(set_policy, _INTERLEAVE, ctypes.byref(mask), _MOST_NODES + 1)
+        and _syscall(set_policy, _INTERLEAVE, ctypes.byref(mask), _MAX_NODES + 1)
     )
     try:
         yield

@@ -13,7 +13,7 @@ from skainet.runtime.tracing.events import Label
 from skainet.runtime.tracing.trace import Trace
 from skainet.tensors import PackedTensor
 
-_MOST_READERS = 8  # threads that bring weights in; more would only queue at the disk
+_MAX_READERS = 8  # threads that bring weights in; more would only queue at the disk
 _BYTES_PER_READER = 256 << 20  # fewer are mapped in before another thread would be of use
 
 
@@ -53,7 +53,7 @@ def _map_in(lowered: Lowered, *, everything: bool) -> None:
     wanted = _read_whole(lowered.graph)
     blocks = [tensor.data for tensor in lowered.mapped_tensors if everything or tensor in wanted]
     wanted_threads = sum(block.nbytes for block in blocks) // _BYTES_PER_READER
-    if (threads := min(wanted_threads, lowered.runs[0].run.threads, _MOST_READERS)) > 1:
+    if (threads := min(wanted_threads, lowered.runs[0].run.threads, _MAX_READERS)) > 1:
         with ThreadPoolExecutor(threads, "skainet-reader") as readers:
             list(readers.map(fault_in, blocks))
     else:

@@ -11,7 +11,7 @@ _DEFINITIONS = ("$defs", "definitions")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
 _BRANCHES = ("anyOf", "oneOf", "allOf")
 _SCHEMAS = ("items", "prefixItems", "additionalProperties", "if", "then", "else", *_BRANCHES)
-_MOST_SCHEMAS = 2000  # references can multiply a schema's size at every level
+_MAX_SCHEMAS = 2000  # references can multiply a schema's size at every level
 
 
 def map_subschemas(schema: Json, change: Callable[[Json], Json]) -> Json:
@@ -47,7 +47,7 @@ def inlined(tool: Json) -> Json:
     def inline(schema: Json, depth: int) -> Json:
         nonlocal n_schemas
         n_schemas += 1
-        if n_schemas > _MOST_SCHEMAS or depth > MAX_DEPTH // 2:
+        if n_schemas > _MAX_SCHEMAS or depth > MAX_DEPTH // 2:
             raise LookupError("the references do not end")
         rest = {key: value for key, value in schema.items() if key not in ("$ref", *_DEFINITIONS)}
         if "$ref" in schema:

@@ -18,7 +18,7 @@ _TAG_START = "90817"
 _TAG = re.compile(_TAG_START + r"\d{7}")
 _QUESTION = [{"role": "user", "content": "Hello"}]
 _ANY_TOOL = completed({"type": "function", "function": {"name": "f", "description": "A tool."}})
-_MOST_VERDICTS = 4096
+_MAX_VERDICTS = 4096
 
 Tagger = Callable[[], str]
 Verdicts = dict[bytes, bool]
@@ -89,7 +89,7 @@ class Probe:
         if (verdict := self._verdicts.get(key := digest.digest())) is None:
             text = self._template.try_render(self._variables | variables, len(spelled))
             verdict = text is not None and tags.issubset(_TAG.findall(text))
-            if len(self._verdicts) >= _MOST_VERDICTS:
+            if len(self._verdicts) >= _MAX_VERDICTS:
                 self._verdicts.clear()
             self._verdicts[key] = verdict
         return verdict

@@ -19,6 +19,11 @@ def tool_result(call_id: object, content: object) -> Json:
     return {"role": "tool", "tool_call_id": call_id, "content": content}
 
 
+def is_answer_start(last: Json) -> bool:
+    """Whether a history's last message is the start of an answer, for the model to continue."""
+    return last.get("role") == "assistant" and not last.get("tool_calls")
+
+
 def function_tool(definition: Json, schema_key: str) -> Json:
     """A tool whose name, description and schema stand side by side."""
     function = {key: definition.get(key) for key in ("name", "description")}

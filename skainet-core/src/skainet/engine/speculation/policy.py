@@ -57,7 +57,9 @@ class Speculator:
             self._costs.observe(sum(work.n_results for work in step), seconds)
         for work in step if self._authors else ():
             if work.draft and not work.job.is_done and (author := self._authors.get(work.job)):
-                author.observe(len(work.draft), len(work.job.tokens) - work.segment.start - 2)
+                # Less the token that the segment began with, and the one sampled after the draft.
+                n_accepted = len(work.job.tokens) - work.segment.start - 2
+                author.observe(len(work.draft), n_accepted)
 
     def release(self, job: Job) -> None:
         self._authors.pop(job, None)

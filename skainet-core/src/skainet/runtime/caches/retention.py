@@ -7,10 +7,10 @@ from skainet.runtime.caches.pools import Pool
 from skainet.runtime.caches.prefixes import shared_length
 from skainet.runtime.caches.sequences import CachedSequence
 
-MOST_RETAINED = 64
+MAX_RETAINED = 64
 """Every new request is compared with each retained prefix."""
 _PER_CONVERSATION = 4
-"""Its end, and the snapshots at its history's end and at its first and its latest turn."""
+"""The prefixes kept for one: its end, its history's end, and its first and its latest turn."""
 
 
 class RetainedPrefixes:
@@ -37,7 +37,7 @@ class RetainedPrefixes:
             self._shorten(kept, len(kept))
 
     def note_reuse(self, source: CachedSequence, sequence: CachedSequence) -> None:
-        """Count `source` as used by `sequence`, unless they share a mere greeting."""
+        """Count `source` as used by `sequence`, if that reuses at least half of it."""
         if source in self._kept and 2 * len(sequence) >= len(source):
             self._touch(source)
         self._touch_turn_starts(sequence)
@@ -82,7 +82,7 @@ class RetainedPrefixes:
 
         The latest conversation always stays: its memory is in use already.
         """
-        latest = self._kept[: -MOST_RETAINED - 1 : -1]
+        latest = self._kept[: -MAX_RETAINED - 1 : -1]
         if sum(t.pool.block_bytes * t.pool.n_used for t in latest[0].tables) <= self._budget:
             return len(latest)
         seen: dict[Pool, set[int]] = {}

@@ -9,6 +9,7 @@ from skainet_cli.server.dialects.fields import Reasoning, ResponseFormat
 from skainet_cli.server.dialects.messages import (
     function_tool,
     image_part,
+    is_answer_start,
     text_part,
     tool_call,
     tool_result,
@@ -63,7 +64,7 @@ class MessagesBody(Sampling):
             self.tool_choice.for_openai(),
             self.thinking.setting() and (self.output_config.effort or True),
             self.chat_template_kwargs,
-            continue_final_message=last.get("role") == "assistant" and not last.get("tool_calls"),
+            continue_final_message=is_answer_start(last),
         )
 
     def request(self) -> GenerationRequest:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from skainet_cli.server.bodies import Sampling
 from skainet_cli.server.dialects.fields import WithLogprobs
-from skainet_cli.server.dialects.messages import image_part, text_part
+from skainet_cli.server.dialects.messages import image_part, is_answer_start, text_part
 from skainet_cli.server.errors import invalid
 from skainet_cli.server.request import Chat, GenerationRequest, function_tools
 from skainet_cli.server.wire import Json
@@ -36,13 +36,11 @@ class ChatBody(AnswerBody):
     tools: list[Any] = []
 
     def request(self) -> GenerationRequest:
-        """A last message of the assistant's is the start of the answer."""
-        last = self.messages[-1]
         chat = Chat(
             list(map(_message, self.messages)),
             function_tools(self.tools),
             reasoning=self.think,
-            continue_final_message=last.get("role") == "assistant" and not last.get("tool_calls"),
+            continue_final_message=is_answer_start(self.messages[-1]),
         )
         return self._request(chat)
 
