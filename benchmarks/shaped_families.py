@@ -1,4 +1,4 @@
-"""Write a GGUF with a published model's shapes, Q4_K_M's encodings and random weights.
+"""Write a GGUF with a published model's shapes, its usual encodings and random weights.
 
     python benchmarks/shaped_families.py qwen35 qwen35-Q4_K_M.gguf
 
@@ -25,12 +25,14 @@ SMALL_BLOCKS = {Type.Q4_K: Type.Q5_0, Type.Q6_K: Type.Q8_0}
 class ShapedFile:
     """Collects the settings and the random tensors of one model."""
 
-    def __init__(self, out: Path, architecture: str, n_layers: int, width: int) -> None:
+    def __init__(
+        self, out: Path, architecture: str, n_layers: int, width: int, recipe: str = "Q4_K_M"
+    ) -> None:
         self.writer = gguf.GGUFWriter(out, architecture, use_temp_file=True)
         self.rng = np.random.default_rng(0)
-        self.n_layers, self.width = n_layers, width
+        self.n_layers, self.width, self.recipe = n_layers, width, recipe
         self.writer.add_name(f"{out.stem} (random weights)")
-        self.writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_K_M)
+        self.writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{recipe}"])
         self.writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         self.writer.add_block_count(n_layers)
         self.writer.add_embedding_length(width)
@@ -65,8 +67,8 @@ class ShapedFile:
         self.writer.add_tensor(name, self.rng.normal(mean, spread, shape).astype(np.float32))
 
     def packed(self, name: str, role: str, layer: int, *shape: int) -> None:
-        kind = tensor_type("Q4_K_M", role, layer, self.n_layers)
-        kind = SMALL_BLOCKS[kind] if shape[-1] % 256 else kind
+        kind = tensor_type(self.recipe, role, layer, self.n_layers)
+        kind = SMALL_BLOCKS.get(kind, kind) if shape[-1] % 256 else kind
         rows = random_matrix(self.rng, kind, int(np.prod(shape[:-1])), shape[-1])
         self.writer.add_tensor(f"{name}.weight", rows.reshape(*shape[:-1], -1), raw_dtype=kind)
 
@@ -107,6 +109,14 @@ class ShapedFile:
         if n_experts:
             router = f"blk.{i}.ffn_gate_inp.weight"
             self.dense(router, n_experts, self.width, mean=0, spread=self.width**-0.5)
+
+    def mxfp4_experts(self, i: int, role: str, *shape: int) -> None:
+        """Experts with biases. Each block is a power of two, and then 16 bytes of codes."""
+        blocks = self.rng.integers(0, 256, (*shape[:-1], shape[-1] // 32, 17), np.uint8)
+        blocks[..., 0] = 127 + round(np.log2(shape[-1] ** -0.5 / 3))  # the codes' deviation is 3
+        rows = blocks.reshape(*shape[:-1], -1)
+        self.writer.add_tensor(f"blk.{i}.{role}.weight", rows, raw_dtype=Type.MXFP4)
+        self.dense(f"blk.{i}.{role}.bias", *shape[:-1], mean=0)
 
     def write(self) -> None:
         self.writer.write_header_to_file()
@@ -187,7 +197,40 @@ def moe(out: Path) -> ShapedFile:
     return file
 
 
-SHAPES = {shape.__name__: shape for shape in (qwen35, gemma, moe)}
+def gpt_oss(out: Path) -> ShapedFile:
+    """gpt-oss-20b with 3 of its 24 layers, as it is published: MXFP4 experts, and else Q8_0."""
+    file = ShapedFile(out, "gpt-oss", n_layers=3, width=2880, recipe="Q8_0")
+    file.heads(64, 8, 64)
+    file.vocabulary(201088, tied=False)
+    file.settings(
+        {
+            "context_length": 131072,
+            "feed_forward_length": 2880,
+            "rope.freq_base": 1.5e5,
+            "rope.scaling.type": "yarn",
+            "rope.scaling.factor": 32.0,
+            "rope.scaling.original_context_length": 4096,
+            "attention.sliding_window": 128,
+            "expert_count": 32,
+            "expert_used_count": 4,
+            "expert_feed_forward_length": 2880,
+        }
+    )
+    shapes = {"q": (4096, 2880), "k": (512, 2880), "v": (512, 2880), "output": (2880, 4096)}
+    for i in range(file.n_layers):
+        file.norms(i, "attn_norm", "post_attention_norm")
+        for role, shape in shapes.items():
+            file.matrix(i, f"attn_{role}", *shape)
+            file.dense(f"blk.{i}.attn_{role}.bias", shape[0], mean=0)
+        file.dense(f"blk.{i}.attn_sinks.weight", 64)
+        file.dense(f"blk.{i}.ffn_gate_inp.weight", 32, 2880, mean=0, spread=2880**-0.5)
+        file.dense(f"blk.{i}.ffn_gate_inp.bias", 32, mean=0)
+        for role in ("gate", "up", "down"):
+            file.mxfp4_experts(i, f"ffn_{role}_exps", 32, 2880, 2880)
+    return file
+
+
+SHAPES = {shape.__name__: shape for shape in (qwen35, gemma, moe, gpt_oss)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
