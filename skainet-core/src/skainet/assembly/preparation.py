@@ -9,11 +9,12 @@ from skainet.assembly.options import MAX_TOKENS, LoadOptions, checked_options
 from skainet.backends import bind
 from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint, Source, open_checkpoint
+from skainet.formats.vocabulary.footprint import bytes_per_token
 from skainet.graph import PAGE_TOKENS, Limits
 from skainet.runtime import advice, ledger, weights
 from skainet.runtime.caches.layout import CacheLayout, pages_for
 from skainet.runtime.lowering import Lowered, lower
-from skainet.runtime.plan import BYTES_PER_VOCABULARY_ENTRY, INTERPRETER_BYTES, MemoryPlan
+from skainet.runtime.plan import INTERPRETER_BYTES, MemoryPlan
 from skainet.runtime.threads import thread_count
 from skainet.runtime.tracing.trace import Trace, phase
 
@@ -78,7 +79,8 @@ class Prepared:
     @cached_property
     def bare_plan(self) -> MemoryPlan:
         """The plan without suggestions, each of which takes a plan of its own."""
-        tokenizer_bytes = self.description.n_vocab * BYTES_PER_VOCABULARY_ENTRY
+        per_token = bytes_per_token(self.checkpoint.path, self.checkpoint.config)
+        tokenizer_bytes = self.description.n_vocab * per_token
         plan = MemoryPlan(
             context=self.context,
             cache_tokens=self.cache_tokens,

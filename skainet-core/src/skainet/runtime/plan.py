@@ -8,8 +8,6 @@ from skainet.runtime.counts import megabytes
 # Resident sizes with CPython 3.11 on x86-64 Linux; benchmarks/memory.py shows the plan's error.
 INTERPRETER_BYTES = 49_000_000
 """Python with NumPy, this library and its backends."""
-BYTES_PER_VOCABULARY_ENTRY = 220
-"""What a tokenizer keeps."""
 
 
 @dataclass(frozen=True)
