@@ -57,8 +57,7 @@ class ChatPrompt:
             spellings += (self._reasoning.opener, self._reasoning.closer)
         if self._calls:
             spellings += (self._calls.opener, self._calls.closer, *self._calls.more_markers)
-        control = self._tokenizer.control.ids
-        return frozenset(control[s] for s in spellings if s is not None and s in control)
+        return self._tokenizer.control.spelled_in(filter(None, spellings))
 
     def parser(self, **options: Any) -> ReplyParser:
         """A parser for one reply."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from skainet.errors import ConstraintError
+from skainet.text.added import Part
 from skainet.text.schemas import schema_expression
 from skainet.text.tokenizer import Tokenizer
 
@@ -52,7 +53,7 @@ class Lark:
     """Collects the rules of a Lark grammar. Its methods return expressions for use in others."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._control = tokenizer.control.ids
+        self._control = tokenizer.control
         self._rules: list[str] = []
 
     def rule(self, expression: str, attributes: str = "") -> str:
@@ -70,9 +71,11 @@ class Lark:
         return self.rule(schema_expression(schema))
 
     def marker(self, spelling: str) -> str:
-        """A marker of a reply's format: a control token if the model has one, else its text."""
-        token = self._control.get(spelling)
-        return self.text(spelling) if token is None else f"<[{token}]>"
+        """A marker of a reply: the control tokens that it spells, and text for the rest."""
+        return self._sequence(self._control.split(spelling))
+
+    def _sequence(self, parts: Iterable[Part]) -> str:
+        return " ".join(self.text(p) if isinstance(p, str) else f"<[{p}]>" for p in parts)
 
     def without(self, marker: str, unless: str = "") -> str:
         """Any text that does not spell `marker`, and does not start with a match of `unless`."""
@@ -80,9 +83,11 @@ class Lark:
 
     def until(self, marker: str, unless: str = "") -> str:
         """The same, and then the marker."""
-        if marker in self._control:
+        first, *rest = self._control.split(marker)
+        if isinstance(first, int):
             return f"{self.without(marker, unless)} {self.marker(marker)}"
-        return self.rule(self._text(f"{_ANYTHING} {self.text(marker)}", unless), "[lazy]")
+        text = self._text(f"{_ANYTHING} {self.text(first)}", unless)
+        return f"{text} {self._sequence(rest)}" if rest else self.rule(text, "[lazy]")
 
     def _text(self, expression: str, unless: str) -> str:
         name = f"TEXT{len(self._rules)}"

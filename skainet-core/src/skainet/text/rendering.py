@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
 from typing import TYPE_CHECKING, NoReturn
 
 from skainet.errors import TemplateError
 from skainet.formats.files import quoted
 from skainet.text import calls, efforts, reasoning
 from skainet.text.added import Part
+from skainet.text.calls.sample import rendered_sample
 from skainet.text.fitting import fit
 from skainet.text.masking import Mask
 from skainet.text.messages import Json, all_text
@@ -51,8 +54,16 @@ class Renderer:
     def __init__(self, tokenizer: Tokenizer, template: Template) -> None:
         self.template = template
         self._tokenizer = tokenizer
-        self._calls = calls.detect(template.source) if "tools" in template.variables else None
         self._verdicts: Verdicts = {}
+
+    @cached_property
+    def _calls(self) -> calls.CallFormat | None:
+        """The format in which the template writes calls, if it takes tools and we can read that."""
+        if "tools" not in self.template.variables:
+            return None
+        variables = self._variables(Conversation([], [], {}, None, False), {})
+        sample = rendered_sample(lambda given: self.template.try_render(variables | given, 0))
+        return calls.detect(self.template.source, sample)
 
     def render(self, conversation: Conversation) -> Rendering:
         """The prompt for the reply, with every text of the messages and tools in it."""
@@ -95,8 +106,9 @@ class Renderer:
         }
         ours |= efforts.switch_variables(effort)
         probe = self._probe(ours | extra)
-        if not probe.accepts({}) and probe.accepts({"tools": []}):
-            ours["tools"] = []  # a template made for tools may loop over them without asking
+        if not probe.accepts({}):  # a template made for tools may use these without asking
+            usual: list[Json] = [{"tools": []}, {"functions": "", "datetime": str(date.today())}]
+            ours |= next(filter(probe.accepts, usual), {})
         ours |= efforts.effort_variables(effort, self.template.variables, self._probe(ours | extra))
         return ours | extra
 

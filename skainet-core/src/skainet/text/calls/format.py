@@ -78,7 +78,7 @@ class CallFormat(ABC):
         one = lark.rule(f"{call} {lark.marker(self.closer) if self.closer else ''}")
         if not several or self.separator is None:
             return one
-        separator = lark.text(self.separator) if self.separator else ""
+        separator = f"{lark.text(self.separator)}?" if self.separator else ""
         return f"{one} ({separator} {lark.marker(self.opener)} {one})*"
 
     def grammar(self, lark: Lark, schemas: Schemas, *, several: bool) -> str:

@@ -100,6 +100,30 @@ class Mistral(_JsonFormat):
         return f'" "? {lark.bracketed(call, several)}'  # Mistral 7B writes the space, Nemo does not
 
 
+class JsonList(_JsonFormat):
+    """<tool_calls>[{"name": "f", "arguments": {...}}, ...]</tool_calls>"""
+
+    opener, closer = "<tool_calls>", "</tool_calls>"
+
+    def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
+        return _object_grammar(lark, name, schema)
+
+    def after_opener(self, lark: Lark, call: str, several: bool) -> str:
+        return super().after_opener(lark, lark.bracketed(call, several), several)
+
+
+class JsonLines(_JsonFormat):
+    """<tool_calls>, then {"name": "f", "arguments": {...}} on each line, then </tool_calls>"""
+
+    opener, closer = "<tool_calls>", "</tool_calls>"
+
+    def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
+        return f'{_object_grammar(lark, name, schema)} "\\n"'
+
+    def after_opener(self, lark: Lark, call: str, several: bool) -> str:
+        return super().after_opener(lark, f'"\\n" {call}{"+" if several else ""}', several)
+
+
 class MistralArgs(CallFormat):
     """[TOOL_CALLS]f[ARGS]{...}, as Mistral's models have written since 2025"""
 

@@ -1,13 +1,13 @@
 """The format of Qwen3.5 and Qwen3-Coder, in which only the schema tells a value's type."""
 
-import contextlib
 import re
-from typing import Any
+from functools import partial
 
 from skainet.text import schema_parts
+from skainet.text.calls.bare_values import read_argument
 from skainet.text.calls.format import Block, CallFormat, Schemas
 from skainet.text.calls.json_calls import read_json_calls
-from skainet.text.calls.literals import Members, as_json, inside_string, parse_literal
+from skainet.text.calls.literals import Members
 from skainet.text.calls.parameters import is_free_text, parameters_grammar, text_choices
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
@@ -51,17 +51,7 @@ def _read_function(scanner: Scanner, block: Block) -> Reading[None]:
     members, listed = Members(draft.write), schema_parts.properties(root)
     while (yield from scanner.take(_START)):
         members.add(key := (yield from _read_name(scanner)))
-        schema = listed[key] if key in listed else schema_parts.other_properties(root)
-        is_json = block.is_constrained and not _is_written_bare(schema)
-        if not is_json and schema_parts.allowed_types(root, schema) == {"string"}:
-            draft.write('"')
-            yield from _read_value(scanner, listed, inside_string(draft.write))
-            draft.write('"')
-        else:
-            parts: list[str] = []
-            yield from _read_value(scanner, listed, parts.append)
-            text = "".join(parts)
-            draft.write(as_json(parse_literal(text) if is_json else _typed(text, root, schema)))
+        yield from read_argument(block, key, partial(_read_value, scanner, listed))
     if not (yield from scanner.sees(_CLOSER, after=SPACES)):
         yield from scanner.expect(_FUNCTION_END)
     members.close()
@@ -86,23 +76,3 @@ def _read_value(scanner: Scanner, listed: Json, write: Write) -> Reading[None]:
             break  # the next parameter has begun, or the value quotes one: nobody can tell
         write(marker)
     raise ValueError("a parameter is not closed")
-
-
-def _is_written_bare(schema: object) -> bool:
-    """Whether the grammar has the value written as it is, and not as JSON."""
-    return isinstance(schema, dict) and bool(is_free_text(schema) or text_choices(schema))
-
-
-def _typed(text: str, root: Json, schema: object) -> Any:
-    """The value that `text` spells, or the text itself where the schema takes that as well."""
-    types = schema_parts.allowed_types(root, schema)
-    if text in schema_parts.listed_values(root, schema):
-        return text
-    with contextlib.suppress(ValueError):
-        value = parse_literal(text)
-        if "string" not in types:
-            return value
-        is_respelt = type(value) in (int, float) and as_json(value) != text.strip()  # like 1.10
-        if types & schema_parts.TYPE_NAMES[type(value)] - {"string"} and not is_respelt:
-            return value
-    return text
