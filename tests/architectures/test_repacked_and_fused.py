@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ import tiny
 from skainet.architectures import describe, to_gguf
 from skainet.errors import ModelFileError
 from skainet.formats import open_checkpoint
-from skainet.tensors import Encoding, PackedTensor
+from skainet.tensors import F32, Encoding, PackedTensor, encoding_named
 from tiny import variants
 from tiny.variants import IDS
 
@@ -115,3 +116,18 @@ def test_chunks_batches_and_the_cache_change_no_bit(variant, tmp_path):
             together = model.generate_batch(prompts, **options)
             assert [each.logprobs for each in together] == [each.logprobs for each in alone]
     assert together[-1].usage.cached_tokens
+
+
+def test_quantising_repacked_experts_keeps_only_the_result():
+    copies = []
+
+    def read():
+        copy = np.zeros((4, 128), np.uint8)
+        copies.append(weakref.ref(copy))
+        return copy
+
+    quantised = PackedTensor("expert", (4, 32), F32, read, "transposed").encoded(
+        encoding_named("Q8_0")
+    )
+    assert quantised.data.shape == (4, 34)
+    assert [copy() for copy in copies] == [None]

@@ -4,7 +4,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -139,7 +139,7 @@ class PackedTensor:
         def read() -> Bytes:
             data = np.empty((self.n_rows, encoding.row_bytes(self.shape[-1])), np.uint8)
             start = 0
-            for rows in self.slices(encoding):
+            for rows in replace(self).slices(encoding):  # so that a copy between is not kept
                 data[start : start + len(rows)] = rows
                 start += len(rows)
             return data

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ def separate_experts(tensors: Mapping[str, PackedTensor]) -> dict[str, PackedTen
         if role == "gate_up_proj_bias" and tensor.shape[-1] % 2 == 0:
             shape = (*tensor.shape[:-1], tensor.shape[-1] // 2)
             for half, rows in _ROWS["gate_up_proj"].items():
-                pick = partial(lambda rows, values: values[..., rows], rows)
+                pick = itemgetter((..., rows))
                 result[f"{experts}.{half}_bias"] = tensor.adapted("every other value", pick, shape)
             del result[name]
         elif (stem := role.removesuffix("_blocks")) in _ROWS:
