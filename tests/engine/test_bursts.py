@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import skainet
-from skainet.engine.generation import MOST_UNREAD
+from skainet.engine.generation import MAX_UNREAD
 from skainet.engine.waiting import Signal
 from tiny import fixed_reply
 
@@ -35,7 +35,7 @@ def talk(model, n_tokens):
 
 
 def test_the_end_and_a_backlog_cut_a_pause_short(talker):
-    n_tokens = MOST_UNREAD + 50
+    n_tokens = MAX_UNREAD + 50
     bursts = read(talk(talker, n_tokens), FOR_EVER, [])
     assert len(bursts) <= 4
     assert [chunk.text for burst in bursts for chunk in burst] == ["1"] * n_tokens

@@ -18,7 +18,7 @@ import pytest
 
 import skainet
 import tiny
-from skainet.engine.generation import MOST_UNREAD
+from skainet.engine.generation import MAX_UNREAD
 from skainet.engine.scheduler import DecoderScheduler
 from skainet.runtime.program import Program
 
@@ -125,10 +125,10 @@ def test_a_neighbour_in_a_cancelled_step_comes_out_right(load, cache_kind, ids, 
 
 
 def test_a_slow_reader_holds_up_nobody_and_loses_nothing(load, cache_kind, steps):
-    model, options = load(cache_kind, context=1024), USUAL | {"max_tokens": 3 * MOST_UNREAD}
+    model, options = load(cache_kind, context=1024), USUAL | {"max_tokens": 3 * MAX_UNREAD}
     stream = model.stream("Hi", **options)
     wait_until_idle()
-    assert len(steps.rows) <= MOST_UNREAD + 1
+    assert len(steps.rows) <= MAX_UNREAD + 1
     model.generate([12] * 1020, **USUAL)  # which takes the whole cache
     assert tokens_of(stream) == model.generate("Hi", **options).tokens
 

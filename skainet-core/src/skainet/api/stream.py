@@ -6,7 +6,7 @@ from typing import Self
 
 from skainet.api.reading import Reader
 from skainet.api.results import Chunk, Completion
-from skainet.engine.generation import MOST_UNREAD, Generation
+from skainet.engine.generation import MAX_UNREAD, Generation
 from skainet.engine.stepper import Stepper
 from skainet.errors import ClosedError, SkainetError
 
@@ -110,7 +110,7 @@ class Stream:
         return self._job.is_done or self._n_unread > 0
 
     def _is_urgent(self) -> bool:
-        return self._job.is_done or self._n_unread >= MOST_UNREAD // 2
+        return self._job.is_done or self._n_unread >= MAX_UNREAD // 2
 
     def _take(self, most: int = 1) -> Chunk | None:
         job = self._job
@@ -123,7 +123,7 @@ class Stream:
             self.cancel()
             return None
         chunk = self._reader.read(min(most, n_unread))
-        if n_unread == MOST_UNREAD // 2:
+        if n_unread == MAX_UNREAD // 2:
             self._stepper.resume(job)
         return chunk
 

@@ -15,7 +15,7 @@ from skainet.engine.sampling.vocabulary_scores import VocabularyScores
 from skainet.text import ChatPrompt, Detokenizer, ReplyParser, StopMatcher, Tokenizer
 from skainet.text.infill import infill_end_ids
 
-MOST_UNREAD = 256
+MAX_UNREAD = 256
 """A stream that is this many tokens ahead of its reader is set aside."""
 
 
@@ -108,7 +108,7 @@ class Generation(Job):
 
     @property
     def is_backlogged(self) -> bool:
-        return self.is_watched and len(self.output) - self.n_read >= MOST_UNREAD
+        return self.is_watched and len(self.output) - self.n_read >= MAX_UNREAD
 
     @property
     def longest_draft(self) -> int:
