@@ -4,11 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 import skainet
 from formats import samples
+from skainet.formats import leases
+from skainet.runtime.program import Program
 
 OTHER = samples.WEIGHTS | {"blk.1.attn_v.weight": samples.WEIGHTS["blk.0.attn_v.weight"]}
 on_posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows locks a mapped file")
@@ -70,6 +73,25 @@ def test_a_changed_file_is_an_error(kind, change, tmp_path):
             with pytest.raises(skainet.ModelChangedError, match=file.name):
                 call(model)
         assert model.tokenizer.decode(model.tokenizer.encode("ab")) == "ab"
+
+
+@on_posix
+@pytest.mark.parametrize("change", [overwrite, truncate])
+def test_without_a_lease_a_change_is_noticed_before_the_next_step(change, tmp_path, monkeypatch):
+    file, steps, run = samples.write_gguf(tmp_path / "m.gguf"), [], Program.run
+
+    def run_and_change(program, segments):
+        steps.append(run(program, segments))
+        if len(steps) == 2:
+            change(file)
+        return steps[-1]
+
+    monkeypatch.setattr(leases, "sys", SimpleNamespace(platform="darwin"))
+    with skainet.load(file) as model:
+        monkeypatch.setattr(Program, "run", run_and_change)
+        with pytest.raises(skainet.ModelChangedError):
+            model.generate("a", max_tokens=8, ignore_eos=True, speculate=False)
+    assert len(steps) == 2
 
 
 @on_posix

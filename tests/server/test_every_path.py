@@ -29,6 +29,7 @@ def bodies(text):
         "/v1/messages": {"messages": messages},
         "/api/chat": {"messages": messages, "stream": False},
         "/api/generate": {"prompt": text, "stream": False},
+        "/completion": {"prompt": text},
         "/infill": {"input_prefix": text, "input_suffix": ""},
     }
 
@@ -41,7 +42,7 @@ def message_of(path, response):
         return body["error"]
     if path.startswith("/v1/messages"):
         assert (body["type"], body["error"].keys()) == ("error", {"type", "message"})
-    elif path.startswith("/v1/"):
+    elif path.startswith(("/v1/", "/chat/", "/responses", "/models")):
         assert body["error"].keys() == {"message", "type", "param", "code"}
     else:
         assert body["error"]["code"] == response.status_code
@@ -111,6 +112,15 @@ def test_clients_that_differ_share_no_prefix(fleet, field):
 def test_no_field_of_a_client_is_taken_for_a_misspelling(fleet, path, parameters):
     for name in parameters.__annotations__:
         assert "did you mean" not in fleet.http.post(path, json={name: ""}).text
+
+
+@pytest.mark.parametrize(
+    "field",
+    [{"reasoning_format": "auto"}, {"repetition_penalty_range": 0}, {"reasoning_effort": ""}],
+)
+def test_a_name_with_another_word_or_a_blank_effort_is_passed_over(fleet, field):
+    body = bodies("Hi")["/v1/chat/completions"] | field
+    assert fleet.http.post("/v1/chat/completions", json=body).status_code == 200
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,20 @@ def test_filling_in_the_middle(fleet):
     assert fleet.http.post("/infill", json=body | {"model": "effort"}).status_code == 400
 
 
+def test_llama_servers_own_paths(fleet):
+    answer = fleet.http.post(
+        "/completion", json={"prompt": "<|im_start|>a", "n_predict": -1}
+    ).json()
+    assert (answer["content"], answer["tokens_evaluated"]) == (GREETING, 2)
+    client = fleet.client.with_options(base_url=fleet.url)
+    assert client.models.list().data == fleet.client.models.list().data
+    assert client.responses.create(model="plain", input="Hi").output_text == GREETING
+    chat = client.chat.completions.create(
+        model="plain", messages=[{"role": "user", "content": "a"}]
+    )
+    assert chat.choices[0].message.content == GREETING
+
+
 def test_the_recipes_of_the_manual(smol, capsys):
     page = (needs.ROOT / "docs" / "clients.md").read_text(encoding="utf-8")
     example = page.partition("```python")[2].partition("```")[0]

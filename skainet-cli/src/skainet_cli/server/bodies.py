@@ -24,6 +24,7 @@ Text = str | list[int]
 
 _MOST_FIELDS = 200
 _LONGEST_NAME = 60
+_MOST_WRONG_LETTERS = 3
 _LOOK_ALIKES = frozenset({"mode", "models", "speed", "prompt_id"})
 """Fields of real clients that resemble an option, and cannot change the answer."""
 
@@ -95,7 +96,14 @@ def _meant(name: str, names: Collection[str]) -> str | None:
     known = {letters(other): other for other in names}
     swapped = [other for other in known if sorted(other) == sorted(letters(name))]
     near = swapped or difflib.get_close_matches(letters(name), known, 1, cutoff=0.84)
-    return known[near[0]] if near else None
+    return known[near[0]] if swapped or (near and _is_slip(letters(name), near[0])) else None
+
+
+def _is_slip(written: str, meant: str) -> bool:
+    """Whether they differ in a few letters. Long names look alike although a whole word differs."""
+    edits = difflib.SequenceMatcher(a=written, b=meant).get_opcodes()
+    sizes = (max(i2 - i1, j2 - j1) for kind, i1, i2, j1, j2 in edits if kind != "equal")
+    return sum(sizes) <= _MOST_WRONG_LETTERS
 
 
 def _refusal(error: ValidationError) -> ApiError:

@@ -76,7 +76,7 @@ class ApiError(Exception):
             return {"type": "error", "error": self.for_anthropic()}
         if path.startswith("/api/"):
             return {"error": self.for_ollama()}
-        if path in ("/tokenize", "/detokenize", "/infill"):
+        if path in ("/tokenize", "/detokenize", "/completion", "/infill"):
             return {"error": self.for_llama_server()}
         return {"error": self.for_openai()}
 

@@ -13,6 +13,8 @@ from skainet_cli.server.wire import Json
 MOST_CHOICES = 256
 MOST_RESPONSE_BYTES = 64 << 20
 _TOKEN_BYTES, _LOGPROB_BYTES = 4, 64  # roughly, as JSON
+_EFFORTS: Mapping[object, str | None] = {"max": "xhigh", "default": None, "": None}
+"""Those that only clients have, and what they are here."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Chat:
         return {
             "tools": self.tools or None,
             "tool_choice": self.tool_choice,
-            "reasoning": "xhigh" if self.reasoning == "max" else self.reasoning,
+            "reasoning": _EFFORTS.get(self.reasoning, self.reasoning),
             "template_kwargs": self.template_kwargs,
             "continue_final_message": self.continue_final_message,
         }

@@ -1,4 +1,4 @@
-"""llama-server's /tokenize, /detokenize and /infill."""
+"""llama-server's /tokenize, /detokenize, /completion and /infill, and its paths without /v1."""
 
 import asyncio
 from collections.abc import Sequence
@@ -8,7 +8,10 @@ from fastapi import APIRouter, Request, Response
 
 import skainet
 from skainet_cli.server import generation
-from skainet_cli.server.bodies import Body, Sampling
+from skainet_cli.server.bodies import Body, Sampling, texts_of
+from skainet_cli.server.dialects.openai.chat import create_chat_completion
+from skainet_cli.server.dialects.openai.models import list_models
+from skainet_cli.server.dialects.responses import create_response
 from skainet_cli.server.errors import ApiError, invalid
 from skainet_cli.server.request import GenerationRequest
 from skainet_cli.server.service import Served
@@ -18,6 +21,9 @@ from skainet_cli.server.writer import Writer
 _MOST_PIECES = 1 << 20
 
 router = APIRouter()
+router.post("/chat/completions")(create_chat_completion)
+router.post("/responses")(create_response)
+router.get("/models")(list_models)
 
 
 class TokenizeBody(Body):
@@ -71,6 +77,22 @@ async def detokenize(request: Request, service: Served) -> Response:
     return json_response({"content": text})
 
 
+class CompletionBody(Sampling):
+    model: str = ""
+    prompt: str | list[Any]
+    stream: bool = False
+
+    def request(self) -> GenerationRequest:
+        prompts = texts_of(self.prompt, "prompt", 1)
+        return GenerationRequest(self.model, self.options(), self.stream, prompts=prompts)
+
+
+@router.post("/completion")
+async def complete(request: Request, service: Served) -> Response:
+    body = await CompletionBody.read(request)
+    return await generation.answer(service, body.request(), CompletionWriter)
+
+
 class Extra(Body):
     filename: str = ""
     text: str
@@ -95,12 +117,11 @@ class InfillBody(Sampling):
 
 @router.post("/infill")
 async def infill(request: Request, service: Served) -> Response:
-    return await generation.answer(
-        service, (await InfillBody.read(request)).request(), InfillWriter
-    )
+    body = await InfillBody.read(request)
+    return await generation.answer(service, body.request(), CompletionWriter)
 
 
-class InfillWriter(Writer):
+class CompletionWriter(Writer):
     def whole(self, completions: Sequence[skainet.Completion]) -> Json:
         (completion,), usage = completions, completions[0].usage
         stop_type = "word" if completion.stop_string else "eos"
