@@ -1,10 +1,13 @@
 """A real embedding model against sentence-transformers."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import needs
 import skainet
+from skainet.engine.stepper import Stepper
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 LONG = "The tide comes in twice a day, and goes out again. " * 60
@@ -55,3 +58,16 @@ def test_a_context_beyond_the_table_of_positions_is_refused(encoder):
     assert NAME in repr(encoder)
     with pytest.raises(skainet.ArgumentError, match="513 is more than the 512"):
         skainet.load(NAME, context=513)
+
+
+def test_a_short_call_waits_a_few_steps_beside_many_texts(encoder, steps, monkeypatch):
+    steps.hold()
+    many = threading.Thread(target=encoder.embed, args=(["word " * 254] * 24,))
+    many.start()
+    steps.wait()
+    submit = Stepper.submit
+    monkeypatch.setattr(Stepper, "submit", lambda *call: (submit(*call), steps.release()))
+    encoder.embed("Hi")
+    many.join()
+    assert len(steps.rows) > 4
+    assert any(len(encoder.tokenizer.encode("Hi")) in step for step in steps.rows[:3])

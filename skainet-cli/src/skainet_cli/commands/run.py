@@ -82,7 +82,7 @@ def run(
     raw: bool,
     special: bool,
     system: str | None,
-    reasoning: bool | str | None,
+    reasoning: Any,
     sampling: dict[str, Any],
     as_json: bool,
     **constraints: Any,
