@@ -20,7 +20,7 @@ constexpr int kMaxProjections = 4;
 constexpr int kBlockRows = 256;  // the most activation rows that a task takes through its weights
 constexpr int kLogitsPerRun = 256;  // see `Candidates`
 
-enum class Function { identity, silu, gelu_tanh, gelu_erf, sigmoid, tanh, softplus };
+enum class Function { identity, silu, gelu_tanh, gelu_erf, sigmoid, tanh, softplus, relu2 };
 
 // The constants of a clamped SwiGLU. A limit of 0 stands for none.
 struct Swiglu {
@@ -154,7 +154,7 @@ struct Embed {
 
 // --- Attention ----------------------------------------------------------------------------------
 
-// out = for each turned column of a head its own factor, then for each its partner's.
+// out = for each rotary dimension of a head its own factor, then for each its partner's.
 struct RopeAngles {
   const float* frequencies;
   Matrix<const int32_t> positions;  // (axis, row)
@@ -214,7 +214,7 @@ struct Elementwise {
   float factor;
   const float *weight, *bias;
   Function function;
-  In times, plus;  // `times` may have one column
+  In times, plus;  // a column of `times` may serve a run of columns
   Out out;
 };
 
@@ -239,7 +239,7 @@ struct Where {
 };
 
 struct Route {
-  In scores;
+  In scores, given;  // without given shares, they are the scores' softmax
   bool normalize;
   Matrix<int32_t> ids;
   Out shares;
@@ -282,6 +282,14 @@ struct DeltaRule {
   Out out;
 };
 
+struct SelectiveScan {
+  In x, dt, b, c;
+  const float *rates, *skip;
+  int state_size;
+  States states;
+  Out out;
+};
+
 // --- One build ----------------------------------------------------------------------------------
 
 // Each kernel's arguments and its function, which every build defines in its own namespace.
@@ -304,7 +312,8 @@ struct DeltaRule {
   X(ExpertSum, expert_sum)          \
   X(Candidates, candidates)         \
   X(ShortConv, short_conv)          \
-  X(DeltaRule, delta_rule)
+  X(DeltaRule, delta_rule)          \
+  X(SelectiveScan, selective_scan)
 // clang-format on
 
 template <class Args>

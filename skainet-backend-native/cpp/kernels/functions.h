@@ -58,6 +58,8 @@ INLINE Floats apply(Function function, Floats x) {
       return tanh(x);
     case Function::softplus:
       return softplus(x);
+    case Function::relu2:
+      return max(Floats{}, x) * max(Floats{}, x);
   }
   return x;
 }

@@ -10,73 +10,95 @@ float* state_of(const States& states, const Rows& rows, int row) {
   return states.slots[states.slot_of_sequence[rows.sequences[row]]];
 }
 
-// kVectors vectors of one head's columns, from `column` on, each with `count` lanes.
+// A part of one head's state: kVectors vectors of columns, from `column` on, each with `count`
+// lanes. In a row of all heads' values, they begin at `start`.
 template <int kVectors>
-class DeltaColumns {
- public:
-  INLINE DeltaColumns(const DeltaRule& args, int head, int column, int count)
-      : args_(args),
-        head_(head),
-        column_(column),
-        count_(count),
-        value_dim_(args.v.width / args.g.width) {
-    int n_key_heads = args.k.width / args.key_dim;
-    key_start_ =
-        args.key_dim * (args.tiled ? head % n_key_heads : head / (args.g.width / n_key_heads));
-  }
+struct Strip {
+  int head, column, start, count;
+};
 
-  // Within the state these columns fall into few sets of L1, so a prompt works on a compact copy.
-  INLINE void run(const Rows& rows) const {
-    constexpr int kMostCopied = 128;
-    alignas(kCacheLine) float compact[kMostCopied * kVectors * kLanes];
-    for (int row = 0, end; row < rows.count; row = end) {
-      for (end = row + 1; end < rows.count && rows.sequences[end] == rows.sequences[row];) end++;
-      Out stored{state_of(args_.states, rows, row) + head_ * args_.key_dim * value_dim_ + column_,
-                 value_dim_};
-      bool is_copied = end - row > 2 && args_.key_dim <= kMostCopied;
-      Out state = is_copied ? Out{compact, kVectors * kLanes} : stored;
-      if (rows.positions[row] == 0) {
-        copy({}, state);
-      } else if (is_copied) {
-        copy(stored, state);
-      }
-      Floats recalled[kVectors] = {};
-      for (int i = 0; i < args_.key_dim; i++) {
-        UNROLLED_FOR (int v = 0; v < kVectors; v++) {
-          Floats value = load(state[i] + v * kLanes, count_);
-          recalled[v] = fma(splat(args_.k[row][key_start_ + i]), value, recalled[v]);
-        }
-      }
-      for (int t = row; t < end; t++) step(t, min(t + 1, end - 1), state, recalled);
-      if (is_copied) copy(state, stored);
+// A state for each sequence, as (heads, height, width).
+struct HeadStates {
+  States states;
+  int n_heads, height, width;
+};
+
+// From nothing, zeros.
+template <int kVectors>
+INLINE void copy(Strip<kVectors> strip, int height, Out from, Out to) {
+  for (int i = 0; i < height; i++) {
+    UNROLLED_FOR (int at = 0; at < kVectors * kLanes; at += kLanes) {
+      store(to[i] + at, from.data ? load(from[i] + at, strip.count) : Floats{}, strip.count);
     }
   }
+}
 
- private:
-  // From nothing, zeros.
-  INLINE void copy(Out from, Out to) const {
-    for (int i = 0; i < args_.key_dim; i++) {
-      UNROLLED_FOR (int at = 0; at < kVectors * kLanes; at += kLanes) {
-        store(to[i] + at, from.data ? load(from[i] + at, count_) : Floats{}, count_);
-      }
+// Within the state a strip falls into few sets of L1, so a prompt works on a compact copy.
+template <int kVectors, class Body>
+INLINE void for_sequences(const HeadStates& heads, const Rows& rows, Strip<kVectors> strip,
+                          const Body& body) {
+  constexpr int kMostCopied = 128;
+  alignas(kCacheLine) float compact[kMostCopied * kVectors * kLanes];
+  const int height = heads.height, offset = strip.head * height * heads.width + strip.column;
+  for (int row = 0, end; row < rows.count; row = end) {
+    for (end = row + 1; end < rows.count && rows.sequences[end] == rows.sequences[row];) end++;
+    Out stored{state_of(heads.states, rows, row) + offset, heads.width};
+    bool is_copied = end - row > 2 && height <= kMostCopied;
+    Out state = is_copied ? Out{compact, kVectors * kLanes} : stored;
+    if (rows.positions[row] == 0) {
+      copy(strip, height, {}, state);
+    } else if (is_copied) {
+      copy(strip, height, stored, state);
+    }
+    body(strip, state, row, end);
+    if (is_copied) copy(strip, height, state, stored);
+  }
+}
+
+// body(strip, state, begin, end) for each strip of the states, and the rows of each sequence.
+template <class Body>
+void parallel_strips(const Context& context, const HeadStates& heads, const Body& body) {
+  constexpr int kVectors = 4, kColumns = kVectors * kLanes;
+  int per_head = ceil_div(heads.width, kColumns);
+  parallel(context, heads.n_heads * per_head, [&](int task, Worker&) {
+    int head = task / per_head, column = task % per_head * kColumns;
+    int start = head * heads.width + column;
+    if (column + kColumns <= heads.width) {
+      return for_sequences(heads, context.rows, Strip<kVectors>{head, column, start, kLanes}, body);
+    }
+    for_vectors(heads.width - column, [&](int i, int count) {
+      for_sequences(heads, context.rows, Strip<1>{head, column + i, start + i, count}, body);
+    });
+  });
+}
+
+template <int kVectors>
+INLINE void delta_rows(const DeltaRule& args, Strip<kVectors> strip, Out state, int begin,
+                       int end) {
+  const int key_dim = args.key_dim, head = strip.head, start = strip.start, count = strip.count;
+  const int n_key_heads = args.k.width / key_dim;
+  const int key_start =
+      key_dim * (args.tiled ? head % n_key_heads : head / (args.g.width / n_key_heads));
+  // k @ S. Each row leaves it for the next, which saves a pass over the state.
+  Floats recalled[kVectors] = {};
+  for (int i = 0; i < key_dim; i++) {
+    UNROLLED_FOR (int v = 0; v < kVectors; v++) {
+      Floats value = load(state[i] + v * kLanes, count);
+      recalled[v] = fma(splat(args.k[begin][key_start + i]), value, recalled[v]);
     }
   }
-
-  // `recalled` is k @ S for `row`. It is left as that for `next`, which saves a pass over the
-  // state.
-  INLINE void step(int row, int next, Out state, Floats (&recalled)[kVectors]) const {
-    const int key_dim = args_.key_dim, count = count_, start = head_ * value_dim_ + column_;
-    const float *q = args_.q[row] + key_start_, *k = args_.k[row] + key_start_;
-    const float* next_k = args_.k[next] + key_start_;
-    prefetch_below(args_.q, row, key_start_, key_dim);
-    prefetch_below(args_.k, row, key_start_, key_dim);
-    prefetch_below(args_.v, row, start, kVectors * kLanes);
-    prefetch_below(args_.out, row, start, kVectors * kLanes);
-    Floats decay = exp(splat(args_.g[row][head_]));
+  for (int row = begin; row < end; row++) {
+    const float *q = args.q[row] + key_start, *k = args.k[row] + key_start;
+    const float* next_k = args.k[min(row + 1, end - 1)] + key_start;
+    prefetch_below(args.q, row, key_start, key_dim);
+    prefetch_below(args.k, row, key_start, key_dim);
+    prefetch_below(args.v, row, start, kVectors * kLanes);
+    prefetch_below(args.out, row, start, kVectors * kLanes);
+    Floats decay = exp(splat(args.g[row][head]));
     Floats delta[kVectors], y[kVectors] = {};
     UNROLLED_FOR (int v = 0; v < kVectors; v++) {
-      Floats value = load(args_.v[row] + start + v * kLanes, count);
-      delta[v] = (value - recalled[v] * decay) * args_.beta[row][head_];
+      Floats value = load(args.v[row] + start + v * kLanes, count);
+      delta[v] = (value - recalled[v] * decay) * args.beta[row][head];
       recalled[v] = Floats{};
     }
     for (int i = 0; i < key_dim; i++) {
@@ -89,27 +111,50 @@ class DeltaColumns {
       }
     }
     UNROLLED_FOR (int v = 0; v < kVectors; v++)
-      store(args_.out[row] + start + v * kLanes, y[v], count);
+      store(args.out[row] + start + v * kLanes, y[v], count);
   }
+}
 
-  const DeltaRule& args_;
-  int head_, column_, count_, value_dim_, key_start_;
-};
+template <int kVectors>
+INLINE void scan_rows(const SelectiveScan& args, Strip<kVectors> strip, Out state, int begin,
+                      int end) {
+  const int size = args.state_size, head = strip.head, start = strip.start, count = strip.count;
+  const int group_start = size * (head / (args.dt.width / (args.b.width / size)));
+  for (int row = begin; row < end; row++) {
+    const float *b = args.b[row] + group_start, *c = args.c[row] + group_start;
+    prefetch_below(args.b, row, group_start, size);
+    prefetch_below(args.c, row, group_start, size);
+    prefetch_below(args.x, row, start, kVectors * kLanes);
+    prefetch_below(args.out, row, start, kVectors * kLanes);
+    float dt = args.dt[row][head];
+    Floats decay = exp(splat(dt * args.rates[head])), written[kVectors], y[kVectors];
+    UNROLLED_FOR (int v = 0; v < kVectors; v++) {
+      Floats x = load(args.x[row] + start + v * kLanes, count);
+      written[v] = x * dt, y[v] = x * args.skip[head];
+    }
+    for (int i = 0; i < size; i++) {
+      Floats write = splat(b[i]), read = splat(c[i]);
+      UNROLLED_FOR (int v = 0; v < kVectors; v++) {
+        Floats updated = fma(write, written[v], load(state[i] + v * kLanes, count) * decay);
+        store(state[i] + v * kLanes, updated, count);
+        y[v] = fma(read, updated, y[v]);
+      }
+    }
+    UNROLLED_FOR (int v = 0; v < kVectors; v++)
+      store(args.out[row] + start + v * kLanes, y[v], count);
+  }
+}
 
 }  // namespace
 
 void delta_rule(const DeltaRule& args, const Context& context) {
-  constexpr int kVectors = 4, kColumns = kVectors * kLanes;
-  int value_dim = args.v.width / args.g.width, per_head = ceil_div(value_dim, kColumns);
-  parallel(context, args.g.width * per_head, [&](int task, Worker&) {
-    int head = task / per_head, column = task % per_head * kColumns;
-    if (column + kColumns <= value_dim) {
-      return DeltaColumns<kVectors>(args, head, column, kLanes).run(context.rows);
-    }
-    for_vectors(value_dim - column, [&](int i, int count) {
-      DeltaColumns<1>(args, head, column + i, count).run(context.rows);
-    });
-  });
+  HeadStates heads{args.states, args.g.width, args.key_dim, args.v.width / args.g.width};
+  parallel_strips(context, heads, [&](auto... part) ALWAYS_INLINE { delta_rows(args, part...); });
+}
+
+void selective_scan(const SelectiveScan& args, const Context& context) {
+  HeadStates heads{args.states, args.dt.width, args.state_size, args.x.width / args.dt.width};
+  parallel_strips(context, heads, [&](auto... part) ALWAYS_INLINE { scan_rows(args, part...); });
 }
 
 void short_conv(const ShortConv& args, const Context& context) {

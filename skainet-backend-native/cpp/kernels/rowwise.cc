@@ -35,15 +35,23 @@ void norm(const Norm& args, const Context& context) {
   });
 }
 
+// `count` values from `start` on, of the row that repeats each of x `run` times.
+INLINE Floats load_repeated(const float* x, int run, int start, int count) {
+  if (run == 1) return load(x + start, count);
+  if (start % run + count <= run) return splat(x[start / run]);
+  Floats values{};
+  for (int i = 0; i < count; i++) values[i] = x[(start + i) / run];
+  return values;
+}
+
 void elementwise(const Elementwise& args, const Context& context) {
+  int run = args.x.width / max(args.times.width, 1);
   parallel_vectors(context, args.x.width, 1, [&](int row, int i, int count) ALWAYS_INLINE {
     Floats y = load(args.x[row] + i, count) * args.factor;
     if (args.weight) y *= load(args.weight + i, count);
     if (args.bias) y += load(args.bias + i, count);
     y = apply(args.function, y);
-    if (args.times.data) {
-      y *= args.times.width == 1 ? splat(*args.times[row]) : load(args.times[row] + i, count);
-    }
+    if (args.times.data) y *= load_repeated(args.times[row], run, i, count);
     if (args.plus.data) y += load(args.plus[row] + i, count);
     store(args.out[row] + i, y, count);
   });

@@ -50,6 +50,13 @@ float sum_of_exponentials(const float* x, int size, float largest, float factor,
   return reduce_sum(sum);
 }
 
+// The given shares of a row's chosen experts.
+void take_shares(const Route& args, int row) {
+  float *shares = args.shares[row], total = 1e-20f;
+  for (int i = 0; i < args.ids.width; i++) total += shares[i] = args.given[row][args.ids[row][i]];
+  for (int i = 0; args.normalize && i < args.ids.width; i++) shares[i] /= total;
+}
+
 // One row of `Candidates`. Threads sum up runs of its logits, so that little is left to do alone.
 class CandidateRow {
  public:
@@ -116,6 +123,7 @@ void route(const Route& args, const Context& context) {
   parallel_rows(context, context.rows.count, 8 * size, [&](int row) {
     float* shares = args.shares[row];
     Largest(args.scores[row], count, args.ids[row], shares).scan(0, size);
+    if (args.given.data) return take_shares(args, row);
     float largest = shares[0];
     float total = args.normalize ? sum_of_exponentials(shares, count, largest, 1.0f)
                                  : sum_of_exponentials(args.scores[row], size, largest, 1.0f);

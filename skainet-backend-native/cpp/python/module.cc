@@ -102,6 +102,7 @@ void define_enums(py::module_& module) {
       .value("sigmoid", Function::sigmoid)
       .value("tanh", Function::tanh)
       .value("softplus", Function::softplus)
+      .value("relu2", Function::relu2)
       .finalize();
   py::native_enum<Layout>(module, "Layout", "enum.Enum")
       .value("floats", Layout::floats)

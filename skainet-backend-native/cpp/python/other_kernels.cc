@@ -90,7 +90,7 @@ void elementwise(Assembly& self, Domain domain, const Array& x, const Array& out
                  const MaybeArray& times, const MaybeArray& plus) {
   In rows = self.in(domain, x), factors = self.in(domain, times);
   int width = rows.width;
-  require(factors.width <= 1 || factors.width == width, "a factor has the wrong width");
+  require(!times || divides(factors.width, width), "a factor has the wrong width");
   self.program.add(domain, self.program.kernels.elementwise,
                    {rows, factor, self.vector(weight, width), self.vector(bias, width), function,
                     factors, self.in(domain, plus, width), self.out(domain, out, width)});
@@ -129,13 +129,14 @@ void where(Assembly& self, Domain domain, const Array& condition, const Array& g
                     self.in(domain, otherwise, rows.width), rows});
 }
 
-void route(Assembly& self, Domain domain, const Array& scores, bool normalize, const Array& ids,
-           const Array& shares) {
+void route(Assembly& self, Domain domain, const Array& scores, const MaybeArray& given,
+           bool normalize, const Array& ids, const Array& shares) {
   In rows = self.in(domain, scores);
   auto chosen = self.matrix<int32_t>(ids, self.capacity(domain));
   require(chosen.width <= rows.width, "too many experts are chosen");
   self.program.add(domain, self.program.kernels.route,
-                   {rows, normalize, chosen, self.out(domain, shares, chosen.width)});
+                   {rows, self.in(domain, given, rows.width), normalize, chosen,
+                    self.out(domain, shares, chosen.width)});
 }
 
 void expert_sum(Assembly& self, Domain domain, const Array& y, const Array& ids,
@@ -183,6 +184,20 @@ void delta_rule(Assembly& self, Domain domain, const Array& q, const Array& k, c
        self.out(domain, out, values.width)});
 }
 
+void selective_scan(Assembly& self, Domain domain, const Array& x, const Array& dt, const Array& b,
+                    const Array& c, const Array& rates, const Array& skip, int state_size,
+                    const Array& slots, const Array& out) {
+  In values = self.in(domain, x), steps = self.in(domain, dt), keys = self.in(domain, b);
+  require(divides(state_size, keys.width) && divides(keys.width / state_size, steps.width) &&
+              divides(steps.width, values.width),
+          "the scan's heads do not fit");
+  self.program.add(
+      domain, self.program.kernels.selective_scan,
+      {values, steps, keys, self.in(domain, c, keys.width), self.vector(rates, steps.width),
+       self.vector(skip, steps.width), state_size,
+       read_states(self, slots, state_size * values.width), self.out(domain, out, values.width)});
+}
+
 }  // namespace
 
 void define_other_kernels(py::class_<Assembly>& program) {
@@ -203,7 +218,8 @@ void define_other_kernels(py::class_<Assembly>& program) {
       .def("expert_sum", expert_sum)
       .def("candidates", candidates)
       .def("short_conv", short_conv)
-      .def("delta_rule", delta_rule);
+      .def("delta_rule", delta_rule)
+      .def("selective_scan", selective_scan);
 }
 
 }  // namespace skainet

@@ -78,8 +78,9 @@ def _where(op: ops.Where, to: Target, a: Array, b: Array, out: Array) -> None:
 
 
 @append.register
-def _route(op: ops.Route, to: Target, scores: Array, ids: Array, shares: Array) -> None:
-    to.program.route(to.domain, scores, op.normalize, ids, shares)
+def _route(op: ops.Route, to: Target, scores: Array, *arrays: Array) -> None:
+    *given, ids, shares = arrays
+    to.program.route(to.domain, scores, given[0] if given else None, op.normalize, ids, shares)
 
 
 @append.register
@@ -99,3 +100,11 @@ def _delta_rule(op: ops.DeltaRule, to: Target, *arrays: Array) -> None:
     q, k, v, g, beta, out = arrays
     key_dim, is_tiled = op.cache.unit_shape[1], op.order == "tiled"
     to.program.delta_rule(to.domain, q, k, v, g, beta, key_dim, is_tiled, _slots(to, op.cache), out)
+
+
+@append.register
+def _selective_scan(op: ops.SelectiveScan, to: Target, *arrays: Array) -> None:
+    *inputs, out = arrays
+    rates, skip, state_size = floats(op.rates), floats(op.skip), op.cache.unit_shape[1]
+    slots = _slots(to, op.cache)
+    to.program.selective_scan(to.domain, *inputs, rates, skip, state_size, slots, out)

@@ -47,4 +47,25 @@ def delta_rule(
     return out.reshape(-1, n_heads * value_dim)
 
 
-FUNCTIONS: Functions = {ops.DeltaRule: delta_rule, ops.ShortConv: short_conv}
+def selective_scan(
+    op: ops.SelectiveScan, call: Call, x: Floats, dt: Floats, b: Floats, c: Floats
+) -> Floats:
+    n_heads, state_size, head_dim = op.cache.unit_shape
+    n_groups = b.shape[1] // state_size
+    b, c = (v.reshape(-1, n_groups, state_size).repeat(n_heads // n_groups, axis=1) for v in (b, c))
+    x = x.reshape(-1, n_heads, head_dim)
+    decay = np.exp(dt * op.rates.decode())
+
+    out = x * op.skip.decode()[:, None]
+    for row, state in enumerate(_states(call)):  # (heads, state_size, head_dim)
+        state *= decay[row][:, None, None]
+        state += np.einsum("hn,hd->hnd", b[row], dt[row][:, None] * x[row])
+        out[row] += np.einsum("hn,hnd->hd", c[row], state)
+    return out.reshape(-1, n_heads * head_dim)
+
+
+FUNCTIONS: Functions = {
+    ops.DeltaRule: delta_rule,
+    ops.SelectiveScan: selective_scan,
+    ops.ShortConv: short_conv,
+}

@@ -23,6 +23,7 @@ _ACTIVATIONS: dict[ops.ActivationKind, Callable[[Floats], Floats]] = {
     "sigmoid": _sigmoid,
     "tanh": np.tanh,
     "softplus": lambda x: np.logaddexp(x, 0),
+    "relu2": lambda x: np.maximum(x, 0) ** 2,
 }
 
 
@@ -67,7 +68,7 @@ def add(op: ops.Add, call: Call, a: Floats, b: Floats) -> Floats:
 
 
 def multiply(op: ops.Multiply, call: Call, a: Floats, b: Floats) -> Floats:
-    return a * b
+    return a * b.repeat(a.shape[1] // b.shape[1], axis=1)
 
 
 def affine(op: ops.Affine, call: Call, x: Floats) -> Floats:

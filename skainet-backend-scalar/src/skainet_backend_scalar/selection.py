@@ -21,11 +21,13 @@ def where(op: ops.Where, call: Call, a: Floats, b: Floats) -> Floats:
     return np.where(call.input(op.index), a, b)
 
 
-def route(op: ops.Route, call: Call, scores: Floats) -> tuple[Ints, Floats]:
+def route(
+    op: ops.Route, call: Call, scores: Floats, given: Floats | None = None
+) -> tuple[Ints, Floats]:
     ids = _largest(scores, op.n_chosen)
-    shares = np.take_along_axis(softmax(scores), ids, axis=1)
+    shares = np.take_along_axis(softmax(scores) if given is None else given, ids, axis=1)
     if op.normalize:
-        shares /= shares.sum(axis=1, keepdims=True)
+        shares /= shares.sum(axis=1, keepdims=True) + 1e-20  # given shares may all be 0
     return ids, shares
 
 

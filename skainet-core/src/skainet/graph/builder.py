@@ -98,7 +98,7 @@ class Builder:
         return self.apply(ops.Add(), a, b)
 
     def multiply(self, a: Value, b: Value) -> Value:
-        _require(b.width in (1, a.width), "multiply", a, b)
+        _require(a.width % b.width == 0, "multiply", a, b)
         return self.apply(ops.Multiply(), a, b)
 
     def affine(
@@ -123,10 +123,15 @@ class Builder:
         _require(x.width % period == 0 and start + size <= period, "slice", x)
         return self.apply(ops.Slice(start, size, period), x, width=x.width // period * size)
 
-    def route(self, scores: Value, n_chosen: int, *, normalize: bool = True) -> tuple[Value, Value]:
+    def route(
+        self, scores: Value, n_chosen: int, *, normalize: bool = True, given: Value | None = None
+    ) -> tuple[Value, Value]:
+        """Choose experts by `scores`. Their shares are `given`, or else the scores' softmax."""
+        inputs = (scores, given) if given else (scores,)
+        _require(inputs[-1].width == scores.width, "route", *inputs)
         """Choose the best experts: their ids, and their weights in the sum."""
         ids, shares = Value(n_chosen, dtype="int32"), Value(n_chosen)
-        self._nodes.append(Node(ops.Route(n_chosen, normalize), (scores,), (ids, shares)))
+        self._nodes.append(Node(ops.Route(n_chosen, normalize), inputs, (ids, shares)))
         self._n_experts[ids] = scores.width
         return ids, shares
 
@@ -164,6 +169,23 @@ class Builder:
         fits = q.width == k.width and q.width % key_dim == 0 and v.width == heads * value_dim
         _require(fits and g.width == beta.width == heads, "delta_rule", q, k, v, g, beta)
         return self.apply(op, q, k, v, g, beta, width=v.width)
+
+    def selective_scan(
+        self,
+        x: Value,
+        dt: Value,
+        b: Value,
+        c: Value,
+        rates: PackedTensor,
+        skip: PackedTensor,
+        n_groups: int,
+    ) -> Value:
+        fits = b.width == c.width and rates.shape == skip.shape == (dt.width,)
+        is_uneven = x.width % dt.width or dt.width % n_groups or b.width % n_groups
+        _require(fits and not is_uneven, "selective_scan", x, dt, b, c)
+        cache = StateCache(rates.name, (dt.width, b.width // n_groups, x.width // dt.width))
+        op = ops.SelectiveScan(rates.encoded(F32), skip.encoded(F32), cache)
+        return self.apply(op, x, dt, b, c)
 
     def candidates(self, logits: Value, count: int) -> tuple[Value, Value, Value]:
         """Pick the `count` best logits: their ids, their values and the row's log-sum-exps."""

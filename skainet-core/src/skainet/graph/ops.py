@@ -13,7 +13,7 @@ from skainet.graph.caches import KVCache, StateCache
 from skainet.graph.inputs import IndexInput
 from skainet.tensors import PackedTensor
 
-ActivationKind = Literal["silu", "gelu_tanh", "gelu_erf", "sigmoid", "tanh", "softplus"]
+ActivationKind = Literal["silu", "gelu_tanh", "gelu_erf", "sigmoid", "tanh", "softplus", "relu2"]
 EmbedBy = Literal["token", "position", "token_type"]
 _EMBED_BY = {"token": inputs.IDS, "position": inputs.POSITIONS, "token_type": inputs.TOKEN_TYPES}
 
@@ -131,7 +131,7 @@ class Add(Op):
 
 @dataclass(frozen=True, eq=False)
 class Multiply(Op):
-    """(a, b) -> a * b, where b is as wide as a or has one column."""
+    """(a, b) -> a * b, where each column of b serves an equal run of a's: one, a head, or all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +145,7 @@ class Affine(Op):
 
 @dataclass(frozen=True, eq=False)
 class Activation(Op):
-    """(x) -> function(x)."""
+    """(x) -> function(x). "relu2" is max(x, 0)^2."""
 
     function: ActivationKind
 
@@ -191,6 +191,7 @@ class Route(Op):
     """(scores) -> (ids: int32, shares): the `n_chosen` best experts and their softmax shares.
 
     The best comes first, and the lower id wins a tie. With `normalize` the shares sum to 1.
+    A second operand gives each expert's share in place of the softmax.
     """
 
     n_chosen: int
@@ -238,6 +239,20 @@ class DeltaRule(Op):
 
     cache: StateCache
     order: Literal["grouped", "tiled"]
+
+
+@dataclass(frozen=True, eq=False)
+class SelectiveScan(Op):
+    """(x, dt, b, c) -> Mamba-2's scan, token by token.
+
+    The state is (heads, state_size, head_dim); dt, `rates` and `skip` have a column per head. For
+    each: S = S * exp(dt * rate) + outer(b, dt * x); y = c @ S + skip * x. Head h takes b and c from
+    group h // (heads / groups).
+    """
+
+    rates: PackedTensor
+    skip: PackedTensor
+    cache: StateCache
 
 
 @dataclass(frozen=True, eq=False)

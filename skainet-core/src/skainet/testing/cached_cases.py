@@ -1,4 +1,4 @@
-"""Cases for the ops with a cache: attention, the short convolution and the delta rule."""
+"""Cases for the ops with a cache: attention, the short convolution and the recurrences."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -122,6 +122,16 @@ def _delta_rule(
     return b.finish_all_rows(y=b.delta_rule(op, q, k, b.input(n_heads * value_dim), g, beta))
 
 
+def _selective_scan(n_groups: int, n_heads: int, state_size: int, head_dim: int) -> Graph:
+    """As in a model, steps are positive and the state decays, in each head at its own rate."""
+    b = Builder()
+    x, dt = b.input(n_heads * head_dim), b.activation(b.input(n_heads), "softplus")
+    writes, reads = b.input(n_groups * state_size), b.input(n_groups * state_size)
+    rates = PackedTensor.from_array(-np.geomspace(0.01, 4, n_heads))
+    skip = random_weight("F32", (n_heads,))
+    return b.finish_all_rows(y=b.selective_scan(x, dt, writes, reads, rates, skip, n_groups))
+
+
 def cases() -> Iterator[Case]:
     yield from _attention_cases()
     for width, taps in [(1, 2), (37, 3), (530, 4)]:
@@ -129,3 +139,5 @@ def cases() -> Iterator[Case]:
     yield Case("delta-rule-grouped", _delta_rule(2, (6, 24, 10), "grouped"))
     yield Case("delta-rule-tiled", _delta_rule(2, (6, 7, 83), "tiled"))
     yield Case("delta-rule-128", _delta_rule(2, (2, 128, 128), "grouped"), (7, 3))
+    for sizes in [(2, 6, 24, 10), (3, 3, 7, 83), (1, 2, 128, 64), (1, 2, 130, 80)]:
+        yield Case("selective-scan-{}-{}-{}-{}".format(*sizes), _selective_scan(*sizes))

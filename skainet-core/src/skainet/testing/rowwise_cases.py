@@ -63,6 +63,11 @@ def _arithmetic(width: int) -> Graph:
     )
 
 
+def _gated_heads(head_dim: int) -> Graph:
+    b = Builder()
+    return b.finish_all_rows(y=b.multiply(b.input(5 * head_dim), b.input(5)))
+
+
 def _norms(size: int) -> Graph:
     b = Builder()
     x, heads = b.input(size), b.input(3 * size)
@@ -120,7 +125,10 @@ def _routes(n_experts: int, n_chosen: int) -> Graph:
     scores = b.input(n_experts)
     ids, shares = b.route(scores, n_chosen)
     _, plain = b.route(scores, n_chosen, normalize=False)
-    return b.finish_all_rows(ids=ids, shares=shares, plain=plain)
+    given = b.activation(b.input(n_experts), "sigmoid")
+    _, taken = b.route(scores, n_chosen, given=given)
+    _, unscaled = b.route(scores, n_chosen, normalize=False, given=given)
+    return b.finish_all_rows(ids=ids, shares=shares, plain=plain, taken=taken, unscaled=unscaled)
 
 
 def _candidates(width: int, count: int) -> Graph:
@@ -138,6 +146,8 @@ def cases() -> Iterator[Case]:
     for width in _WIDTHS:
         yield Case(f"arithmetic-{width}", _arithmetic(width))
         yield Case(f"norm-{width}", _norms(width), draw=_rows_of_every_size)
+    for head_dim in (3, 24, 64):
+        yield Case(f"multiply-heads-of-{head_dim}", _gated_heads(head_dim))
     for function in get_args(ops.ActivationKind):
         yield Case(f"{function}", _activation(function, 83))
         yield Case(f"{function}-wide-ranging", _activation(function, 21), draw=_wide_ranging)
