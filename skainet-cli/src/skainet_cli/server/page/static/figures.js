@@ -3,7 +3,8 @@
 import { element } from "./dom.js";
 
 function show(id, text) {
-  element(id).textContent = text || "–";
+  const shown = text || "–";
+  if (element(id).textContent !== shown) element(id).textContent = shown;
 }
 
 export function showStatus(status) {
@@ -12,15 +13,21 @@ export function showStatus(status) {
 }
 
 // Counts a token for each chunk, until the last one brings the exact number.
-export function speedometer() {
-  const asked = performance.now();
-  let first = null;
-  let tokens = 0;
-  return (chunk) => {
-    const now = performance.now();
-    first ??= now;
-    tokens = chunk.usage?.completion_tokens ?? tokens + 1;
-    show("first-token", `${Math.round(first - asked)} ms`);
-    show("speed", tokens > 1 && now > first && ((1000 * (tokens - 1)) / (now - first)).toFixed(1));
-  };
+export class Speedometer {
+  #asked = performance.now();
+  #first = null;
+  #last = null;
+  #tokens = 0;
+
+  count(chunk) {
+    this.#last = performance.now();
+    this.#first ??= this.#last;
+    this.#tokens = chunk.usage?.completion_tokens ?? this.#tokens + 1;
+  }
+
+  show() {
+    const seconds = (this.#last - this.#first) / 1000;
+    show("first-token", this.#first && `${Math.round(this.#first - this.#asked)} ms`);
+    show("speed", this.#tokens > 1 && seconds > 0 && ((this.#tokens - 1) / seconds).toFixed(1));
+  }
 }
