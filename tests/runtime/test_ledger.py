@@ -45,6 +45,7 @@ def test_a_plan_counts_what_another_model_has_not_touched(synthetic_model, other
 
 
 def test_the_last_room_is_given_once_and_comes_back(synthetic_model, other_file, monkeypatch):
+    monkeypatch.setattr(weights, "mapped_bytes", lambda *_: 0)  # which would only be paged
     needed = skainet.plan(synthetic_model).total_bytes
     monkeypatch.setattr(ledger, "available_bytes", lambda: int(1.2 * needed) - INTERPRETER_BYTES)
     first, second = prepare(synthetic_model), prepare(other_file)

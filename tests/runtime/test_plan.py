@@ -47,13 +47,13 @@ def test_views_of_one_tensor_count_once():
 
 @pytest.mark.parametrize("quantize", [None, "Q8_0"])
 def test_planning_reads_no_tensor_data(synthetic_model, monkeypatch, quantize):
-    opened = preparation.open_checkpoint(synthetic_model)
+    opened = preparation.open_supported(synthetic_model)
     unreadable = {
         name: replace(tensor, read=lambda: pytest.fail("a tensor was read"))
         for name, tensor in opened.tensors.items()
     }
     monkeypatch.setattr(
-        preparation, "open_checkpoint", lambda _: replace(opened, tensors=unreadable)
+        preparation, "open_supported", lambda _: replace(opened, tensors=unreadable)
     )
     assert skainet.plan(synthetic_model, quantize=quantize, context=512, budget="1M").suggestions
 
@@ -86,13 +86,31 @@ def test_each_suggestion_saves_what_it_says(synthetic_model):
 def test_a_plan_that_cannot_fit_is_refused_before_anything_is_allocated(
     synthetic_model, leave, monkeypatch
 ):
-    leave(skainet.plan(synthetic_model, context=1024).total_bytes)
+    leave(skainet.plan(synthetic_model, context=8192).unpageable_bytes - 1)
     monkeypatch.setattr(CacheLayout, "allocate", lambda _: pytest.fail("it allocated"))
     monkeypatch.setattr(weights, "bring_in", lambda *_, **__: pytest.fail("it read weights"))
     with pytest.raises(
-        skainet.InsufficientMemoryError, match=r"needs \d+ MB.*context of 1024 saves"
+        skainet.InsufficientMemoryError, match=r"needs \d+ MB.*context of 4096 saves"
     ):
         allocate(prepare(synthetic_model, context=8192))
+
+
+@pytest.mark.parametrize("options", [{}, {"context": 512}])
+def test_weights_that_exceed_the_memory_stay_on_disk(
+    synthetic_model, leave, monkeypatch, caplog, options
+):
+    leave(skainet.plan(synthetic_model, context=512).unpageable_bytes)
+    monkeypatch.setattr(weights, "fault_in", lambda _: pytest.fail("it forced weights in"))
+    prepared = prepare(synthetic_model, **options)
+    assert prepared.plan.can_load and not prepared.plan.fits
+    allocate(prepared)[0].close()
+    assert "read from disk as they are used" in caplog.text
+
+
+def test_paged_weights_leave_room_for_a_useful_context(synthetic_model, monkeypatch):
+    monkeypatch.setattr(weights, "mapped_bytes", lambda *_: 10**12)
+    plan = skainet.plan(synthetic_model, budget="8G")
+    assert (plan.context, plan.fits, plan.can_load) == (synthetic.TRAINED_CONTEXT, False, True)
 
 
 def test_the_default_context_is_the_trained_one_or_what_fits(synthetic_model, leave):

@@ -34,6 +34,8 @@ def _print_verdict(found: skainet.MemoryPlan) -> None:
         say(f"  - {suggestion}" + (f": {flags}" if flags else ""))
     if not found.fits and not any(suggestion.fits for suggestion in found.suggestions):
         say(f"  - a smaller model or file: the weights are {size(found.weight_bytes)}")
+    if found.can_load and not found.fits:
+        say("It would load with a warning, and read its weights from disk as they are used.")
     if found.fits and not found.committed:
         say("Without --context, caches take their memory as they fill; this is the most.")
 

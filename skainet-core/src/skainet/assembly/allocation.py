@@ -26,10 +26,10 @@ Allocated = tuple[Program, dict[CacheSpec, NDArray[Any]]]
 
 def allocate(prepared: Prepared) -> Allocated:
     """Take the planned memory and compile. The GIL is free while pages are brought in."""
-    promise = _promise_memory(prepared)
+    promise, plan = _promise_memory(prepared)
     try:
         with numa.interleaved():
-            program, caches = _allocate_and_compile(prepared)
+            program, caches = _allocate_and_compile(prepared, _resident(prepared, plan))
     except BaseException:
         promise.release()
         raise
@@ -38,16 +38,30 @@ def allocate(prepared: Prepared) -> Allocated:
     return program, caches
 
 
-def _promise_memory(prepared: Prepared) -> ledger.Promise:
-    """Enter the model in the ledger if it still fits: another may have loaded meanwhile."""
+def _promise_memory(prepared: Prepared) -> tuple[ledger.Promise, MemoryPlan]:
+    """Enter the model in the ledger if it can still load: another may have loaded meanwhile."""
     with ledger.lock:
         budget = ledger.present_budget()
-        if budget.applied_to(prepared.bare_plan, prepared.checkpoint.path).fits:
-            return ledger.Promise(prepared.checkpoint.path, prepared.bare_plan)
+        if (plan := budget.applied_to(prepared.bare_plan, prepared.checkpoint.path)).can_load:
+            return ledger.Promise(prepared.checkpoint.path, plan), plan
     raise _does_not_fit(prepared.checkpoint.name, replace(prepared, budget=budget).plan)
 
 
-def _allocate_and_compile(prepared: Prepared) -> Allocated:
+def _resident(prepared: Prepared, plan: MemoryPlan) -> weights.Resident:
+    """Which weights to bring in. If they do not all fit, the last would only evict the first."""
+    if plan.fits:
+        return "all" if prepared.committed else "read whole"
+    _log.warning(
+        "%s needs %s of memory, but %s is available, so its weights will be read from disk as they "
+        "are used. A mixture of experts may run well that way; other models will be very slow.",
+        prepared.checkpoint.name,
+        megabytes(plan.total_bytes),
+        megabytes(plan.budget_bytes),
+    )
+    return "none"
+
+
+def _allocate_and_compile(prepared: Prepared, resident: weights.Resident) -> Allocated:
     lowered, checkpoint, trace = prepared.lowered, prepared.checkpoint, prepared.trace
     if prepared.context > (trained := prepared.description.trained_context):
         _log.warning(
@@ -58,13 +72,13 @@ def _allocate_and_compile(prepared: Prepared) -> Allocated:
     graph = lowered.graph
     bind(graph, prepared.options.get("backend"))  # warns of slow providers, as `plan` must not
     with phase(trace, "weights"):
-        weights.bring_in(lowered, checkpoint, everything=prepared.committed, trace=trace)
+        weights.bring_in(lowered, checkpoint, resident, trace)
         refuse_holes(checkpoint, graph.tensors)  # by now its probes seldom wait for a disk
     with phase(trace, "caches"):
         caches = prepared.cache_layout.allocate()
     with phase(trace, "compile"):
         program = Program(lowered, caches, trace)
-        weights.drop_copied_pages(lowered, checkpoint, everything=prepared.committed)
+        weights.drop_copied_pages(lowered, checkpoint, resident)
         if prepared.committed:
             commit(program.slab)
     return program, caches
@@ -78,6 +92,6 @@ def _does_not_fit(name: str, plan: MemoryPlan) -> InsufficientMemoryError:
         available += f" beside the {megabytes(plan.promised_bytes)} kept for other loaded models"
         hint = f"close one or load it with a smaller context, or else {hint}"
     return InsufficientMemoryError(
-        f"{name} needs {megabytes(plan.total_bytes)} with a context of {plan.context}, "
-        f"but {available}; {hint}."
+        f"{name} needs {megabytes(plan.total_bytes)} with a context of {plan.context}, of which "
+        f"{megabytes(plan.unpageable_bytes)} cannot be paged, but {available}; {hint}."
     )

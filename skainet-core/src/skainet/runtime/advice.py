@@ -14,12 +14,16 @@ Replan = Callable[..., MemoryPlan]
 """Gives the plan with some options of `load` changed."""
 
 
-def shorter_context(too_long: int, replan: Replan, room: float) -> int:
-    """The longest power of two below `too_long` that fits `room`, or else the shortest of use."""
+def shorter_context(too_long: int, replan: Replan, room: float, *, paged: bool = False) -> int:
+    """The longest power of two below `too_long` that fits `room`, or else the shortest of use.
+
+    If the weights are `paged`, they need not fit.
+    """
     context = too_long
     while context > SHORTEST_CONTEXT:
         context = 1 << (context - 1).bit_length() - 1
-        if replan(context=context, cache_tokens=context).total_bytes <= room:
+        plan = replan(context=context, cache_tokens=context)
+        if (plan.unpageable_bytes if paged else plan.total_bytes) <= room:
             break
     return context
 

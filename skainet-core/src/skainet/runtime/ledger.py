@@ -55,7 +55,8 @@ class Budget:
         shared = min(plan.mapped_weight_bytes, self.mapped_bytes.get(path, 0))
         promised = self.untouched_bytes + sum(self.mapped_bytes.values()) - shared
         left = max(0, self.free_bytes - promised)
-        return replace(plan, budget_bytes=left, promised_bytes=promised)
+        can_load = plan.unpageable_bytes <= self.free_bytes - self.untouched_bytes
+        return replace(plan, budget_bytes=left, promised_bytes=promised, can_load=can_load)
 
 
 def present_budget() -> Budget:

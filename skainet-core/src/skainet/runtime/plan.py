@@ -50,6 +50,10 @@ class MemoryPlan:
     """Empty if the plan fits."""
     promised_bytes: int = 0
     """What the system counts as free but other loaded models may take. The budget is without it."""
+    pageable_bytes: int = 0
+    """The mapped weights of the model and its draft, which the system can drop and read again."""
+    can_load: bool = True
+    """Whether all that cannot be paged fits. Unless the rest `fits` too, it is read as needed."""
 
     @property
     def weight_bytes(self) -> int:
@@ -65,10 +69,14 @@ class MemoryPlan:
         return self.model_bytes + self.overhead_bytes
 
     @property
+    def unpageable_bytes(self) -> int:
+        return self.total_bytes - self.pageable_bytes
+
+    @property
     def fits(self) -> bool:
         return self.total_bytes <= self.budget_bytes
 
     def to_dict(self) -> dict[str, Any]:
         """The fields and the totals, ready for JSON."""
-        totals = ("total_bytes", "fits", "weight_bytes")
+        totals = ("total_bytes", "fits", "weight_bytes", "unpageable_bytes")
         return {name: getattr(self, name) for name in totals} | asdict(self)

@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
 
 from skainet.formats import Checkpoint
 from skainet.graph import Graph, ops
@@ -15,6 +16,9 @@ from skainet.tensors import PackedTensor
 
 _MAX_READERS = 8  # threads that bring weights in; more would only queue at the disk
 _BYTES_PER_READER = 256 << 20  # fewer are mapped in before another thread would be of use
+
+Resident = Literal["all", "read whole", "none"]
+"""Which mapped weights are in memory after the load: "read whole" leaves out looked-up tables."""
 
 
 def mapped_bytes(tensors: Iterable[PackedTensor], stored: Mapping[str, PackedTensor]) -> int:
@@ -48,10 +52,12 @@ def _adapt(tensor: PackedTensor, checkpoint: Checkpoint, trace: Trace | None) ->
         checkpoint.release_pages()
 
 
-def _map_in(lowered: Lowered, *, everything: bool) -> None:
+def _map_in(lowered: Lowered, resident: Resident) -> None:
     """Touch the pages of mapped weights, so that the first step does not wait for the disk."""
-    wanted = _read_whole(lowered.graph)
-    blocks = [tensor.data for tensor in lowered.mapped_tensors if everything or tensor in wanted]
+    if resident == "none":
+        return
+    wanted = set(lowered.mapped_tensors) if resident == "all" else _read_whole(lowered.graph)
+    blocks = [tensor.data for tensor in lowered.mapped_tensors if tensor in wanted]
     wanted_threads = sum(block.nbytes for block in blocks) // _BYTES_PER_READER
     if (threads := min(wanted_threads, lowered.runs[0].run.threads, _MAX_READERS)) > 1:
         with ThreadPoolExecutor(threads, "skainet-reader") as readers:
@@ -61,22 +67,22 @@ def _map_in(lowered: Lowered, *, everything: bool) -> None:
             fault_in(block)
 
 
-def drop_copied_pages(lowered: Lowered, checkpoint: Checkpoint, *, everything: bool) -> None:
+def drop_copied_pages(lowered: Lowered, checkpoint: Checkpoint, resident: Resident) -> None:
     """After compiling, let go of the file's pages that providers have made their own copies of."""
     if any(part.weight_copies for part in lowered.runs):
         checkpoint.release_pages()
-        _map_in(lowered, everything=everything)
+        _map_in(lowered, resident)
 
 
 def bring_in(
-    lowered: Lowered, checkpoint: Checkpoint, *, everything: bool, trace: Trace | None
+    lowered: Lowered, checkpoint: Checkpoint, resident: Resident, trace: Trace | None
 ) -> None:
-    """Run the adapters, and make resident what a step reads whole, or else `everything`."""
+    """Run the adapters, and bring in the mapped weights that are to be `resident`."""
     graph = lowered.graph
     for tensor in graph.tensors:
         if tensor.adapter:
             _adapt(tensor, checkpoint, trace)
-    _map_in(lowered, everything=everything)
+    _map_in(lowered, resident)
     if trace:
         sizes = {
             "mapped weights": mapped_bytes(lowered.mapped_tensors, checkpoint.tensors),

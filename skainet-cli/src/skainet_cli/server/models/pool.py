@@ -130,9 +130,9 @@ class Pool:
         if not others:
             return True  # or else `load` says why not
         alone = skainet.plan(entry.path, **entry.options, budget=cap)
-        if not alone.fits:
+        if not alone.can_load:
             raise skainet.InsufficientMemoryError(
-                f"{entry.name} needs {size(alone.total_bytes)}, but even alone it would have "
+                f"{entry.name} needs {size(alone.unpageable_bytes)}, but even alone it would have "
                 f"{size(cap)}; see `skainet plan`."
             )
         # `load` shortens a default context to fit, which should not cost most of it.
