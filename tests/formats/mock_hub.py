@@ -15,11 +15,14 @@ class MockHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files = {}
         self.commit = "a" * 40
+        self.revisions = {}
+        """The commit of each branch and tag other than main."""
         self.gated = False
         self.cut = set()
         """The files whose downloads break off half way."""
         self.n_requests = 0
         self.downloaded = []
+        self.n_range_bytes = 0
 
     def publish(self, folder):
         paths = (path for path in folder.rglob("*") if path.is_file())
@@ -30,10 +33,15 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         hub.n_requests += 1
-        file = re.fullmatch(rf"/{REPO}/resolve/{hub.commit}/(.+)", path)
-        if path == f"/api/models/{REPO}":
+        commits = [hub.commit, *hub.revisions.values()]
+        file = re.fullmatch(rf"/{REPO}/resolve/(?:{'|'.join(commits)})/(.+)", path)
+        if info := re.fullmatch(f"/api/models/{REPO}(?:/revision/(.+))?", path):
+            commit = hub.revisions.get(info[1], info[1] or hub.commit)
             siblings = [{"rfilename": name} for name in hub.files]
-            self._send(200, json.dumps({"id": REPO, "sha": hub.commit, "siblings": siblings}))
+            if commit in commits:
+                self._send(200, json.dumps({"id": REPO, "sha": commit, "siblings": siblings}))
+            else:
+                self._send(404, "{}", {"X-Error-Code": "RevisionNotFound"})
         elif not file:
             self._send(401, "{}", {"X-Error-Code": "RepoNotFound"})
         elif hub.gated:
@@ -41,15 +49,20 @@ class _Handler(BaseHTTPRequestHandler):
         elif file[1] not in hub.files:
             self._send(404, "{}", {"X-Error-Code": "EntryNotFound"})
         else:
-            self._send_file(file[1])
+            self._send_file(file[1], path.split("/")[4])
 
     do_HEAD = do_GET
 
-    def _send_file(self, name):
+    def _send_file(self, name, commit):
         hub, data = self.server, self.server.files[name]
+        if start := re.fullmatch(r"bytes=0-(\d+)", self.headers.get("Range", "")):
+            data = data[: int(start[1]) + 1]
+            hub.n_range_bytes += len(data)
+            self._send(206, data)
+            return
         if self.command == "GET":
             hub.downloaded.append(name)
-        headers = {"X-Repo-Commit": hub.commit, "ETag": hashlib.sha256(data).hexdigest()}
+        headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha256(data).hexdigest()}
         self._send(200, data, headers, len(data) // 2 if name in hub.cut else None)
 
     def _send(self, status, body, headers=(), n_bytes=None):

@@ -1,3 +1,4 @@
+import json
 import shutil
 import sys
 import threading
@@ -5,6 +6,7 @@ import time
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import pytest
 from huggingface_hub import constants
 
@@ -126,7 +128,8 @@ def test_all_shards_of_a_gguf_are_downloaded(gguf_hub):
 @pytest.mark.parametrize(
     ("suffix", "message"),
     [
-        ("", "several GGUF files; .* Q6_K, base-Q8_0.gguf, chat-Q8_0.gguf, Q4_K, Q4_K_M, UD-"),
+        ("/Q4_K_M.gguf", "no GGUF file for .* Q6_K, base-Q8_0.gguf, chat-Q8_0.gguf, Q4_K, Q4_K_M"),
+        ("@v9", "no branch, tag or commit 'v9'"),
         (":Q2_K", "no GGUF file for 'Q2_K'; .* Q4_K_M"),
         (":Q8_0", "several GGUF files for 'Q8_0'; .*: base-Q8_0.gguf, chat-Q8_0.gguf.$"),
     ],
@@ -233,6 +236,102 @@ def test_only_the_first_definition_of_a_tokenizer_is_downloaded(folder_hub):
 def test_an_older_definition_of_a_tokenizer_will_do(hub):
     hub.files["vocab.txt"] = b"[PAD]\n[UNK]\n[CLS]\n[SEP]\nhi\n"
     assert skainet.load_tokenizer(REPO).encode("hi") == [2, 4, 3]
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        REPO,
+        f"hf.co/{REPO}:latest",
+        f"hf.co/{REPO}:q4_k_m",
+        f"{REPO}@main",
+        f"{REPO}/m-Q4_K_M.gguf",
+        f"https://huggingface.co/{REPO}/tree/main/",
+        f"https://huggingface.co/{REPO}/resolve/main/m-Q4_K_M.gguf?download=true",
+    ],
+)
+def test_each_spelling_pulls_opens_and_removes_one_model(gguf_hub, spelling):
+    assert skainet.cached_path(spelling) is None
+    pulled = skainet.pull(spelling)
+    assert (pulled.name, gguf_hub.downloaded) == (f"{REPO}:Q4_K_M", ["m-Q4_K_M.gguf"])
+    disconnect(gguf_hub)
+    assert open_checkpoint(spelling).path == skainet.cached_path(spelling) == pulled.path
+    assert skainet.remove(spelling).names == (pulled.name,)
+
+
+@pytest.mark.parametrize("revision", ["v1.0", "refs/pr/3", "c" * 40])
+def test_a_revision_is_a_model_of_its_own(gguf_hub, revision):
+    gguf_hub.revisions = {revision: "c" * 40}
+    other = skainet.pull(f"{REPO}@{revision}/m-Q4_K_M.gguf")
+    assert (other.name, other.path.parent.name) == (f"{REPO}@{revision}:Q4_K_M", "c" * 40)
+    assert skainet.cached_path(f"{REPO}:Q4_K_M") is None
+    main = skainet.pull(f"{REPO}:Q4_K_M")
+    disconnect(gguf_hub)
+    assert [open_checkpoint(name).path for name in names()] == [main.path, other.path]
+    assert skainet.remove(f"{REPO}@{revision}").names == (other.name,)
+    assert skainet.list_models() == [main]
+
+
+@pytest.mark.parametrize(
+    ("published", "chosen"),
+    [
+        ("Q8_0 UD-Q4_K_M Q4_K_M Q4_K_S", "Q4_K_M"),
+        ("Q8_0 UD-Q4_K_M Q4_K_S", "UD-Q4_K_M"),
+        ("Q3_K_M Q5_K_M Q8_0", "Q5_K_M"),
+        ("IQ4_XS Q4_0 Q6_K", "Q4_0"),
+        ("F16 Q2_K Q8_0", "Q8_0"),
+    ],
+)
+def test_the_default_is_q4_k_m_or_the_nearest_and_is_announced(gguf_hub, caplog, published, chosen):
+    gguf_hub.files = {f"m-{each}.gguf": gguf_hub.files[GGUFS[0]] for each in published.split()}
+    assert open_checkpoint(REPO).path.name == f"m-{chosen}.gguf"
+    assert f"Using {chosen} of {REPO}" in caplog.text
+
+
+def test_a_drafter_is_taken_only_by_its_name(gguf_hub):
+    drafters = ["mtp-m-F16.gguf", "MTP/m-F16.gguf", "dflash-m-F16.gguf", "eagle3-m-Q4_K_M.gguf"]
+    gguf_hub.files = dict.fromkeys([*drafters, "m-MTP-Q8_0.gguf"], gguf_hub.files[GGUFS[0]])
+    assert open_checkpoint(REPO).path.name == "m-MTP-Q8_0.gguf"
+    with pytest.raises(skainet.SourceError, match=r"no GGUF file for 'F16'.*: Q8_0\.$"):
+        open_checkpoint(f"{REPO}:F16")
+    assert open_checkpoint(f"{REPO}:dflash").path.name == "dflash-m-F16.gguf"
+
+
+def test_of_a_whole_and_a_split_copy_the_cached_or_else_the_whole_one_is_taken(gguf_hub):
+    gguf_hub.files["m-Q6_K.gguf"] = gguf_hub.files[GGUFS[0]]
+    split = open_checkpoint(f"{REPO}/Q6_K/m-Q6_K-00002-of-00003.gguf").path
+    assert open_checkpoint(f"{REPO}:Q6_K").path == split
+    skainet.remove(f"{REPO}:Q6_K")
+    assert open_checkpoint(f"{REPO}:Q6_K").path.name == "m-Q6_K.gguf"
+
+
+@pytest.mark.parametrize("call", [skainet.load, skainet.plan, skainet.pull, skainet.fingerprint])
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"model_type": "rwkv7"}, "rwkv7"),
+        ({"rope_scaling": {"rope_type": "spiral"}}, "spiral"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
+    ],
+)
+def test_an_unsupported_config_is_refused_before_the_weights(folder_hub, call, settings, cause):
+    folder_hub.files["config.json"] = json.dumps(samples.CONFIG | settings).encode()
+    with pytest.raises(skainet.UnsupportedModelError, match=f"{cause}.*not supported"):
+        call(REPO)
+    assert sorted(folder_hub.downloaded) == SMALL_FILES
+
+
+def test_an_unsupported_header_is_refused_before_the_weights(hub, tmp_path):
+    metadata, weights = {"notes": "x" * 100_000}, {"big": np.ones((1024, 1024), np.float32)}
+    path = samples.write_gguf(tmp_path / "m.gguf", metadata, weights, architecture="rwkv7")
+    hub.files["m.gguf"] = path.read_bytes()
+    with pytest.raises(
+        skainet.UnsupportedModelError, match=r"m\.gguf has the architecture 'rwkv7'"
+    ):
+        skainet.load(REPO)
+    assert hub.n_range_bytes < path.stat().st_size / 3
+    assert skainet.inspect(REPO).n_parameters == 1024 * 1024
+    assert not hub.downloaded
 
 
 def names():

@@ -85,6 +85,8 @@ def test_with_no_model_named_the_downloaded_ones_are_served(serving, scripted_fo
         assert server.loaded() == []
         download("plain")
         assert reply(server, "owner/plain") == GREETING
+        for spelling in ("owner/plain@main", "https://huggingface.co/owner/plain/tree/main"):
+            assert reply(server, spelling) == GREETING
         assert server.loaded() == ["owner/plain"]
         assert [model.id for model in server.client.models.list()] == [
             "owner/effort",

@@ -147,6 +147,17 @@ MULTIMODAL = {
         | {"hidden_size_per_layer_input": 16, "num_kv_shared_layers": 2},
         "vision_config": TOWER | {"num_attention_heads": 2, "num_key_value_heads": 2},
     },
+    "gemma4_unified": {
+        "text_config": DECODER
+        | {key: value for key, value in GEMMA4.items() if "per_layer" not in key}
+        | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
+        "vision_config": {"mm_embed_dim": 16, "output_proj_dims": 16, "patch_size": 2},
+    },
+    "idefics3": {
+        "text_config": DECODER | {"model_type": "llama"},
+        "vision_config": TOWER | {"num_attention_heads": 2, "image_size": 28, "patch_size": 14},
+        "pad_token_id": 0,
+    },
     "qwen3_5": {
         "text_config": DECODER | QWEN35,
         "vision_config": {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2},

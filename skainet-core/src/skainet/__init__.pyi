@@ -7,6 +7,7 @@ from .api.inspection import fingerprint as fingerprint
 from .api.inspection import inspect as inspect
 from .api.library import CachedModel as CachedModel
 from .api.library import Removal as Removal
+from .api.library import cached_path as cached_path
 from .api.library import list_models as list_models
 from .api.library import pull as pull
 from .api.library import remove as remove

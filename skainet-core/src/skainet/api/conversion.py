@@ -7,9 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import numpy as np
 
-from skainet.api.defaults import GGUF_SAMPLING_KEYS, default_sampling
-from skainet.architectures import to_gguf
+from skainet.api.defaults import (
+    GGUF_SAMPLING_KEYS,
+    GGUF_SUPPRESS_KEY,
+    default_sampling,
+    suppressed_tokens,
+)
+from skainet.architectures import open_supported, to_gguf
 from skainet.architectures.conversion import is_conversion
 from skainet.architectures.weights import target_encoding
 from skainet.engine.options import SamplingOptions
@@ -43,7 +49,7 @@ def convert(
     target_encoding(quantize)  # a bad argument should not wait for a download
     path = local_path(out)
     with atomically(path) as draft, Watch().reading() as check_source:
-        checkpoint = open_checkpoint(source)
+        checkpoint = open_supported(source)
         _check_replaceable(path, checkpoint, overwrite)
         architecture, settings, tensors = to_gguf(checkpoint, quantize)
         refuse_holes(checkpoint, tensors.values())
@@ -88,11 +94,13 @@ def _sampling_keys(checkpoint: Checkpoint) -> dict[str, Any]:
     """The sampling defaults that `load` would take from the source."""
     published = checkpoint.side_files.get("generation_config.json", {})
     defaults, usual = vars(default_sampling(checkpoint, n_vocab=0)), vars(SamplingOptions())
-    return {
+    keys = {
         key: defaults[name]
         for name, key in GGUF_SAMPLING_KEYS.items()
         if name in published or defaults[name] != usual[name]
     }
+    suppressed = np.array(suppressed_tokens(checkpoint), np.int32)
+    return keys | {GGUF_SUPPRESS_KEY: suppressed} if suppressed.size else keys
 
 
 def _encoding_keys(tensors: Mapping[str, PackedTensor]) -> dict[str, int]:

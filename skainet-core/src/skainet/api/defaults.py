@@ -7,6 +7,7 @@ from skainet.errors import ArgumentError
 from skainet.formats.checkpoint import Checkpoint
 
 _log = logging.getLogger(__name__)
+GGUF_SUPPRESS_KEY = "tokenizer.ggml.suppress_tokens"
 GGUF_SAMPLING_KEYS = {
     "temperature": "general.sampling.temp",
     "top_k": "general.sampling.top_k",
@@ -25,10 +26,19 @@ def default_sampling(checkpoint: Checkpoint, n_vocab: int) -> SamplingOptions:
     }
     if published.get("do_sample") is False:
         given["temperature"] = 0
-    options = SamplingOptions()
+    suppressed = [token for token in suppressed_tokens(checkpoint) if token < n_vocab]
+    options = SamplingOptions(suppress_tokens=suppressed)
     for name, value in given.items():
         try:
             options = options.updated({name: value}, n_vocab)
         except ArgumentError as error:  # some files say "off" with -1
             _log.info("Ignoring a sampling default of %s: %s", checkpoint.name, error)
     return options
+
+
+def suppressed_tokens(checkpoint: Checkpoint) -> list[int]:
+    """The ids that the model must never write, such as those that stand for an image."""
+    published = checkpoint.side_files.get("generation_config.json", {})
+    listed = published.get("suppress_tokens", checkpoint.config.get(GGUF_SUPPRESS_KEY))
+    tokens = listed if isinstance(listed, list) else []
+    return [token for token in tokens if type(token) is int and 0 <= token < 2**31]

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from skainet.architectures import describe
+from skainet.architectures import describe, open_supported
+from skainet.architectures.loading import refuse_unsupported
 from skainet.backends import Binding, bind
 from skainet.errors import UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint
@@ -73,17 +74,28 @@ def fingerprint(source: Source) -> str:
     It reads the settings, the tokenizer and up to 64 KB of each tensor, so it tells fine-tunes and
     quantisations apart in milliseconds, but is no checksum of a download.
     """
-    return fingerprint_of(open_checkpoint(source))
+    return fingerprint_of(open_supported(source))
 
 
 def inspect(source: Source, *, backend: str | None = None) -> ModelInfo:
-    """Describe a model from its header, also one of a family that cannot be run."""
-    checkpoint = open_checkpoint(source)
-    info = _contents(checkpoint)
+    """Describe a model from its header, also one of a family that cannot be run.
+
+    The weights of such a model are not downloaded, so its SafeTensors are not listed.
+    """
+    opened: list[Checkpoint] = []
+
+    def check(preview: Checkpoint) -> None:
+        opened.append(preview)
+        refuse_unsupported(preview)
+
     try:
-        description = describe(checkpoint)
+        opened.append(open_checkpoint(source, check))
+        description = describe(opened[-1])
     except UnsupportedModelError as error:
-        return replace(info, unsupported=str(error))
+        if not opened:
+            raise
+        return replace(_contents(opened[-1]), unsupported=str(error))
+    info = _contents(opened[-1])
     graph = description.graph(description.default_context)
     bound = list(zip(graph.nodes, bind(graph, backend, report=False), strict=True))
     # A tied table serves a look-up first and a matmul last, which is the one that matters.

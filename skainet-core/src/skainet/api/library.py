@@ -7,8 +7,9 @@ from pathlib import Path
 
 from skainet.architectures import describe
 from skainet.architectures.description import Task
+from skainet.architectures.loading import refuse_unsupported
 from skainet.errors import ArgumentError, SkainetError, SourceError
-from skainet.formats import hub, hub_library, open_checkpoint
+from skainet.formats import hub, hub_library, hub_names, open_checkpoint
 from skainet.formats.files import quoted
 from skainet.formats.hub_selection import Request
 from skainet.tensors.packed import commonest_encoding, count_values
@@ -49,7 +50,7 @@ class Removal:
 def pull(name: str) -> CachedModel:
     """Download a model from the hub, or bring a cached one up to its repository's newest commit."""
     request = _request(name)
-    path = hub.fetch(request, newest=True)
+    path = hub.fetch(request, newest=True, check=refuse_unsupported)
     names = {path: name for name, path in hub_library.whole_models(request.repo).items()}
     return _describe(names.get(path, request.name), path)
 
@@ -62,6 +63,16 @@ def list_models() -> list[CachedModel]:
             with suppress(SkainetError):  # the cache is shared with other programs
                 models.append(_describe(name, path))
     return sorted(models, key=lambda model: model.name.casefold())
+
+
+def cached_path(name: str) -> Path | None:
+    """Where the model lies that a name on the hub means, or None if it is not downloaded.
+
+    It takes each spelling that `load` does, but never asks the hub and never opens a local path.
+    """
+    with suppress(ArgumentError, OSError):
+        return hub_library.cached_path(_request(name))
+    return None
 
 
 def remove(name: str, *, confirm: Callable[[Removal], bool] | None = None) -> Removal | None:
@@ -84,7 +95,7 @@ def remove(name: str, *, confirm: Callable[[Removal], bool] | None = None) -> Re
 
 
 def _request(name: str) -> Request:
-    if request := isinstance(name, str) and hub.parse(name, weights=True):
+    if request := isinstance(name, str) and hub_names.parse(name):
         return request
     raise ArgumentError(
         f"{quoted(name)} does not name a model on the hub, as owner/repo or owner/repo:Q4_K_M does."

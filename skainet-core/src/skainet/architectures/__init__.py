@@ -10,7 +10,7 @@ from skainet.architectures.description import N_CANDIDATES, Description, Pooling
 from skainet.architectures.family import Family, GGUFLayout, Outputs
 from skainet.architectures.hf import HFLayout
 from skainet.architectures.hparams import DecoderHParams, HParams
-from skainet.architectures.loading import describe
+from skainet.architectures.loading import describe, open_supported
 from skainet.architectures.network import Network
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "describe",
     "hf",
     "hparams",
+    "open_supported",
     "rope",
     "to_gguf",
 ]

@@ -36,6 +36,8 @@ class GGUFLayout:
     """What GGUF's readers assume of keys that a file leaves out."""
     implied_keys: Callable[[Mapping[str, Any]], dict[str, Any]] | None = None
     """The keys that a file's own imply, where another converter spells them otherwise."""
+    ignored_keys: Sequence[str] = ()
+    """Keys that a converter may write, but that the family's reference does not read."""
     rope_pairing: RopePairing = "halves"
     """Which columns of Q and K form RoPE's pairs. transformers always pairs halves."""
     reorder: Callable[[Network, str, PackedTensor], PackedTensor] | None = None

@@ -16,13 +16,29 @@ from skainet.architectures.network import Network
 from skainet.architectures.registry import find_family
 from skainet.architectures.rope import context_lengths
 from skainet.architectures.weights import Weights, target_encoding
-from skainet.errors import ModelFileError
-from skainet.formats.checkpoint import Checkpoint
+from skainet.errors import ModelFileError, SkainetError, UnsupportedModelError
+from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.graph import Graph
 from skainet.tensors import Encoding
 
 REQUIRED_TENSORS = "required_tensors"
 """Our own key in a GGUF: the optional tensors that the model has, so that their loss shows."""
+
+
+def open_supported(source: Source) -> Checkpoint:
+    """Open a checkpoint, downloading its weights only if its config or header is supported."""
+    return open_checkpoint(source, refuse_unsupported)
+
+
+def refuse_unsupported(preview: Checkpoint) -> None:
+    """Raise what loading would, if the model is unsupported. A preview may lack any tensor."""
+    for attempt in (lambda: build(preview, None), preview.tokenizer):
+        try:
+            attempt()
+        except UnsupportedModelError:
+            raise
+        except SkainetError:  # to be judged on the whole files
+            continue
 
 
 def describe(checkpoint: Checkpoint, quantize: str | None = None) -> Description:
@@ -87,6 +103,11 @@ def _from_hf(
 def _from_gguf(
     checkpoint: Checkpoint, encoding: Encoding | None, family: Family, long_context: bool
 ) -> Network:
+    if "prism.hadamard.version" in checkpoint.config:
+        raise UnsupportedModelError(
+            f"{checkpoint.path} has matrices with a Hadamard transform folded in (prism.hadamard), "
+            "which is not supported; use another quantisation of the model."
+        )
     config = ConfigValue(_gguf_keys(checkpoint.config, family), str(checkpoint.path), family.name)
     weights = Weights(checkpoint, encoding)
     if (required := config[REQUIRED_TENSORS]).given:
@@ -100,6 +121,7 @@ def _gguf_keys(metadata: Mapping[str, Any], family: Family) -> dict[str, Any]:
     """The family's keys without their prefix, over those that are implied and the defaults."""
     prefix, layout = f"{family.name}.", family.gguf
     stated = {key.removeprefix(prefix): metadata[key] for key in metadata if key.startswith(prefix)}
+    stated = {key: value for key, value in stated.items() if key not in layout.ignored_keys}
     implied = layout.implied_keys(stated) if layout.implied_keys else {}
     return {**layout.defaults, **implied, **stated}
 

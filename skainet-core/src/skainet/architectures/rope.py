@@ -46,8 +46,8 @@ def scaled_rope(net: Network, head_dim: int) -> ops.Rope:
         ramp = _yarn_ramp(config, base, rotary_dims)
         frequencies *= 1 - ramp + ramp / factor
         strength = config["rope.scaling.yarn_log_multiplier"].number(0)
-        implied = yarn_scale(factor) / yarn_scale(factor, strength)
-        scale *= config["rope.scaling.yarn_attn_factor"].number(implied)
+        # Not `yarn_attn_factor`: converters fill it from a key that transformers ignores.
+        scale *= yarn_scale(factor) / yarn_scale(factor, strength)
     elif kind == "longrope":
         weights.require("rope_factors_long.weight")
 

@@ -11,7 +11,11 @@ Experts = tuple[PackedTensor, ...]
 WRITABLE_ENCODINGS = ("F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
 
 # The roles for which Ollama's converter has names of its own.
-_OLLAMA_ROLES = {"ssm_dt.bias": "ssm_dt", "ffn_down_exps.scale": "ffn_gate_inp.per_expert_scale"}
+_OLLAMA_ROLES = {
+    "token_embd_norm.weight": "output_norm.weight",
+    "ssm_dt.bias": "ssm_dt",
+    "ffn_down_exps.scale": "ffn_gate_inp.per_expert_scale",
+}
 
 
 def target_encoding(quantize: str | None) -> Encoding | None:
@@ -104,15 +108,17 @@ class Weights:
         extra = [name for name in self._unused if not re.match(self._ignored, name)]
         if extra:
             more = f" (and {len(extra) - 1} more)" if extra[1:] else ""
-            raise ModelFileError(
-                f"{self._checkpoint.path} holds the tensor {extra[0][:200]!r}{more}, for which a "
-                f"{family} model with its settings has no use."
+            raise UnsupportedModelError(
+                f"{self._checkpoint.path} holds the tensor {extra[0][:200]!r}{more}, which is "
+                f"not supported in a {family} model with these settings."
             )
 
     def _file_name(self, name: str) -> str:
         layer, role = split_name(name)
         other = _OLLAMA_ROLES.get(role)
-        return f"blk.{layer}.{other}" if other in self._roles else name
+        if other is None or other not in self._roles or name in self._checkpoint.tensors:
+            return name
+        return other if layer is None else f"blk.{layer}.{other}"
 
     def _find(self, file_name: str) -> PackedTensor:
         if file_name not in self._checkpoint.tensors:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Unpack
 
-from skainet.architectures import Description, describe
+from skainet.architectures import Description, describe, open_supported
 from skainet.assembly.options import MAX_TOKENS, LoadOptions, checked_options
 from skainet.backends import bind
 from skainet.errors import ArgumentError
-from skainet.formats import Checkpoint, Source, open_checkpoint
+from skainet.formats import Checkpoint, Source
 from skainet.formats.vocabulary.footprint import bytes_per_token
 from skainet.graph import PAGE_TOKENS, Limits
 from skainet.runtime import advice, ledger, weights
@@ -20,6 +20,8 @@ from skainet.runtime.tracing.trace import Trace, phase
 
 _DEFAULT_CONTEXT_SHARE = 0.9
 """Of the budget, what a context that we choose may fill; the rest is for the user's own work."""
+_PAGED_CONTEXT_SHARE = 0.25
+"""The same if the weights cannot all stay in memory; the rest is for those in use."""
 
 
 @dataclass(frozen=True)
@@ -81,18 +83,18 @@ class Prepared:
         """The plan without suggestions, each of which takes a plan of its own."""
         per_token = bytes_per_token(self.checkpoint.path, self.checkpoint.config)
         tokenizer_bytes = self.description.n_vocab * per_token
+        mapped = weights.mapped_bytes(self.lowered.mapped_tensors, self.checkpoint.tensors)
         plan = MemoryPlan(
             context=self.context,
             cache_tokens=self.cache_tokens,
             committed=self.committed,
-            mapped_weight_bytes=weights.mapped_bytes(
-                self.lowered.mapped_tensors, self.checkpoint.tensors
-            ),
+            mapped_weight_bytes=mapped,
             copied_weight_bytes=weights.copied_bytes(self.lowered),
             cache_bytes=self.cache_layout.nbytes,
             slab_bytes=self.lowered.slab.nbytes,
             overhead_bytes=INTERPRETER_BYTES + tokenizer_bytes,
             draft_bytes=self.draft.bare_plan.model_bytes if self.draft else 0,
+            pageable_bytes=mapped + (self.draft.bare_plan.pageable_bytes if self.draft else 0),
         )
         return self.budget.applied_to(plan, self.checkpoint.path)
 
@@ -106,10 +108,12 @@ class Prepared:
 
     def shortened_to_fit(self) -> "Prepared":
         """The model with a shorter context, if its default one would not fit in memory."""
-        room = _DEFAULT_CONTEXT_SHARE * self.bare_plan.budget_bytes
-        if self.bare_plan.total_bytes <= room:
+        plan = self.bare_plan
+        paged = plan.pageable_bytes + plan.overhead_bytes > plan.budget_bytes
+        room = plan.budget_bytes * (_PAGED_CONTEXT_SHARE if paged else _DEFAULT_CONTEXT_SHARE)
+        if (plan.unpageable_bytes if paged else plan.total_bytes) <= room:
             return self
-        context = advice.shorter_context(self.context, self._replan, room)
+        context = advice.shorter_context(self.context, self._replan, room, paged=paged)
         return replace(self, context=context, cache_tokens=context)
 
     @cached_property
@@ -140,7 +144,7 @@ def prepare(
     threads = thread_count(options.get("threads"))
     committed = bool(context or cache_tokens)
     with phase(trace, "header"):
-        checkpoint = open_checkpoint(source)
+        checkpoint = open_supported(source)
         description = describe(checkpoint, options.get("quantize"))
     context = _context_for(description, context, cache_tokens)
     draft_source = None

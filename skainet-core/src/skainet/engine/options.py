@@ -90,6 +90,9 @@ OPTIONS: Mapping[str, Option] = MappingProxyType(
 class SamplingOptions(SimpleNamespace):
     """Every option as an attribute, checked and with its default filled in."""
 
+    suppress_tokens: Sequence[int] = ()
+    """The ids that the model's own files rule out. It is no option: a caller cannot lift it."""
+
     def __init__(self, **checked: Any) -> None:
         super().__init__(**{name: option.default for name, option in OPTIONS.items()} | checked)
 

@@ -175,6 +175,11 @@ class Header:
 
 def read_header(path: Path) -> Header:
     mapping = map_file(path)
+    return Header(path, mapping, *parse_header(path, mapping))
+
+
+def parse_header(path: Path, mapping: mmap.mmap) -> tuple[Metadata, list[TensorEntry], int]:
+    """The keys, the tensors and the end of a header, from at least that much of its file."""
     if not MAGIC.startswith(mapping[:4]):
         raise ModelFileError(
             f"{path} is not a GGUF model: it starts with {mapping[:4]!r}, not the magic {MAGIC!r}."
@@ -186,7 +191,7 @@ def read_header(path: Path) -> Header:
     tensors = [_tensor_entry(cursor, index) for index in range(n_tensors)]
     release(mapping, cursor.position)
     metadata = Metadata(path, mapping, positions, cursor.position)
-    return Header(path, mapping, metadata, tensors, cursor.position)
+    return metadata, tensors, cursor.position
 
 
 def _check_version(path: Path, version: int) -> None:

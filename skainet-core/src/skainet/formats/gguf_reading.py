@@ -1,7 +1,7 @@
 """GGUF models, whole or split into NAME-00001-of-00003.gguf and so on."""
 
-import re
-from collections.abc import Iterable
+import mmap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import gguf
@@ -11,34 +11,18 @@ from skainet.formats import vocabulary
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.extents import Extent, TensorFile, aligned, joined, map_tensors
 from skainet.formats.files import checked_name, damaged, quoted
-from skainet.formats.gguf_header import Header, Metadata, TensorEntry, read_header
-from skainet.tensors import Encoding, encoding_named
+from skainet.formats.gguf_header import Header, Metadata, TensorEntry, parse_header, read_header
+from skainet.formats.gguf_names import shard_names
+from skainet.formats.gguf_repairs import repaired
+from skainet.tensors import Encoding, PackedTensor, encoding_named
 from skainet.tensors.encodings import type_name
 
-_SHARD_NAME = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.I)
-# Named .gguf, but no models: vision towers, importance matrices and macOS's ._ files.
-_COMPANION = re.compile(r"mmproj|(^|[/.])imatrix[^/-]*$|(^|/)\._", re.I)
 _COMPANION_TYPES = {
     "adapter": "a LoRA adapter",
     "imatrix": "an importance matrix",
     "mmproj": "a vision or audio tower",
 }
 _ALIGNMENT = "general.alignment"
-
-
-def shard_names(name: str) -> list[str]:
-    """The names of all of a model's files, in order, given any one of them."""
-    match = _SHARD_NAME.fullmatch(name)
-    if match is None:
-        return [name]
-    stem, count, suffix = match.groups()
-    return [f"{stem}-{n:05}-of-{count}{suffix}" for n in range(1, int(count) + 1)] or [name]
-
-
-def first_shards(names: Iterable[str]) -> list[str]:
-    """One name for each GGUF model among these files."""
-    ggufs = [name for name in names if name.lower().endswith(".gguf")]
-    return sorted({shard_names(name)[0] for name in ggufs if not _COMPANION.search(name)})
 
 
 def open_gguf(path: Path) -> Checkpoint:
@@ -52,16 +36,35 @@ def open_gguf(path: Path) -> Checkpoint:
     expected = _integer(first, "split.tensors.count", len(tensors))
     if len(shards) > 1 and expected != len(tensors):
         raise damaged(first.path, f"its shards hold {len(tensors)} tensors, not {expected}")
+    return _checkpoint(first.path, metadata, tensors, files)
+
+
+def preview_gguf(path: Path, start: bytes) -> Checkpoint:
+    """The model whose file begins with these bytes, which hold its header. Tensors have no data."""
+    mapping = mmap.mmap(-1, len(start))
+    mapping.write(start)
+    metadata, entries, _ = parse_header(path, mapping)
+    _refuse_companion(path, metadata)
+    tensors = {entry.name: _extent(path, entry, len(start)).view(mapping) for entry in entries}
+    return _checkpoint(path, metadata, tensors)
+
+
+def _checkpoint(
+    path: Path,
+    metadata: Metadata,
+    tensors: Mapping[str, PackedTensor],
+    files: Sequence[TensorFile] = (),
+) -> Checkpoint:
     if "general.architecture" not in metadata:
         raise damaged(path, "the key general.architecture is missing")
     return Checkpoint(
-        first.path,
+        path,
         format="gguf",
         dialect="gguf",
         architecture=checked_name(path, metadata["general.architecture"], "general.architecture"),
         config=metadata,
         tensors=tensors,
-        tokenizer=lambda: vocabulary.from_gguf(metadata),
+        tokenizer=lambda: vocabulary.from_gguf(repaired(metadata)),
         files=files,
     )
 
@@ -69,7 +72,7 @@ def open_gguf(path: Path) -> Checkpoint:
 def read_gguf_vocabulary(path: Path) -> vocabulary.Vocabulary:
     """Needs only the header of the first shard, whatever the tensors are."""
     first = path.with_name(shard_names(path.name)[0])
-    return vocabulary.from_gguf(read_header(first).metadata)
+    return vocabulary.from_gguf(repaired(read_header(first).metadata))
 
 
 def _refuse_companion(path: Path, metadata: Metadata) -> None:

@@ -1,65 +1,94 @@
 """Models on the Hugging Face hub: downloading what is not cached, and explaining failures."""
 
 import errno
+import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from skainet.errors import SkainetError, SourceError
+from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.files import quoted
+from skainet.formats.gguf_names import choices, model_names, quantisation
 from skainet.formats.hub_cache import RepositoryCache, Snapshot
-from skainet.formats.hub_selection import Request
+from skainet.formats.hub_preview import preview_remote_gguf
+from skainet.formats.hub_selection import Request, settings_files
+from skainet.formats.safetensors_reading import preview_safetensors
 
 TIMEOUT_SECONDS = 15
 
-_ID = re.compile(r"(?P<repo>\w[\w.-]{0,95}/\w[\w.-]{0,95})(:(?P<variant>.+))?", re.ASCII)
+Check = Callable[[Checkpoint], None]
+"""Is shown a model whose weights are not downloaded yet, and raises to refuse it."""
+
+_log = logging.getLogger(__name__)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _SIGN_IN = "sign in with `hf auth login` or set HF_TOKEN"
 _CACHE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR)
 
 
-def parse(name: str, *, weights: bool) -> Request | None:
-    """What `owner/repo` or `owner/repo:VARIANT` asks for, or None if the name is neither."""
-    match = _ID.fullmatch(name)
-    return Request(match["repo"], match["variant"], weights) if match else None
-
-
-def fetch(request: Request, *, newest: bool = False) -> Path:
+def fetch(request: Request, *, newest: bool = False, check: Check | None = None) -> Path:
     """The model's file or folder in the cache.
 
     The hub is asked only if something is missing, or for the `newest` commit.
     """
-    cache = RepositoryCache(request.repo)
-    if not newest and (path := first_whole(request, cache.current())):
-        return path
+    cache = RepositoryCache(request.repo, request.revision)
+    if not newest and (snapshot := first_whole(request, cache.current())):
+        return _announced(request, snapshot)
     try:
-        commit, files = _list_files(request.repo)
+        commit, files = _list_files(request.repo, request.revision)
     except SourceError:
-        if path := first_whole(request, cache.snapshots()):
-            return path
+        if snapshot := first_whole(request, cache.snapshots()):
+            return _announced(request, snapshot)
         raise
     snapshot = cache.record(commit, files)
+    path = _announced(request, snapshot)
+    if check and not first_whole(request, [snapshot]) and (preview := _preview(request, snapshot)):
+        check(preview)
     for name in request.needed_files(snapshot):
         _download(request.repo, commit, name)
     cache.make_current(snapshot)
-    return request.path_in(snapshot)
+    return path
 
 
-def first_whole(request: Request, snapshots: Iterable[Snapshot]) -> Path | None:
-    """The model in the first snapshot that has all of its files."""
+def first_whole(request: Request, snapshots: Iterable[Snapshot]) -> Snapshot | None:
+    """The first snapshot that has all of the model's files."""
     for snapshot in snapshots:
         with suppress(SkainetError):
-            if all((snapshot.folder / name).exists() for name in request.needed_files(snapshot)):
-                return request.path_in(snapshot)
+            if snapshot.has(request.needed_files(snapshot)):
+                return snapshot
     return None
 
 
-def _list_files(repo: str) -> tuple[str, list[str]]:
+def _announced(request: Request, snapshot: Snapshot) -> Path:
+    """The model's path. If it is our choice among several GGUFs, the user is told."""
+    name, models = request.gguf_in(snapshot), model_names(snapshot.files)
+    if name and not request.choice and len(models) > 1:
+        _log.warning(
+            "Using %s of %s; for another, add :CHOICE to the name, with one of: %s.",
+            quantisation(name),
+            request.name,
+            ", ".join(choices(models)),
+        )
+    return request.path_in(snapshot)
+
+
+def _preview(request: Request, snapshot: Snapshot) -> Checkpoint | None:
+    """The model as its header or its small files describe it."""
+    if name := request.gguf_in(snapshot):
+        return preview_remote_gguf(request.repo, snapshot.commit, name)
+    for name in settings_files(snapshot.files):
+        _download(request.repo, snapshot.commit, name)
+    return preview_safetensors(snapshot.folder)
+
+
+def _list_files(repo: str, revision: str | None) -> tuple[str, list[str]]:
     import huggingface_hub
 
     try:
-        info = huggingface_hub.HfApi().model_info(repo, timeout=TIMEOUT_SECONDS)
+        info = huggingface_hub.HfApi().model_info(repo, revision=revision, timeout=TIMEOUT_SECONDS)
+    except huggingface_hub.errors.RevisionNotFoundError as error:
+        raise SourceError(f"{repo} has no branch, tag or commit {quoted(revision)}.") from error
     except Exception as error:  # the client's HTTP library differs from version to version
         raise _refusal(repo, error) or SourceError(
             f"{repo} is not a local path and is not fully cached, and the hub cannot be reached "

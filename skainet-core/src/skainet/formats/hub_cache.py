@@ -5,6 +5,7 @@ partial one, so a cached model opens with no request and without importing the h
 """
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 from skainet.errors import SkainetError
 from skainet.formats.files import read_json
 
+MAIN = "main"
 _PREFIX = "models--"
 
 
@@ -34,13 +36,19 @@ class Snapshot:
     def commit(self) -> str:
         return self.folder.name
 
+    def has(self, names: Iterable[str]) -> bool:
+        """Whether all of these files are downloaded."""
+        return all((self.folder / name).exists() for name in names)
+
 
 class RepositoryCache:
-    def __init__(self, repo: str) -> None:
+    """The cached snapshots of one branch, tag or commit: by default, of the main branch."""
+
+    def __init__(self, repo: str, revision: str | None = None) -> None:
         from huggingface_hub import constants
 
         self._root = Path(constants.HF_HUB_CACHE).absolute() / (_PREFIX + repo.replace("/", "--"))
-        self._main = self._root / "refs" / "main"
+        self._revision, self._refs = revision or MAIN, self._root / "refs"
         self._lists = self._root / ".skainet"
 
     def record(self, commit: str, files: list[str]) -> Snapshot:
@@ -53,18 +61,34 @@ class RepositoryCache:
     def make_current(self, snapshot: Snapshot) -> None:
         """Other clients need this to find the files offline, and to spare them when pruning."""
         with suppress(OSError):
-            self._main.parent.mkdir(exist_ok=True)
-            self._main.write_text(snapshot.commit, "ascii")
+            ref = self._refs / self._revision
+            ref.parent.mkdir(parents=True, exist_ok=True)
+            ref.write_text(snapshot.commit, "ascii")
+
+    def refs(self) -> dict[str, str]:
+        """The commit of each branch, tag or commit that was fetched by name."""
+        commits = {}
+        for path in sorted(self._refs.rglob("*")):
+            with suppress(OSError, ValueError):
+                commits[path.relative_to(self._refs).as_posix()] = path.read_text("ascii").strip()
+        return commits
 
     def current(self) -> list[Snapshot]:
         """The snapshot that any client fetched last, if its files are on record."""
         with suppress(OSError, ValueError):
-            return self._recorded(self._main.read_text("ascii").strip())
+            return self._recorded(self.refs().get(self._revision, self._revision))
         return []
+
+    def includes(self, commit: str) -> bool:
+        """Whether a cached commit is this revision's. The main branch has all that no other has."""
+        refs = self.refs()
+        is_unclaimed = self._revision == MAIN and commit not in refs.values()
+        return is_unclaimed or commit == refs.get(self._revision, self._revision)
 
     def snapshots(self) -> list[Snapshot]:
         """All of them, newest first. One that only other clients have filled is taken as whole."""
-        folders = sorted(self._root.glob("snapshots/*"), key=lambda each: -each.stat().st_mtime)
+        folders = [each for each in self._root.glob("snapshots/*") if self.includes(each.name)]
+        folders.sort(key=lambda each: -each.stat().st_mtime)
         recorded = [each for folder in folders for each in self._recorded(folder.name)]
         return recorded + [
             Snapshot(folder, [path.relative_to(folder).as_posix() for path in folder.rglob("*")])

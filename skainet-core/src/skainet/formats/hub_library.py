@@ -6,6 +6,7 @@ from pathlib import Path
 from huggingface_hub import (
     CachedFileInfo,
     CachedRepoInfo,
+    CachedRevisionInfo,
     DeleteCacheStrategy,
     HFCacheInfo,
     constants,
@@ -14,9 +15,9 @@ from huggingface_hub import (
 
 from skainet.errors import SourceError
 from skainet.formats.files import reading
-from skainet.formats.gguf_reading import shard_names
+from skainet.formats.gguf_names import shard_names
 from skainet.formats.hub import first_whole
-from skainet.formats.hub_cache import RepositoryCache, Snapshot
+from skainet.formats.hub_cache import MAIN, RepositoryCache, Snapshot
 from skainet.formats.hub_selection import Request, requests_for
 from skainet.formats.safetensors_reading import INDEX, SUFFIX
 
@@ -26,54 +27,68 @@ def cached_repositories() -> list[str]:
     return list(_repositories(_scan()))
 
 
+def cached_path(request: Request) -> Path | None:
+    """The path of a model, if it is fully downloaded. The hub is not asked."""
+    snapshot = first_whole(request, _snapshots(request))
+    return request.path_in(snapshot) if snapshot else None
+
+
 def whole_models(repo: str) -> dict[str, Path]:
     """The path of each of a repository's fully downloaded models, by name. The hub is not asked."""
-    snapshots = _snapshots(repo)
     names: dict[Path, str] = {}
-    for snapshot in snapshots:
-        for request in requests_for(repo, snapshot.files):
-            if path := first_whole(request, snapshots):
-                names.setdefault(path, request.name)
+    for revision in (None, *(ref for ref in RepositoryCache(repo).refs() if ref != MAIN)):
+        snapshots = _snapshots(Request(repo, revision=revision))
+        for snapshot in snapshots:
+            for request in requests_for(repo, revision, snapshot.files):
+                if whole := first_whole(request, snapshots):
+                    names.setdefault(request.path_in(whole), request.name)
     return {name: path for path, name in names.items()}
 
 
 def plan_removal(request: Request) -> tuple[list[str], DeleteCacheStrategy]:
     """The names of the models that would go, and the client's plan for deleting their files.
 
-    A model's name takes its weights from every snapshot. A repository's name takes all of it,
-    unless that is also the name of one model among several.
+    A model's name takes its weights from every snapshot of its revision. A repository's or a
+    revision's name takes all of it, unless that is also the name of one model among several.
     """
     scan = _scan()
     repo = _repositories(scan).get(request.repo)
     if not (scan and repo):
         raise _not_cached(request)
-    models = whole_models(request.repo)
-    is_one_of_several = request.variant or (request.name in models and len(models) > 1)
+    # As the scan spells paths: a folder is resolved, but a file stays a link to its blob.
+    models = {name: p.parent.resolve() / p.name for name, p in whole_models(request.repo).items()}
+    revisions = list(repo.revisions)
+    is_one_of_several = request.choice or (request.name in models and len(models) > 1)
+    if is_one_of_several or request.revision:
+        cache = RepositoryCache(request.repo, request.revision)
+        revisions = [each for each in revisions if cache.includes(each.commit_hash)]
+        if not revisions:
+            raise _not_cached(request)
+    folders = [revision.snapshot_path for revision in revisions]
     if is_one_of_several:
-        files = _weights(repo, request)
+        files = _weights(revisions, request)
         if not files:
             raise _not_cached(request)
-        if len(files) < sum(len(revision.files) for revision in repo.revisions):
-            snapshots = _snapshots(request.repo)
-            chosen = {first_whole(request, [snapshot]) for snapshot in snapshots}
-            return [name for name in models if models[name] in chosen], scan.delete_files(*files)
-    commits = (revision.commit_hash for revision in repo.revisions)
+        if len(files) < sum(len(revision.files) for revision in revisions):
+            gone = [file.file_path for file in files] if request.choice else folders
+            return [name for name in models if models[name] in gone], scan.delete_files(*files)
+    names = [name for name, path in models.items() if any(map(path.is_relative_to, folders))]
     alone = replace(scan, repos=frozenset([repo]))  # a fork has the same commits
-    return sorted(models), alone.delete_revisions(*commits)
+    return sorted(names), alone.delete_revisions(*(each.commit_hash for each in revisions))
 
 
-def _weights(repo: CachedRepoInfo, request: Request) -> list[CachedFileInfo]:
-    """The files of one model's weights, in every snapshot."""
-    files = [(each.snapshot_path, file) for each in repo.revisions for file in each.files]
-    if request.variant is None:
+def _weights(revisions: list[CachedRevisionInfo], request: Request) -> list[CachedFileInfo]:
+    """The files of one model's weights, in each of these snapshots."""
+    files = [(each.snapshot_path, file) for each in revisions for file in each.files]
+    if not request.choice:
         return [file for _, file in files if file.file_name.endswith((SUFFIX, INDEX))]
-    known = {name for snapshot in _snapshots(request.repo) for name in snapshot.files}
-    names = shard_names(request.gguf_among(sorted(known)) or "")
+    known = sorted({name for snapshot in _snapshots(request) for name in snapshot.files})
+    names = {shard for copy in request.ggufs_among(known) for shard in shard_names(copy)}
     return [file for top, file in files if file.file_path.relative_to(top).as_posix() in names]
 
 
-def _snapshots(repo: str) -> list[Snapshot]:
-    cache = RepositoryCache(repo)
+def _snapshots(request: Request) -> list[Snapshot]:
+    cache = RepositoryCache(request.repo, request.revision)
     return [*cache.current(), *cache.snapshots()]
 
 

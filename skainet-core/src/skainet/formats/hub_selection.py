@@ -1,15 +1,14 @@
 """Which of a repository's files a model needs."""
 
-import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from skainet.errors import SourceError
+from skainet.formats import gguf_names
 from skainet.formats.files import quoted
-from skainet.formats.gguf_reading import first_shards, shard_names
+from skainet.formats.gguf_names import model_names, shard_names
 from skainet.formats.hub_cache import Snapshot
 from skainet.formats.safetensors_reading import (
     CONFIG,
@@ -30,24 +29,34 @@ SMALL_FILES = (
     "chat_template.json",
     "additional_chat_templates/*.jinja",
 )
-_QUANTISATION = re.compile(r"(?<![^\W_])(?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|MXFP4)\w*", re.I)
 
 
 @dataclass(frozen=True)
 class Request:
+    """One model of a repository."""
+
     repo: str
-    variant: str | None
-    """Which GGUF: a quantisation such as Q4_K_M, or a file's name."""
-    weights: bool
+    variant: str | None = None
+    """Which GGUF: a quantisation such as Q4_K_M, or words of a file's name."""
+    weights: bool = True
     """False if only the tokenizer is wanted."""
+    revision: str | None = None
+    """A branch, tag or commit, unless it is the main branch."""
+    file: str | None = None
+    """Which GGUF, by its exact path in the repository."""
 
     @property
     def name(self) -> str:
-        return f"{self.repo}:{self.variant}" if self.variant else self.repo
+        name = f"{self.repo}@{self.revision}" if self.revision else self.repo
+        return f"{name}:{self.choice}" if self.choice else name
+
+    @property
+    def choice(self) -> str | None:
+        return self.file or self.variant
 
     def needed_files(self, snapshot: Snapshot) -> Iterator[str]:
         """Each must be on disk before the next is asked for, as an index names its shards."""
-        if name := self.gguf_among(snapshot.files):
+        if name := self.gguf_in(snapshot):
             yield from shard_names(name) if self.weights else [name]
             return
         yield from settings_files(snapshot.files)
@@ -62,35 +71,44 @@ class Request:
 
     def path_in(self, snapshot: Snapshot) -> Path:
         """The GGUF file, or the SafeTensors folder."""
-        return snapshot.folder / (self.gguf_among(snapshot.files) or "")
+        return snapshot.folder / (self.gguf_in(snapshot) or "")
 
-    def gguf_among(self, files: list[str]) -> str | None:
+    def gguf_in(self, snapshot: Snapshot) -> str | None:
         """The first shard of the GGUF to use, or None for the SafeTensors model."""
-        has_weights = WEIGHTS in files or INDEX in files
-        if self.variant is None and (has_weights or (not self.weights and has_tokenizer(files))):
-            return None
-        models = first_shards(files)
+        copies = self.ggufs_among(snapshot.files)
+        downloaded = (name for name in copies if snapshot.has(shard_names(name)))
+        return next(downloaded, copies[0]) if copies else None
+
+    def ggufs_among(self, files: list[str]) -> list[str]:
+        """The first shard of each copy of the GGUF that is meant, the whole one first."""
+        choice, has_weights = self.choice, WEIGHTS in files or INDEX in files
+        if not choice and (has_weights or (not self.weights and has_tokenizer(files))):
+            return []
+        if choice and choice in files and choice.lower().endswith(".gguf"):
+            return shard_names(choice)[:1]
+        models = model_names(files)
         if not models:
             mark = WEIGHTS if self.weights else DEFINITION_FILES[0]
             raise SourceError(
-                f"{self.repo} has no GGUF files; name it without :{self.variant}, or name a "
+                f"{self.repo} has no GGUF files; name it without :{choice}, or name a "
                 "repository of GGUF files."
-                if self.variant
+                if choice
                 else f"{self.repo} has neither {mark} nor a GGUF file, so it cannot be used."
             )
-        matches = models if self.variant is None else _matching(self.variant, models)
+        matches = [] if self.file else gguf_names.matching(self.variant, files)
         if len(matches) == 1:
-            return matches[0]
+            return gguf_names.copies_of(matches[0], files)
         problem = "several GGUF files" if matches else "no GGUF file"
+        choices = ", ".join(gguf_names.choices(matches if choice and matches else models))
         raise SourceError(
-            f"{self.repo} has {problem}{f' for {quoted(self.variant)}' if self.variant else ''}; "
-            f"name it as {self.repo}:CHOICE, with one of: {', '.join(_choices(matches or models))}."
+            f"{self.repo} has {problem}{f' for {quoted(choice)}' if choice else ''}; "
+            f"name it as {self.repo}:CHOICE, with one of: {choices}."
         )
 
 
 def has_tokenizer(files: list[str]) -> bool:
     """The older kinds of file yield to a GGUF beside them, which also has the chat template."""
-    usable = DEFINITION_FILES[:1] if first_shards(files) else DEFINITION_FILES
+    usable = DEFINITION_FILES[:1] if model_names(files) else DEFINITION_FILES
     return any(name in files for name in usable)
 
 
@@ -100,26 +118,8 @@ def settings_files(files: list[str]) -> list[str]:
     return small + [name for name in DEFINITION_FILES if name in files][:1]
 
 
-def requests_for(repo: str, files: list[str]) -> list[Request]:
+def requests_for(repo: str, revision: str | None, files: list[str]) -> list[Request]:
     """One for each model among a repository's files."""
     has_weights = WEIGHTS in files or INDEX in files
-    variants = [*([None] if has_weights else []), *_choices(first_shards(files))]
-    return [Request(repo, variant, weights=True) for variant in variants]
-
-
-def _matching(variant: str, models: list[str]) -> list[str]:
-    """By quantisation, else by whole words of the name: Q4_K is not Q4_K_M, nor F16 BF16."""
-    words = re.compile(rf"(?<![^\W_]){re.escape(shard_names(variant)[0])}(?!\w)", re.I)
-    exact = [name for name in models if variant.upper() in (name.upper(), _quantisation(name))]
-    return exact or [name for name in models if words.search(name)]
-
-
-def _quantisation(name: str) -> str:
-    return str(["", *_QUANTISATION.findall(name)][-1]).upper()
-
-
-def _choices(models: list[str]) -> list[str]:
-    """The shortest variant that names each model."""
-    labels = {name: _quantisation(name) for name in models}
-    uses = Counter(labels.values())
-    return [label if label and uses[label] == 1 else name for name, label in labels.items()]
+    variants = [*([None] if has_weights else []), *gguf_names.choices(model_names(files))]
+    return [Request(repo, variant, revision=revision) for variant in variants]

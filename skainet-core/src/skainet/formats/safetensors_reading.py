@@ -46,7 +46,16 @@ def open_safetensors(path: Path) -> Checkpoint:
     """Opens a model's folder, or a .safetensors file with the folder around it."""
     folder = path if path.is_dir() else path.parent
     refuse_quantised(folder)
-    files = _open_weights(folder, None if path.is_dir() else path.name)
+    return _checkpoint(folder, _open_weights(folder, None if path.is_dir() else path.name))
+
+
+def preview_safetensors(folder: Path) -> Checkpoint:
+    """The model in a folder that has only its settings and tokenizer so far. It has no tensors."""
+    refuse_quantised(folder)
+    return _checkpoint(folder, [])
+
+
+def _checkpoint(folder: Path, files: list[TensorFile]) -> Checkpoint:
     config = _read_config(folder)
     return Checkpoint(
         folder,

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from skainet.errors import ArgumentError, ModelFileError, SourceError
-from skainet.formats import gguf_header, hub, safetensors_reading, vocabulary
+from skainet.formats import gguf_header, hub, hub_names, safetensors_reading, vocabulary
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.files import map_file, names_in, quoted, reading
-from skainet.formats.gguf_reading import first_shards, open_gguf, read_gguf_vocabulary
-from skainet.formats.hub_selection import has_tokenizer
+from skainet.formats.gguf_names import model_names
+from skainet.formats.gguf_reading import open_gguf, read_gguf_vocabulary
+from skainet.formats.hub_selection import Request, has_tokenizer
 from skainet.formats.llama2c_reading import open_llama2c
 from skainet.formats.safetensors_reading import open_safetensors
 
@@ -21,9 +22,12 @@ _NOT_IN_PATHS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udc7f\udd00-\udfff]")
 _OPENERS = {".gguf": open_gguf, safetensors_reading.SUFFIX: open_safetensors, ".bin": open_llama2c}
 
 
-def open_checkpoint(source: Source) -> Checkpoint:
-    """Maps a model's files, downloading them first if the source is a hub id. Reads no weights."""
-    path = _locate(source, weights=True)
+def open_checkpoint(source: Source, check: hub.Check | None = None) -> Checkpoint:
+    """Maps a model's files, downloading them first if the source is a hub id. Reads no weights.
+
+    Before weights are downloaded, `check` is shown the model's config or header, and may raise.
+    """
+    path = _locate(source, weights=True, check=check)
     with reading(path):
         path = _model_in(path) if path.is_dir() else path
         return _opener(path)(path)
@@ -51,19 +55,26 @@ def local_path(name: Source) -> Path:
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - Path's fails on "~draft"
 
 
-def _locate(source: Source, *, weights: bool) -> Path:
-    """What exists on disk comes first. Only a string that is not a model file's is a hub id."""
+def _locate(source: Source, *, weights: bool, check: hub.Check | None = None) -> Path:
+    """What exists on disk comes first. Only a string that is no mistyped path is a hub id."""
     path = local_path(source)
     with reading(path):
         if path.exists() or path.is_symlink():
             return path
-    request = hub.parse(source, weights=weights) if isinstance(source, str) else None
-    if request is None or (request.variant is None and path.suffix.lower() in _OPENERS):
+    request = hub_names.parse(source, weights=weights) if isinstance(source, str) else None
+    if request is None or _is_mistyped_path(str(source), request):
         raise SourceError(
             f"{source} does not exist: no such file or folder was found (a model on the hub is "
             "named owner/repo or owner/repo:Q4_K_M)."
         )
-    return hub.fetch(request)
+    return hub.fetch(request, check=check)
+
+
+def _is_mistyped_path(source: str, request: Request) -> bool:
+    """Whether a name is that of a model's file in one folder, or under a folder that is here."""
+    if source == request.repo:
+        return Path(source).suffix.lower() in _OPENERS
+    return source == f"{request.repo}/{request.file}" and Path(request.repo).parent.is_dir()
 
 
 def _model_in(folder: Path) -> Path:
@@ -73,7 +84,7 @@ def _model_in(folder: Path) -> Path:
         name.lower().endswith(safetensors_reading.SUFFIX) for name in names
     ):
         return folder
-    models = first_shards(names)
+    models = model_names(names)
     if len(models) == 1:
         return folder / models[0]
     if models:

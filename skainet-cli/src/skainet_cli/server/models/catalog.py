@@ -69,12 +69,12 @@ class Catalog:
 
         With no task, it is the model of this name, or else the one that generates.
         """
-        entry = self._called(name, task)
+        entry = await self._called(name, task)
         if not entry and self._was_just_missed(name):
             entry = self._only(name, task)
         if not (entry and (self.is_fixed or entry.path.exists())):
             await self.listed()
-            entry = self._called(name, task) or self._only(name, task)
+            entry = await self._called(name, task) or self._only(name, task)
             self._last_miss = name, time.monotonic()
         log.current.get().model = entry.name
         return entry
@@ -82,7 +82,7 @@ class Catalog:
     async def named(self, name: str) -> Entry:
         """The model of this name, and no other."""
         entries = await self.listed()
-        if not (entry := self._called(name, None)):
+        if not (entry := await self._called(name, None)):
             raise _not_found(name, entries)
         return entry
 
@@ -91,8 +91,12 @@ class Catalog:
         missed, when = self._last_miss
         return name == missed and time.monotonic() - when < _RELIST_SECONDS
 
-    def _called(self, name: str, task: str | None) -> Entry | None:
-        matches = (entry for entry in self.entries if _plain(entry.name) == _plain(name))
+    async def _called(self, name: str, task: str | None) -> Entry | None:
+        """The entry of this name, or else of the download that another spelling of it means."""
+        matches = [entry for entry in self.entries if _plain(entry.name) == _plain(name)]
+        if not matches and "/" in name:
+            path = await asyncio.to_thread(skainet.cached_path, name)
+            matches = [entry for entry in self.entries if entry.path == path]
         return next((entry for entry in matches if task in (None, entry.task)), None)
 
     def _only(self, name: str, task: str | None) -> Entry:
@@ -111,6 +115,8 @@ class Catalog:
         return {name: value for name, value in self._options.items() if name in _FOR_ANY_MODEL}
 
     def _named(self, name: str, info: skainet.ModelInfo) -> Entry:
+        if info.unsupported:
+            raise skainet.UnsupportedModelError(info.unsupported)
         path, options = Path(info.path).absolute(), self._options_for(info.task)
         context = skainet.plan(path, **options).context  # which refuses what cannot be run
         encodings = Counter(tensor.encoding for tensor in info.tensors if len(tensor.shape) > 1)

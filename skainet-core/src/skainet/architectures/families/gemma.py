@@ -143,7 +143,11 @@ GEMMA3_HF = HFLayout(
     tensor_names=HF_NAMES,
     adapt_tensor=hf.add_one_to_norms,
 )
-GEMMA3_GGUF = GGUFLayout(defaults={"rope.freq_base": 1e6}, implied_keys=ollama_gemma3_keys)
+GEMMA3_GGUF = GGUFLayout(
+    defaults={"rope.freq_base": 1e6},
+    implied_keys=ollama_gemma3_keys,
+    ignored_keys=["attn_logit_softcapping"],
+)
 FAMILIES = [
     Family("gemma2", partial(forward, version=2), [GEMMA2_HF], GEMMA2_GGUF),
     Family("gemma3", partial(forward, version=3), [GEMMA3_HF], GEMMA3_GGUF),

@@ -9,7 +9,7 @@ import numpy as np
 from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
 from skainet.architectures.config import MAX_HEAD_DIM
 from skainet.architectures.families import gemma
-from skainet.architectures.family import Family, GGUFLayout, Outputs
+from skainet.architectures.family import Family, Outputs
 from skainet.architectures.hf import HFLayout
 from skainet.graph import Value, ops
 from skainet.tensors import PackedTensor
@@ -221,5 +221,11 @@ HF = HFLayout(
         "post_ffw_norm_2": "post_feedforward_layernorm_2",
     },
 )
-GGUF = GGUFLayout(defaults={"rope.freq_base": 1e6}, implied_keys=gemma.ollama_keys)
-FAMILIES = [Family("gemma4", forward, [HF], GGUF)]
+UNIFIED = replace(  # the 12B, which has no per-layer inputs
+    HF,
+    model_types=["gemma4_unified_text", "gemma4_unified"],
+    defaults={**HF.defaults, "max_position_embeddings": 262144, "sliding_window": 1024},
+    translate=lambda config: translate(config) | {"embedding_length_per_layer_input": 0},
+)
+GGUF = replace(gemma.GEMMA3_GGUF, implied_keys=gemma.ollama_keys)
+FAMILIES = [Family("gemma4", forward, [HF, UNIFIED], GGUF)]

@@ -21,9 +21,16 @@ def forward(net: Network) -> Outputs:
             h = gated_conv(net, h, f"{blk}.shortconv", conv_taps(net.config["shortconv.l_cache"]))
         x = net.add(x, h)
         h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
-        x = net.add(x, blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
+        x = net.add(x, blocks.gated_mlp(net, h, blk, mlp_size(net, hp, i), hp.activation))
     x = blocks.rms_norm(net, x, "token_embd_norm", hp.eps)  # GGUF's name for LFM2's final norm
     return Outputs(x, blocks.lm_head(net, x, table))
+
+
+def mlp_size(net: Network, hp: DecoderHParams, i: int) -> int:
+    """Ollama's files, known by their final norm's name, state the size before its adjustment."""
+    if net.weights.has("output_norm.weight"):
+        return net.weights.n_rows(f"blk.{i}.ffn_gate.weight", hp.width)
+    return hp.ffn_size(i)
 
 
 def gated_conv(net: Network, x: Value, name: str, taps: int) -> Value:

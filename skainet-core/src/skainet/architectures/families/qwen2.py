@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from skainet.architectures import ConfigValue, Family, HFLayout, Network, Outputs, hf
+from skainet.architectures import ConfigValue, Family, GGUFLayout, HFLayout, Network, Outputs, hf
 from skainet.architectures.families import llama
 
 
@@ -31,4 +31,6 @@ HF = HFLayout(
     translate=translate,
     optional_tensors=hf.untied_head,
 )
-FAMILIES = [Family("qwen2", forward, [HF])]
+# Qwen's configs state a window that is switched off, so it counts only with a list of layers.
+GGUF = GGUFLayout(defaults={"attention.sliding_window_pattern": 1})
+FAMILIES = [Family("qwen2", forward, [HF], GGUF)]

@@ -1,10 +1,11 @@
 """Qwen3 and its mixture of experts: a pre-norm decoder with a norm on each query and key head."""
 
+from dataclasses import replace
 from typing import Any
 
 from skainet.architectures import ConfigValue, DecoderHParams, HParams, Network, blocks, hf
 from skainet.architectures.families import qwen2
-from skainet.architectures.family import Family, GGUFLayout, Outputs
+from skainet.architectures.family import Family, Outputs
 from skainet.architectures.hf import HFLayout
 from skainet.graph import Value
 
@@ -73,6 +74,6 @@ MOE = HFLayout(
     tensor_names=hf.DECODER_NAMES | hf.EXPERT_NAMES,
 )
 FAMILIES = [
-    Family("qwen3", forward, [DENSE]),
-    Family("qwen3moe", moe_forward, [MOE], GGUFLayout(unexportable=moe_unexportable)),
+    Family("qwen3", forward, [DENSE], qwen2.GGUF),
+    Family("qwen3moe", moe_forward, [MOE], replace(qwen2.GGUF, unexportable=moe_unexportable)),
 ]

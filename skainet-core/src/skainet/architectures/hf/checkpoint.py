@@ -1,23 +1,31 @@
 """Reads a checkpoint of transformers: its config, and its tensors under GGUF's names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from skainet.architectures.config import ConfigValue
 from skainet.architectures.hf.layout import HFLayout
 from skainet.architectures.weights import Experts, Weights, quantized, split_name
+from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.tensors import Encoding, PackedTensor
 
-_WRAPPERS = re.compile(r"((model|language_model|bert|distilbert|roberta)\.)*")
+_USUAL_WRAPPERS = ("model", "language_model", "bert", "distilbert", "roberta")
+_TEXT_CONFIGS = ("text_config", "llm_config", "language_config")
+_OTHER_TASKS = re.compile(r"For(\w+Classification|QuestionAnswering|Retrieval|\w*Reward\w*)$")
 _OLD_SUFFIXES = {"gamma": "weight", "beta": "bias"}
 
 
+def _inner_config(outer: ConfigValue) -> ConfigValue:
+    """The text model's settings, which a multimodal checkpoint keeps in a table of their own."""
+    return next((outer[key] for key in _TEXT_CONFIGS if outer[key].given), outer)
+
+
 def model_type(checkpoint: Checkpoint) -> str:
-    """The type of the text model, which a multimodal checkpoint keeps in `text_config`."""
-    inner = ConfigValue(checkpoint.config, str(checkpoint.path))["text_config"]["model_type"].value
+    """The type of the text model."""
+    inner = _inner_config(ConfigValue(checkpoint.config, str(checkpoint.path)))["model_type"].value
     return inner if isinstance(inner, str) else checkpoint.architecture
 
 
@@ -28,7 +36,9 @@ def text_config(checkpoint: Checkpoint, layout: HFLayout) -> ConfigValue:
     """
     origin = str(checkpoint.path / "config.json")
     outer = ConfigValue(checkpoint.config, origin)
-    inner = outer["text_config"].otherwise(outer)
+    if "modules.json" not in checkpoint.side_files:  # which makes an embedder of any body
+        _refuse_other_tasks(outer)
+    inner = _inner_config(outer)
     tied = inner["tie_word_embeddings"].otherwise(outer["tie_word_embeddings"])
     tie = {"tie_word_embeddings": tied.value} if tied.given else {}
     sides = checkpoint.side_files.items()
@@ -36,9 +46,31 @@ def text_config(checkpoint: Checkpoint, layout: HFLayout) -> ConfigValue:
     return ConfigValue({**layout.defaults, **inner.value, **tie, **files}, origin, inner.key)
 
 
-def _bare(file_name: str) -> str:
+def _refuse_other_tasks(config: ConfigValue) -> None:
+    """Refuse a classifier or a reward model, whose head no family has."""
+    classes = config["architectures"].value
+    for name in classes if isinstance(classes, list) else ():
+        if _OTHER_TASKS.search(str(name)[:200]):
+            raise UnsupportedModelError(
+                f"{config.origin} describes a {str(name)[:200]!r}, which is not supported; only "
+                "models that generate text or give embeddings are."
+            )
+
+
+def _text_prefix(names: Collection[str], layout: HFLayout) -> str:
+    """The modules around the text model, such as "model.text_model.".
+
+    They are those of the token embeddings. A tower or a prediction head may have a table too, so
+    the one beside most tensors counts.
+    """
+    table = layout.tensor_names.get("token_embd", "token_embd") + ".weight"
+    found = (name.removesuffix(table) for name in names if f".{name}".endswith(f".{table}"))
+    return max(found, key=lambda prefix: sum(n.startswith(prefix) for n in names), default="")
+
+
+def _bare(file_name: str, wrappers: re.Pattern[str]) -> str:
     """A name without the modules that wrap the text model."""
-    stem, dot, suffix = _WRAPPERS.sub("", file_name, count=1).rpartition(".")
+    stem, dot, suffix = wrappers.sub("", file_name, count=1).rpartition(".")
     return stem + dot + _OLD_SUFFIXES.get(suffix, suffix)
 
 
@@ -57,13 +89,21 @@ class HFWeights(Weights):
             checkpoint = replace(checkpoint, tensors=layout.repack(checkpoint.tensors))
         super().__init__(checkpoint, encoding)
         self._layout = layout
-        self._ignored = _WRAPPERS.pattern + f"({layout.ignored_tensors})"
+        prefix = _text_prefix(checkpoint.tensors, layout)
+        modules = "|".join(map(re.escape, {*_USUAL_WRAPPERS, *prefix.split(".")[:-1]}))
+        wrappers = re.compile(rf"(({modules})\.)*")
+        self._ignored = f"{wrappers.pattern}({layout.ignored_tensors})"
+        if config.key and "output" in layout.tensor_names:  # a decoder inside a multimodal model
+            self._ignored += rf"|(?!{re.escape(prefix)}|{wrappers.pattern}lm_head\.)"
         self._computed = {k: v for k, v in translation.items() if isinstance(v, PackedTensor)}
         self._roles = layout.optional_tensors(config) | set(self._computed)
-        self._are_experts_stacked = not any(".experts.0." in name for name in checkpoint.tensors)
+        self._are_experts_stacked = not any(
+            ".experts.0." in name and not re.match(self._ignored, name)
+            for name in checkpoint.tensors
+        )
         if self._are_experts_stacked:
             self._roles.add("ffn_gate_up_exps.weight")
-        self._file_names = {_bare(name): name for name in checkpoint.tensors}
+        self._file_names = {_bare(name, wrappers): name for name in checkpoint.tensors}
         first_layer = layout.layer_prefix.format(0)
         inside = (name for bare, name in self._file_names.items() if bare.startswith(first_layer))
         self._prefix = next(inside, "").partition(first_layer)[0]

@@ -17,8 +17,9 @@ class Penalties:
 
     def __init__(self, options: SamplingOptions, prompt: Iterable[int]) -> None:
         self._options = options
-        self._biased = np.array(list(options.logit_bias), np.intp)
-        self._biases = np.array(list(options.logit_bias.values()), np.float32)
+        biases = {**options.logit_bias, **dict.fromkeys(options.suppress_tokens, -np.inf)}
+        self._biased = np.array(list(biases), np.intp)
+        self._biases = np.array(list(biases.values()), np.float32)
         self._seen = array("i", set(prompt) if options.repetition_penalty != 1 else ())
         self._counts = array("f", [0]) * len(self._seen)
         self._index_of = {token: index for index, token in enumerate(self._seen)}
@@ -27,6 +28,7 @@ class Penalties:
     def are_set(options: SamplingOptions) -> bool:
         return bool(
             options.logit_bias
+            or options.suppress_tokens
             or options.repetition_penalty != 1
             or options.presence_penalty
             or options.frequency_penalty
