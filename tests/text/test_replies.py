@@ -14,6 +14,7 @@ CALLS = {
     "Llama": f'<|python_tag|>{{"name": "f", "parameters": {JSON}}}',
     "Mistral": f'[TOOL_CALLS][{{"name": "f", "arguments": {JSON}, "id": "abcdefghi"}}]',
     "MistralArgs": f"[TOOL_CALLS]f[ARGS]{JSON}",
+    "Harmony": f"to=functions.f<|channel|>commentary json<|message|>{JSON}<|call|>",
     "Xml": '<tool_call>\n<function=f>\n<parameter=city>\nOslo "</tool_call>"\n</parameter>\n'
     "<parameter=days>\n2\n</parameter>\n<parameter=zip>\n0150\n</parameter>\n"
     '<parameter=more>\n[true, {"a": null}]\n</parameter>\n</function>\n</tool_call>',

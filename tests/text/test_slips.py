@@ -19,6 +19,7 @@ BODIES = {
     "Mistral": f"[{HERMES}]",
     "MistralArgs": 'f[ARGS]{"a": "x"}',
     "Xml": "<function=f>\n<parameter=a>\nx\n</parameter>\n</function>",
+    "Harmony": 'f <|constrain|>json<|message|>{"a": "x"}',
     "Gemma": 'call:f{a:<|"|>x<|"|>}',
     "Pythonic": '[f(a="x")]',
 }

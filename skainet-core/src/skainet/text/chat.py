@@ -9,6 +9,7 @@ from typing import Any
 from skainet.errors import ArgumentError, TemplateError
 from skainet.text import calls, prompted_tools, reasoning
 from skainet.text.added import Part
+from skainet.text.channels import ChannelParser, Channels
 from skainet.text.efforts import Effort
 from skainet.text.grammar import Lark
 from skainet.text.messages import (
@@ -54,7 +55,7 @@ class ChatPrompt:
         """The control tokens that the parser must see spelled out; give them to `Detokenizer`."""
         spellings: list[str | None] = []
         if self._reasoning:
-            spellings += (self._reasoning.opener, self._reasoning.closer)
+            spellings += self._reasoning.markers
         if self._calls:
             spellings += (self._calls.opener, self._calls.closer, *self._calls.more_markers)
         return self._tokenizer.control.spelled_in(filter(None, spellings))
@@ -62,7 +63,8 @@ class ChatPrompt:
     def parser(self, **options: Any) -> ReplyParser:
         """A parser for one reply."""
         salt = b"%d" % zlib.crc32(array.array("i", self.ids))
-        return ReplyParser(self._reasoning, self._calls, self._schemas, salt, **options)
+        parser = ChannelParser if isinstance(self._reasoning, Channels) else ReplyParser
+        return parser(self._reasoning, self._calls, self._schemas, salt, **options)
 
     def grammar(self, answer: str | None = None) -> str | None:
         """llguidance's Lark grammar of the whole reply, or None if the reply is free.
@@ -77,6 +79,8 @@ class ChatPrompt:
             return None
         lark = Lark(self._tokenizer)
         thought = self._reasoning.grammar(lark) if self._reasoning else ""
+        if self._reasoning and not self._must_call:
+            answer = self._reasoning.answer_grammar(lark, answer)
         return lark.grammar(f"{thought} ({self._after_reasoning(lark, answer)})")
 
     def _after_reasoning(self, lark: Lark, answer: str | None) -> str:

@@ -25,11 +25,16 @@ def switch_variables(reasoning: object) -> Json:
     return {} if reasoning is None else {"enable_thinking": reasoning not in (False, "none")}
 
 
-def effort_variables(reasoning: object, read: Collection[str], probe: Probe) -> Json:
-    """The nearest effort that the template accepts, under those names in `read` that take one."""
+def effort_variables(
+    reasoning: object, read: Collection[str], probe: Probe, known: Collection[str] = ()
+) -> Json:
+    """The nearest effort that the template accepts, under those names in `read` that take one.
+
+    If any are `known`, it is one of those.
+    """
     if reasoning not in _SCALE:
         return {}
     wanted = _SCALE.index(reasoning) + 0.1  # of two that are equally near, the higher
-    nearest_first = sorted(_SCALE, key=lambda effort: abs(_SCALE.index(effort) - wanted))
+    nearest_first = sorted(known or _SCALE, key=lambda effort: abs(_SCALE.index(effort) - wanted))
     names = [name for name in _VARIABLES if name in read]
     return next(filter(probe.accepts, (dict.fromkeys(names, e) for e in nearest_first)), {})

@@ -97,7 +97,7 @@ class Probe:
 
 def _tagged_message(message: Json, tag: Tagger) -> Json:
     tagged = message | {
-        key: "Hm." for key in ("reasoning", "reasoning_content") if message.get(key)
+        key: "Hm." for key in ("reasoning", "reasoning_content", "thinking") if message.get(key)
     }
     content = message["content"]
     if isinstance(content, str):

@@ -1,8 +1,10 @@
 """The markers around a model's reasoning."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from skainet.text.grammar import Lark
+from skainet.text.messages import Json
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,31 @@ class Reasoning:
     """The prompt has written the opener, so the reply starts inside the reasoning."""
     is_closed: bool = False
     """The prompt has written the closer. A model may write the markers even so."""
+
+    efforts: ClassVar[tuple[str, ...]] = ()
+    """The only efforts that the model knows, where its template would accept any."""
+
+    @property
+    def markers(self) -> tuple[str, ...]:
+        return self.opener, self.closer
+
+    def after(self, prompt: str) -> "Reasoning":
+        """The format as the reply to this prompt finds it."""
+        ends_with = prompt.rstrip().endswith
+        is_open, is_closed = ends_with(self.opener + self.label), ends_with(self.closer)
+        return replace(self, is_open=is_open, is_closed=is_closed)
+
+    def skipping(self) -> str:
+        """What a prompt must add for a reply without reasoning, if its template has not."""
+        return f"\n{self.closer}\n\n" if self.is_open else ""
+
+    def history(self, messages: list[Json]) -> list[Json]:
+        """The messages, with their past reasoning where the format's templates look for it."""
+        return messages
+
+    def answer_grammar(self, lark: Lark, answer: str | None) -> str | None:
+        """The answer with whatever must introduce it. None stands for any text."""
+        return answer
 
     def grammar(self, lark: Lark) -> str:
         """Whatever may come before the answer."""

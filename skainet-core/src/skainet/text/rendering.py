@@ -12,6 +12,7 @@ from skainet.formats.files import quoted
 from skainet.text import calls, efforts, reasoning
 from skainet.text.added import Part
 from skainet.text.calls.sample import rendered_sample
+from skainet.text.channels import CHANNELS
 from skainet.text.fitting import fit
 from skainet.text.masking import Mask
 from skainet.text.messages import Json, all_text
@@ -54,6 +55,7 @@ class Renderer:
     def __init__(self, tokenizer: Tokenizer, template: Template) -> None:
         self.template = template
         self._tokenizer = tokenizer
+        self._format = self._reasoning_format()
         self._verdicts: Verdicts = {}
 
     @cached_property
@@ -71,6 +73,8 @@ class Renderer:
         given = all_text(data, "The messages and tools")
         mask = Mask(self._tokenizer.control, given + self.template.source)
         messages, tools, extra = mask.hide(data)
+        if self._format:
+            messages = self._format.history(messages)
         variables = self._variables(conversation, extra)
         start = messages[-1]["content"]
         if conversation.continues:
@@ -86,9 +90,8 @@ class Renderer:
             return Rendering(parts, parts, thought, fitted.calls)
         past = self.template.render(variables | {"add_generation_prompt": False}, len(given))
         thought = self._reasoning(text)
-        if thought and thought.is_open and variables.get("enable_thinking") is False:
-            # Some templates open the reasoning whatever they are told.
-            text += f"\n{thought.closer}\n\n"
+        if thought and variables.get("enable_thinking") is False:
+            text += thought.skipping()  # some templates let the model reason whatever they are told
             thought = self._reasoning(text)
         return Rendering(mask.split(text), mask.split(past), thought, fitted.calls)
 
@@ -108,8 +111,9 @@ class Renderer:
         probe = self._probe(ours | extra)
         if not probe.accepts({}):  # a template made for tools may use these without asking
             usual: list[Json] = [{"tools": []}, {"functions": "", "datetime": str(date.today())}]
-            ours |= next(filter(probe.accepts, usual), {})
-        ours |= efforts.effort_variables(effort, self.template.variables, self._probe(ours | extra))
+            ours |= next((more for more in usual if probe.accepts(more)), {})
+        probe, known = self._probe(ours | extra), self._format.efforts if self._format else ()
+        ours |= efforts.effort_variables(effort, self.template.variables, probe, known)
         return ours | extra
 
     def _explain(self, variables: Json, size: int) -> NoReturn:
@@ -129,6 +133,8 @@ class Renderer:
 
     def _reasoning_format(self) -> reasoning.Reasoning | None:
         source, ids = self.template.source, self._tokenizer.vocabulary.ids
+        if CHANNELS.is_used_by(source):
+            return CHANNELS
         for form in reasoning.FORMATS:
             if form.opener in source or form.closer in source or form.closer in ids:
                 return form
@@ -136,11 +142,7 @@ class Renderer:
 
     def _reasoning(self, prompt: str) -> reasoning.Reasoning | None:
         """How the reply to a prompt may reason; None if the model does not."""
-        if (form := self._reasoning_format()) is None:
-            return None
-        ends_with = prompt.rstrip().endswith
-        is_open, is_closed = ends_with(form.opener + form.label), ends_with(form.closer)
-        return replace(form, is_open=is_open, is_closed=is_closed)
+        return self._format.after(prompt) if self._format else None
 
     def _reasoning_after(self, start: str, prompt: str) -> reasoning.Reasoning | None:
         """The same for a reply that begins with `start`, which may stop inside its reasoning."""

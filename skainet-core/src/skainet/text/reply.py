@@ -152,7 +152,14 @@ class ReplyParser:
         return self.push(text)
 
     def _read(self, has_answer_grammar: bool) -> Reading[None]:
-        markers, prose = self._markers, self._answer.prose
+        yield from self._read_messages(has_answer_grammar)
+        if not self.tool_calls:
+            self._answer.prose.release_spaces()
+        self._answer.prose.release_partial_stop()
+
+    def _read_messages(self, has_answer_grammar: bool) -> Reading[None]:
+        """The reasoning, if there is any, and then the answer."""
+        markers = self._markers
         if markers and not markers.is_closed:
             has_opened = yield from self._scanner.take(markers.opener)
             if has_opened or markers.is_open:
@@ -161,9 +168,6 @@ class ReplyParser:
             yield from self._read_constrained_answer()
         else:
             yield from self._read_answer()
-        if not self.tool_calls:
-            prose.release_spaces()
-        prose.release_partial_stop()
 
     def _read_constrained_answer(self) -> Reading[None]:
         """Either calls or the answer, in which markers are data."""

@@ -90,7 +90,7 @@ def unexportable(net: Network) -> str | None:
     return None if "blk.0.attn_output.bias" in net.weights else "gpt-oss without attention biases"
 
 
-_ROWS = {
+_ROWS: dict[str, dict[str, slice]] = {
     "gate_up_proj": {"gate_proj": np.s_[0::2], "up_proj": np.s_[1::2]},
     "down_proj": {"down_proj": np.s_[:]},
 }

@@ -2,6 +2,7 @@
 
 from skainet.text.calls.format import Call, CallFormat, Schemas
 from skainet.text.calls.gemma import Gemma
+from skainet.text.calls.harmony import Harmony
 from skainet.text.calls.json_calls import Hermes, Llama, Mistral, MistralArgs
 from skainet.text.calls.patterns import PATTERNS
 from skainet.text.calls.pythonic import Pythonic
@@ -12,6 +13,7 @@ __all__ = ["FORMATS", "Call", "CallFormat", "Hermes", "Pythonic", "Schemas", "de
 
 # Each format by a sign of it in a template or in its calls.
 FORMATS: dict[str, CallFormat] = {
+    "<|channel|>commentary": Harmony(),
     "<|tool_call>call:": Gemma(),
     "<function=": Xml(),
     "<tool_call>": Hermes(),

@@ -75,7 +75,7 @@ class CallFinder:
 
 def _read_end(form: CallFormat, scanner: Scanner, block: Block, before: Prose) -> Reading[None]:
     """Take the closer. Without one, raise `ValueError` unless the calls stand clear even so."""
-    if form.closer and (yield from scanner.take(form.closer)):
+    if form.closer and (yield from scanner.take(form.closer, *form.more_closers)):
         return
     is_last = yield from scanner.sees_end()
     is_on_its_own = before.is_at_line_start or not form.closer

@@ -55,6 +55,8 @@ class CallFormat(ABC):
 
     opener: str
     closer: str | None = None
+    more_closers: tuple[str, ...] = ()
+    """What else may end a call."""
     more_markers: tuple[str, ...] = ()
     bare_start: str | None = None
     """How a call starts in a format whose opener is optional."""
