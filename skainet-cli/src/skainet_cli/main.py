@@ -57,7 +57,8 @@ def main() -> None:
     """Run language models on this machine's CPU.
 
     MODEL is a .gguf or llama2.c .bin file, a SafeTensors folder, or a model on the Hugging Face
-    Hub: "owner/repo", or "owner/repo:Q4_K_M" for one of its GGUF files.
+    Hub: "owner/repo", or "owner/repo:Q4_K_M" for one of its GGUF files. An address there,
+    "owner/repo@revision" and "owner/repo/file.gguf" will do too.
 
     \b
     Example:
