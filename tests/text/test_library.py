@@ -11,6 +11,7 @@ from tokenizers import AddedToken, models, normalizers, pre_tokenizers
 import skainet
 import tiny
 from skainet.formats.vocabulary import from_gguf
+from skainet.text.export import exported
 from tiny import fixed_reply
 
 TEXTS = ["", "a", " the  theme then ", "The ﬁrst; THE 12 éa", "then " * 500]
@@ -73,6 +74,36 @@ def test_a_step_that_gguf_lacks_is_read_but_not_converted(tmp_path, stage, step)
     assert list(map(ours.encode, TEXTS)) == [expected.encode(text).ids for text in TEXTS]
     with pytest.raises(skainet.UnsupportedModelError, match=type(step).__name__):
         ours.vocabulary.to_gguf()
+
+
+def test_a_vocabulary_that_would_cut_text_otherwise_is_not_converted(tmp_path):
+    # With no merges, no text reaches "he". GGUF's SentencePiece would make it.
+    tokenizer = tokenizers.Tokenizer(models.BPE({"▁": 0, "h": 1, "e": 2, "he": 3}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    with pytest.raises(skainet.UnsupportedModelError, match="other tokens"):
+        exported(saved(tokenizer, tmp_path).vocabulary)
+
+
+def test_several_markers_at_one_end_are_refused(tmp_path):
+    tokenizer = unigram()
+    template = tokenizers.processors.TemplateProcessing("$A <s> <s>", None, [("<s>", 1)])
+    tokenizer.post_processor = template
+    with pytest.raises(skainet.UnsupportedModelError, match="several markers"):
+        saved(tokenizer, tmp_path)
+
+
+def test_a_roberta_gguf_is_framed_and_its_mask_takes_the_space_before_it():
+    keys = {
+        "model": "gpt2",
+        "pre": "roberta-bpe",
+        "tokens": ["<s>", "</s>", "<mask>", "a", "Ġ"],
+        "token_type": [3, 3, 3, 1, 1],
+        "merges": [],
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+    }
+    tokenizer = skainet.Tokenizer(from_gguf({f"tokenizer.ggml.{k}": v for k, v in keys.items()}))
+    assert tokenizer.encode("a <mask> a", special=True) == [0, 3, 2, 4, 3, 1]
 
 
 def test_the_files_padding_truncation_and_dropout_are_ignored(tiny_folder):

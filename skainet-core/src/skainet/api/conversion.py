@@ -28,6 +28,7 @@ from skainet.formats.sources import local_path
 from skainet.formats.watch import Check, Watch
 from skainet.tensors import PackedTensor
 from skainet.tensors.packed import commonest_encoding
+from skainet.text.export import exported
 
 # Keys that tell how the source's own files are laid out.
 _LAYOUT_KEYS = ("split.", "general.alignment")
@@ -58,7 +59,7 @@ def convert(
             metadata = {key: kept[key] for key in kept if not key.startswith(_LAYOUT_KEYS)}
         else:
             general = {"general.architecture": architecture, **_sampling_keys(checkpoint)}
-            metadata = typed(general | settings | checkpoint.tokenizer().to_gguf())
+            metadata = typed(general | settings | exported(checkpoint.tokenizer()))
         if quantize or checkpoint.format != "gguf":
             metadata |= typed(_encoding_keys(tensors))
         _write(draft, metadata, tensors, checkpoint, check_source)

@@ -200,6 +200,10 @@ def _bos_and_eos(definition: Json) -> dict[str, int]:
         if step["type"] in ("BertProcessing", "RobertaProcessing"):
             return {"bos": step["cls"][1], "eos": step["sep"][1]}
         if step["type"] == "TemplateProcessing":
+            if any("SpecialToken" in item for item in step["single"][1:-1]):
+                raise UnsupportedModelError(
+                    "A tokenizer that puts several markers at one end of a text is not supported."
+                )
             ends = {"bos": step["single"][0], "eos": step["single"][-1]}
             return {
                 role: step["special_tokens"][item["SpecialToken"]["id"]]["ids"][0]

@@ -74,7 +74,7 @@ def _hiding(model: Json, control: Collection[int], prefix: str) -> Json:
 
 def _compiled(
     source: Json, added: Sequence[Json]
-) -> tuple[Callable[[str], list[int]], Callable[[str], int]]:
+) -> tuple[Callable[[str], list[int]], Callable[[str], int | None]]:
     """The library's functions from a text to its ids, and from a spelling to its id."""
     import tokenizers
 
