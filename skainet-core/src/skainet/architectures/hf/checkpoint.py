@@ -25,8 +25,9 @@ def _inner_config(outer: ConfigValue) -> ConfigValue:
 
 def model_type(checkpoint: Checkpoint) -> str:
     """The type of the text model."""
-    inner = _inner_config(ConfigValue(checkpoint.config, str(checkpoint.path)))["model_type"].value
-    return inner if isinstance(inner, str) else checkpoint.architecture
+    inner = _inner_config(ConfigValue(checkpoint.config, str(checkpoint.path)))
+    name = inner["model_type"].value
+    return name if inner.key and isinstance(name, str) else checkpoint.architecture
 
 
 def text_config(checkpoint: Checkpoint, layout: HFLayout) -> ConfigValue:
