@@ -73,6 +73,17 @@ def test_the_sign_of_a_format_is_not_enough(call):
     assert tool_support.support(template("", call, "")) == ("fallback", True)
 
 
+def test_calls_are_written_for_a_template_that_only_describes_them():
+    source = "Use <|tool_call|> followed by a JSON list. " + template("", "", "")
+    tokenizer = tool_support.byte_tokenizer(source)
+    calls = [("weather", {"city": "Oslo"})]
+    chat_format = tool_support.ChatFormat(tokenizer)
+    prompt = chat_format.prompt(tool_support.history(calls), tools=tool_support.TOOLS)
+    reply = '<|tool_call|>[{"name": "weather", "arguments": {"city": "Oslo"}}]'
+    assert reply in tokenizer.decode(prompt.ids, special=True)
+    assert tool_support.check_reply(tokenizer, reply, calls)
+
+
 def test_a_template_that_demands_functions_and_a_date_gets_tools_as_text():
     source = "{{ 'Use ' + functions + datetime }}" + chat.template("phi3")
     assert tool_support.support(source) == ("fallback", True)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from skainet.text import definitions, history, prompted_tools, turns
-from skainet.text.calls import CallFormat, Pythonic
+from skainet.text.calls import CallFormat, JsonList, Pythonic
 from skainet.text.messages import Json
 from skainet.text.probe import Probe
 
@@ -49,7 +49,9 @@ def _fit_tool(probe: Probe, tool: Json) -> Json | None:
 def _repairs(form: CallFormat | None) -> list[Repair]:
     """Every way to reshape a history, from the mildest to the last resort."""
     own_calls = (
-        [partial(history.with_calls_in_content, form=form)] if isinstance(form, Pythonic) else []
+        [partial(history.with_calls_in_content, form=form)]
+        if isinstance(form, JsonList | Pythonic)
+        else []
     )
     of_turns: list[Repair] = [
         turns.with_repeats_joined,

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 
-from skainet.text.calls import Pythonic
+from skainet.text.calls import JsonList, Pythonic
 from skainet.text.messages import Json
 
 
@@ -87,14 +87,14 @@ def with_text_before_calls(messages: list[Json]) -> list[Json]:
     return result
 
 
-def with_calls_in_content(messages: list[Json], form: Pythonic) -> list[Json]:
+def with_calls_in_content(messages: list[Json], form: JsonList | Pythonic) -> list[Json]:
     """Write calls into the content, for a template that lists the tools but shows no calls."""
 
     def rewritten(message: Json) -> Json:
         if "tool_calls" not in message:
             return message
         calls = [(c["function"]["name"], c["function"]["arguments"]) for c in message["tool_calls"]]
-        text = f"{form.opener}{form.written(calls)}{form.closer}"
+        text = f"{form.opener}{form.written(calls)}{form.closer or ''}"
         return {"role": message["role"], "content": text + message["content"]}
 
     return list(map(rewritten, with_arguments_as_objects(messages)))

@@ -3,13 +3,13 @@
 from skainet.text.calls.format import Call, CallFormat, Schemas
 from skainet.text.calls.gemma import Gemma
 from skainet.text.calls.harmony import Harmony
-from skainet.text.calls.json_calls import Hermes, Llama, Mistral, MistralArgs
+from skainet.text.calls.json_calls import Hermes, JsonList, Llama, Mistral, MistralArgs
 from skainet.text.calls.patterns import PATTERNS
 from skainet.text.calls.pythonic import Pythonic
 from skainet.text.calls.sample import Sample
 from skainet.text.calls.xml import Xml
 
-__all__ = ["FORMATS", "Call", "CallFormat", "Hermes", "Pythonic", "Schemas", "detect"]
+__all__ = ["FORMATS", "Call", "CallFormat", "Hermes", "JsonList", "Pythonic", "Schemas", "detect"]
 
 # Each format by a sign of it in a template or in its calls.
 FORMATS: dict[str, CallFormat] = {
@@ -21,6 +21,7 @@ FORMATS: dict[str, CallFormat] = {
     "[TOOL_CALLS]": Mistral(),
     '"parameters": ': Llama(),
     "List of tools: ": Pythonic(),
+    "<|tool_call|> followed by a JSON list": JsonList("<|tool_call|>"),
 }
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from skainet.text.calls.format import Block, CallFormat, Schemas
+from skainet.text.calls.format import Block, Call, CallFormat, Schemas
 from skainet.text.calls.literals import WORD, Literals
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
@@ -101,9 +101,14 @@ class Mistral(_JsonFormat):
 
 
 class JsonList(_JsonFormat):
-    """<tool_calls>[{"name": "f", "arguments": {...}}, ...]</tool_calls>"""
+    """<tool_calls>[{"name": "f", "arguments": {...}}, ...]</tool_calls>, or in other markers"""
 
-    opener, closer = "<tool_calls>", "</tool_calls>"
+    def __init__(self, opener: str, closer: str | None = None) -> None:
+        self.opener, self.closer = opener, closer
+
+    def written(self, calls: list[Call]) -> str:
+        objects = [{"name": name, "arguments": arguments} for name, arguments in calls]
+        return json.dumps(objects, ensure_ascii=False)
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         return _object_grammar(lark, name, schema)

@@ -84,7 +84,9 @@ PATTERNS: dict[str, CallFormat] = {
         "<|tools_prefix|>", '{"$name": $json}', "<|tools_suffix|>", ", ", brackets=("[", "]")
     ),
     # Apriel
-    "<tool_calls>[": JsonList(),
+    "<tool_calls>[": JsonList("<tool_calls>", "</tool_calls>"),
+    # Nemotron Nano 2
+    "<TOOLCALL>": JsonList("<TOOLCALL>", "</TOOLCALL>"),
     # MiniMax M1
     "<tool_calls>\n": JsonLines(),
     # GigaChat 3.1
