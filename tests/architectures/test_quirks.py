@@ -98,6 +98,15 @@ def test_a_wrong_tokenizer_key_is_mended(name, keys, tmp_path):
     assert mended.vocabulary.pretokenizer == sound.vocabulary.pretokenizer
 
 
+def test_an_early_gemma4_folder_gets_its_bos(tmp_path):
+    folder = shutil.copytree(tiny.model("gemma4", "hf"), tmp_path / "hf")
+    sound = skainet.load_tokenizer(folder).encode(TEXT)
+    for name, key in {"tokenizer": "post_processor", "tokenizer_config": "add_bos_token"}.items():
+        path = folder / f"{name}.json"
+        path.write_text(json.dumps(json.loads(path.read_bytes()) | {key: None}))
+    assert skainet.load_tokenizer(folder).encode(TEXT) == sound
+
+
 def test_ollamas_gemma4_types_its_bytes_as_text(tmp_path):
     sound = skainet.load_tokenizer(tiny.model("gemma4", "model.gguf"))
     types = np.int32(sound.vocabulary.token_types)

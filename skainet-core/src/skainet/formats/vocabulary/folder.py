@@ -61,6 +61,8 @@ def _vocabulary(folder: Path, definition: Json, tokenizer_config: Json, config: 
     ids = index_tokens(tokens)
     bos_and_eos = _bos_and_eos(definition)
     roles = _roles(definition, tokenizer_config, ids) | bos_and_eos
+    # Early Gemma 4 files leave out a BOS, without which the model writes nonsense.
+    needs_bos = "bos" in roles and str(config.get("model_type")).startswith("gemma4")
     model = definition["model"]
     try:
         pretokenizer, unexportable = read_pretokenizer(definition, algorithm), ""
@@ -76,7 +78,7 @@ def _vocabulary(folder: Path, definition: Json, tokenizer_config: Json, config: 
         merges=merges,
         scores=_scores(model, len(tokens)) if algorithm == "unigram" else None,
         roles=roles,
-        add_bos="bos" in bos_and_eos or bool(tokenizer_config.get("add_bos_token")),
+        add_bos=needs_bos or "bos" in bos_and_eos or bool(tokenizer_config.get("add_bos_token")),
         add_eos="eos" in bos_and_eos or bool(tokenizer_config.get("add_eos_token")),
         templates=templates,
         extra_eos_ids=_generation_eos_ids(folder, config),
