@@ -44,8 +44,8 @@ class ShapedFile:
             kind = gguf.GGUFValueType.UINT32 if isinstance(value, int) else kind
             self.writer.add_key_value(f"{self.writer.arch}.{key}", value, kind)
 
-    def heads(self, n_heads: int, n_kv_heads: int, head_dim: int) -> None:
-        self.n_heads, self.n_kv_heads, self.head_dim = n_heads, n_kv_heads, head_dim
+    def heads(self, n_heads: int, n_kv_heads: int | list[int], head_dim: int) -> None:
+        self.n_heads, self.n_kv_heads, self.head_dim = n_heads, int(np.max(n_kv_heads)), head_dim
         self.writer.add_head_count(n_heads)
         self.writer.add_head_count_kv(n_kv_heads)
         self.writer.add_key_length(head_dim)
@@ -80,14 +80,15 @@ class ShapedFile:
         for role in roles:
             self.dense(f"blk.{i}.{role}.weight", self.width)
 
-    def attention(self, i: int, *, gated: bool = False) -> None:
+    def attention(self, i: int, *, gated: bool = False, normed: bool = True) -> None:
         queries = self.n_heads * self.head_dim
         self.matrix(i, "attn_q", 2 * queries if gated else queries, self.width)
         self.matrix(i, "attn_k", self.n_kv_heads * self.head_dim, self.width)
         self.matrix(i, "attn_v", self.n_kv_heads * self.head_dim, self.width)
         self.matrix(i, "attn_output", self.width, queries)
-        self.dense(f"blk.{i}.attn_q_norm.weight", self.head_dim)
-        self.dense(f"blk.{i}.attn_k_norm.weight", self.head_dim)
+        if normed:
+            self.dense(f"blk.{i}.attn_q_norm.weight", self.head_dim)
+            self.dense(f"blk.{i}.attn_k_norm.weight", self.head_dim)
 
     def delta_net(self, i: int, heads: int, head_dim: int, taps: int) -> None:
         inner = heads * head_dim
@@ -100,6 +101,17 @@ class ShapedFile:
         self.dense(f"blk.{i}.ssm_a", heads, mean=-0.3, spread=0.03)
         self.dense(f"blk.{i}.ssm_dt.bias", heads, mean=-1)
         self.dense(f"blk.{i}.ssm_norm.weight", head_dim)
+
+    def mamba2(self, i: int, heads: int, inner: int, state_size: int, taps: int) -> None:
+        convolved = inner + 2 * state_size
+        self.matrix(i, "ssm_in", inner + convolved + heads, self.width)
+        self.matrix(i, "ssm_out", self.width, inner)
+        self.dense(f"blk.{i}.ssm_conv1d.weight", convolved, taps, mean=0, spread=taps**-0.5)
+        self.dense(f"blk.{i}.ssm_conv1d.bias", convolved, mean=0)
+        self.dense(f"blk.{i}.ssm_a", heads, 1, mean=-0.3, spread=0.03)
+        self.dense(f"blk.{i}.ssm_d", heads, 1)
+        self.dense(f"blk.{i}.ssm_dt.bias", heads, mean=-1)
+        self.dense(f"blk.{i}.ssm_norm.weight", 1, inner)
 
     def feed_forward(self, i: int, size: int, n_experts: int = 0) -> None:
         suffix, stack = ("_exps", [n_experts]) if n_experts else ("", [])
@@ -230,7 +242,39 @@ def gpt_oss(out: Path) -> ShapedFile:
     return file
 
 
-SHAPES = {shape.__name__: shape for shape in (qwen35, gemma, moe, gpt_oss)}
+def granite_h(out: Path) -> ShapedFile:
+    """Granite 4.0-H 1B, with a vocabulary of 151936 in place of 100352, to hold the tokenizer."""
+    file = ShapedFile(out, "granitehybrid", n_layers=40, width=1536)
+    n_kv_heads = [4 if i % 10 == 5 else 0 for i in range(file.n_layers)]
+    file.heads(12, n_kv_heads, 128)
+    file.vocabulary(151936, tied=True)
+    file.settings(
+        {
+            "context_length": 131072,
+            "feed_forward_length": 4096,
+            "embedding_scale": 12.0,
+            "residual_scale": 0.22,
+            "logit_scale": 6.0,
+            "attention.scale": 1 / 128,
+            "rope.scaling.finetuned": False,
+            "ssm.conv_kernel": 4,
+            "ssm.group_count": 1,
+            "ssm.time_step_rank": 48,
+            "ssm.state_size": 128,
+            "ssm.inner_size": 3072,
+        }
+    )
+    for i in range(file.n_layers):
+        file.norms(i, "attn_norm", "ffn_norm")
+        if n_kv_heads[i]:
+            file.attention(i, normed=False)
+        else:
+            file.mamba2(i, heads=48, inner=3072, state_size=128, taps=4)
+        file.feed_forward(i, 4096)
+    return file
+
+
+SHAPES = {shape.__name__: shape for shape in (qwen35, gemma, moe, granite_h, gpt_oss)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

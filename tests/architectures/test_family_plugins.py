@@ -16,7 +16,7 @@ from skainet.errors import UnsupportedModelError
 from skainet.formats import open_checkpoint
 from tiny import variants
 
-EXAMPLE = needs.ROOT / "examples" / "skainet-family-granite"
+EXAMPLE = needs.ROOT / "examples" / "skainet-family-arcee"
 
 LOGITS = """
 import json, sys, skainet
@@ -42,16 +42,16 @@ def python(*arguments, **variables):
 
 
 def test_the_example_installs_and_matches_transformers(tmp_path):
-    site, folder = tmp_path / "site", tmp_path / "granite"
+    site, folder = tmp_path / "site", tmp_path / "arcee"
     offline = "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"
     python("-m", "pip", "install", *offline, "--target", site, EXAMPLE)
     folder.mkdir()
-    expected = variants.write("granite", folder)
+    expected = variants.write("arcee", folder)
     (folder / "tokenizer.json").write_text(json.dumps(byte_tokenizer()))
 
     path = os.pathsep.join([str(site), *filter(None, [os.environ.get("PYTHONPATH")])])
     ids = json.dumps(variants.IDS.tolist())
-    output = python("-c", LOGITS, folder, tmp_path / "granite.gguf", ids, PYTHONPATH=path)
+    output = python("-c", LOGITS, folder, tmp_path / "arcee.gguf", ids, PYTHONPATH=path)
     from_folder, from_gguf = json.loads(output)
     for logits in (from_folder, from_gguf):
         assert np.linalg.norm(logits - expected) / np.linalg.norm(expected) < 0.005
@@ -68,7 +68,7 @@ def byte_tokenizer():
 
 def test_the_guide_shows_the_example_as_it_is():
     guide = (needs.ROOT / "docs" / "adding-a-family.md").read_text(encoding="utf-8")
-    assert f"```python\n{(EXAMPLE / 'skainet_family_granite.py').read_text()}```" in guide
+    assert f"```python\n{(EXAMPLE / 'skainet_family_arcee.py').read_text()}```" in guide
     assert guide.split("```toml")[1].split("```")[0] in (EXAMPLE / "pyproject.toml").read_text()
 
 

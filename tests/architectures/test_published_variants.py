@@ -19,6 +19,9 @@ NOT_CONVERTIBLE = {
     "qwen3 experts in some layers",
     "qwen3.5 with wider values",
     "lfm2 with biases",
+    "lfm2 experts without a bias",
+    "lfm3 without gates or later norms",
+    "nemotron-h with biases",
 }
 
 

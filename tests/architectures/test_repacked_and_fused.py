@@ -101,7 +101,10 @@ def test_llama_cpps_converter_splits_qwen3_nexts_projection(tmp_path, backend, e
     assert error_of(replace(converted, tensors=tensors), IDS, expected, backend) < 0.005
 
 
-@pytest.mark.parametrize("variant", ["gpt-oss", "ministral 3", "qwen3-next"])
+HYBRIDS = "granite 4-H experts", "nemotron-h experts", "lfm2 experts", "lfm3"
+
+
+@pytest.mark.parametrize("variant", ["gpt-oss", "ministral 3", "qwen3-next", *HYBRIDS])
 def test_chunks_batches_and_the_cache_change_no_bit(variant, tmp_path):
     needs.module("skainet_backend_native")
     shutil.copytree(tiny.HERE / "vocabularies" / "qwen2", tmp_path / "hf")

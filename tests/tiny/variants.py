@@ -4,6 +4,7 @@ import numpy as np
 
 from tiny import checkpoints, weights
 from tiny.checkpoints import Case
+from tiny.hybrid_variants import HYBRIDS
 
 IDS = weights.generator("ids").randint(4, 90, 40, np.int32)
 SIZES = {
@@ -62,6 +63,7 @@ def longrope(original, n_pairs=8):
 
 
 DECODERS = {
+    **HYBRIDS,
     "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
     "llama with gelu": ("llama", {"hidden_act": "gelu"}),
     "llama with linear scaling": ("llama", {"rope_scaling": {"type": "linear", "factor": 3}}),
@@ -176,12 +178,6 @@ ENCODERS = {
     "distilbert": {"vocab_size": 96, "dim": 64, "hidden_dim": 96, "n_heads": 4, "n_layers": 2},
 }
 GEMMA_27B = DECODER | GEMMA | {"query_pre_attn_scalar": 64 // 4}
-GRANITE = {
-    "embedding_multiplier": 3.0,
-    "attention_multiplier": 0.4,
-    "residual_multiplier": 0.5,
-    "logits_scaling": 2.0,
-}
 
 CASES = {
     **{name: Case(kind, DECODER | settings) for name, (kind, settings) in DECODERS.items()},
@@ -196,7 +192,7 @@ CASES = {
     "gemma2 as deep as 27B": Case("gemma2", GEMMA_27B | {"num_hidden_layers": 46}),
     "gemma3 as deep as 27B": Case("gemma3_text", GEMMA_27B | {"num_hidden_layers": 62}),
     "bert with a head": Case("bert", SIZES, "AutoModelForMaskedLM"),
-    "granite": Case("granite", DECODER | GRANITE),
+    "arcee": Case("arcee", DECODER),
 }
 
 

@@ -90,10 +90,12 @@ def self_attention(
     op: ops.Attention,
     rope: ops.Rope | None = None,
     qk_norm_eps: float | None = None,
+    head_gates: Value | None = None,
 ) -> Value:
     """Attention with its four projections.
 
     Each head of the queries and keys gets an RMSNorm if `qk_norm_eps` is given, and then `rope`.
+    `head_gates` has a factor for each head's result.
     """
 
     def norm_and_rope(heads: Value, norm: str) -> Value:
@@ -103,6 +105,7 @@ def self_attention(
 
     q, k, v = qkv(net, x, blk, op)
     y = net.attention(op, norm_and_rope(q, "attn_q_norm"), norm_and_rope(k, "attn_k_norm"), v)
+    y = net.multiply(y, head_gates) if head_gates else y
     return linear(net, y, f"{blk}.attn_output", x.width)
 
 
@@ -111,10 +114,12 @@ def gated(net: Network, gate: Value, x: Value, activation: ops.ActivationKind) -
     return net.multiply(net.activation(gate, activation), x)
 
 
-def mlp(net: Network, x: Value, blk: str, size: int, activation: ops.ActivationKind) -> Value:
-    """down(activation(up(x)))."""
-    up = linear(net, x, f"{blk}.ffn_up", size)
-    return linear(net, net.activation(up, activation), f"{blk}.ffn_down", x.width)
+def mlp(
+    net: Network, x: Value, blk: str, size: int, activation: ops.ActivationKind, suffix: str = ""
+) -> Value:
+    """down(activation(up(x))). `suffix` ends the two names."""
+    up = linear(net, x, f"{blk}.ffn_up{suffix}", size)
+    return linear(net, net.activation(up, activation), f"{blk}.ffn_down{suffix}", x.width)
 
 
 def gated_mlp(
@@ -142,6 +147,12 @@ class ExpertSizes:
     ffn_size: int
     normalize: bool = True
     """Whether the weights of the chosen experts are scaled to sum to 1."""
+    is_sigmoid: bool = False
+    """Whether those weights are each score's sigmoid, in place of the scores' softmax."""
+    scale: float = 1.0
+    """A last factor on the weights."""
+    is_gated: bool = True
+    """Whether the experts are gated MLPs or plain ones."""
 
 
 def mixture_of_experts(
@@ -165,12 +176,28 @@ def routed_experts(
     activation: ops.ActivationKind,
     scales: PackedTensor | None = None,
 ) -> Value:
-    """The weighted sum of the chosen experts' gated MLPs, each times its entry of `scales`."""
-    gates, ups = _gates_and_ups(net, blk, sizes.count, sizes.ffn_size, x.width)
-    downs = net.weights.experts(f"{blk}.ffn_down_exps.weight", sizes.count, x.width, sizes.ffn_size)
-    ids, shares = net.route(scores, sizes.n_chosen, normalize=sizes.normalize)
-    y = gated(net, net.expert_matmul(x, ids, gates), net.expert_matmul(x, ids, ups), activation)
+    """The weighted sum of the chosen experts' MLPs, each times its entry of `scales`."""
+    count, size = sizes.count, sizes.ffn_size
+    ids, shares = _choose_experts(net, scores, blk, sizes)
+    if sizes.is_gated:
+        gates, ups = _gates_and_ups(net, blk, count, size, x.width)
+        y = gated(net, net.expert_matmul(x, ids, gates), net.expert_matmul(x, ids, ups), activation)
+    else:
+        ups = net.weights.experts(f"{blk}.ffn_up_exps.weight", count, size, x.width)
+        y = net.activation(net.expert_matmul(x, ids, ups), activation)
+    downs = net.weights.experts(f"{blk}.ffn_down_exps.weight", count, x.width, size)
     return net.expert_sum(net.expert_matmul(y, ids, downs), ids, shares, scales)
+
+
+def _choose_experts(
+    net: Network, scores: Value, blk: str, sizes: ExpertSizes
+) -> tuple[Value, Value]:
+    """The ids and the weights. A sigmoid router's bias moves its choice, but not the weights."""
+    given = net.activation(scores, "sigmoid") if sizes.is_sigmoid else None
+    if given and (bias := _bias(net, f"{blk}.exp_probs_b", sizes.count)):
+        scores = net.affine(given, bias=bias)
+    ids, shares = net.route(scores, sizes.n_chosen, normalize=sizes.normalize, given=given)
+    return ids, shares if sizes.scale == 1 else net.affine(shares, sizes.scale)
 
 
 def _gates_and_ups(

@@ -41,16 +41,19 @@ def to_gguf(
             name: quantized(tensor, encoding) if name in net.weights.matrices else tensor
             for name, tensor in checkpoint.tensors.items()
         }
+    architecture = family.name
+    if checkpoint.dialect == "hf" and family.gguf.architecture:
+        architecture = family.gguf.architecture(net)
     metadata = {
-        f"{family.name}.{key}": value
+        f"{architecture}.{key}": value
         for key, value in net.config.value.items()
         if not isinstance(value, PackedTensor)
     }
     if required := [name for name in _SILENT_IF_LOST if name in tensors]:
-        metadata[f"{family.name}.{REQUIRED_TENSORS}"] = required
+        metadata[f"{architecture}.{REQUIRED_TENSORS}"] = required
     if types := tensors.get("token_types.weight"):
         metadata["tokenizer.ggml.token_type_count"] = types.n_rows
-    return family.name, metadata, {name: replace(t, name=name) for name, t in tensors.items()}
+    return architecture, metadata, {name: replace(t, name=name) for name, t in tensors.items()}
 
 
 def is_conversion(existing: Checkpoint, source: Checkpoint) -> bool:

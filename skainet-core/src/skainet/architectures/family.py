@@ -44,6 +44,8 @@ class GGUFLayout:
     """For conversion: puts a tensor of transformers, given with its GGUF name, in GGUF's order."""
     unexportable: Callable[[Network], str | None] | None = None
     """For conversion: names what the model has that other readers of GGUF could not load."""
+    architecture: Callable[[Network], str] | None = None
+    """For conversion: names the model's architecture, where one model type has several."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The hyperparameters that most families have, read from GGUF's keys and validated."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from skainet.architectures.blocks import ExpertSizes
 from skainet.architectures.config import MAX_HEAD_DIM, MAX_LAYERS, ConfigValue, require_multiple
@@ -16,7 +17,10 @@ ACTIVATIONS: Mapping[str, ops.ActivationKind] = {
     "gelu_new": "gelu_tanh",
     "gelu_fast": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
+    "relu2": "relu2",
 }
+SIGMOID_GATING = 2
+"""GGUF's `expert_gating_func` for a sigmoid. Softmax is 1."""
 
 
 def head_size(stated: ConfigValue, width: int, n_heads: int) -> int:
@@ -77,6 +81,7 @@ class DecoderHParams(HParams):
         self, net: Network, activation: str = "silu", window_period: int = MAX_LAYERS + 1
     ) -> None:
         super().__init__(net, activation)
+        self._net = net
         self._config = config = net.config
         if not config["attention.causal"].flag(True):
             raise UnsupportedModelError(
@@ -84,8 +89,6 @@ class DecoderHParams(HParams):
                 "which is not supported."
             )
         self.eps = config["attention.layer_norm_rms_epsilon"].number()
-        self.rope = scaled_rope(net, self.head_dim)
-        """The RoPE of the whole model. Layers that use one `Rope` share its angles."""
         self.n_kv_heads = config["attention.head_count_kv"].per_layer(self.n_layers)
         self.ffn_sizes = config["feed_forward_length"].per_layer(self.n_layers)
         self.window = config["attention.sliding_window"].count(0)
@@ -97,6 +100,11 @@ class DecoderHParams(HParams):
         self.layers = range(self.n_layers - n_draft_layers)
         """The layers to run: all but those for multi-token prediction."""
         net.weights.skip_layers(range(self.layers.stop, self.n_layers))
+
+    @cached_property
+    def rope(self) -> ops.Rope:
+        """The RoPE of the whole model. Layers that use one `Rope` share its angles."""
+        return scaled_rope(self._net, self.head_dim)
 
     def ffn_size(self, i: int) -> int:
         """The hidden size of layer i's MLP."""
@@ -124,9 +132,16 @@ class DecoderHParams(HParams):
         """The sizes of layer i's mixture of experts."""
         config = self._config
         count = config["expert_count"].count()
+        n_groups = config["expert_group_count"].count(0)
+        if 0 < config["expert_group_used_count"].count(0) < n_groups:
+            raise UnsupportedModelError(
+                f"{config.origin} chooses its experts from a few groups, which is not supported."
+            )
         return ExpertSizes(
             count=count,
             n_chosen=config["expert_used_count"].count(most=count),
             ffn_size=config["expert_feed_forward_length"].otherwise(self.ffn_sizes[i]).count(),
             normalize=config["expert_weights_norm"].flag(True),
+            is_sigmoid=config["expert_gating_func"].count(0, most=2) == SIGMOID_GATING,
+            scale=config["expert_weights_scale"].number(0) or 1.0,
         )

@@ -1,5 +1,6 @@
 """LFM2: most layers have a gated short convolution in place of attention."""
 
+from dataclasses import replace
 from typing import Any
 
 from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
@@ -11,6 +12,8 @@ from skainet.graph import Value
 
 def forward(net: Network) -> Outputs:
     hp = DecoderHParams(net)
+    has_experts = net.config["expert_count"].count(0) > 0
+    n_dense = net.config["leading_dense_block_count"].count(0) if has_experts else hp.n_layers
     x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width)
     for i in hp.layers:
         blk = f"blk.{i}"
@@ -18,10 +21,13 @@ def forward(net: Network) -> Outputs:
         if hp.n_kv_heads[i].count(0):
             h = blocks.self_attention(net, h, blk, hp.attention(i), hp.rope, qk_norm_eps=hp.eps)
         else:
-            h = gated_conv(net, h, f"{blk}.shortconv", conv_taps(net.config["shortconv.l_cache"]))
+            h = gated_conv(net, h, blk)
         x = net.add(x, h)
         h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
-        x = net.add(x, blocks.gated_mlp(net, h, blk, mlp_size(net, hp, i), hp.activation))
+        if i < n_dense:
+            x = net.add(x, blocks.gated_mlp(net, h, blk, mlp_size(net, hp, i), hp.activation))
+        else:
+            x = net.add(x, blocks.mixture_of_experts(net, h, blk, hp.experts(i), hp.activation))
     x = blocks.rms_norm(net, x, "token_embd_norm", hp.eps)  # GGUF's name for LFM2's final norm
     return Outputs(x, blocks.lm_head(net, x, table))
 
@@ -33,7 +39,8 @@ def mlp_size(net: Network, hp: DecoderHParams, i: int) -> int:
     return hp.ffn_size(i)
 
 
-def gated_conv(net: Network, x: Value, name: str, taps: int) -> Value:
+def gated_conv(net: Network, x: Value, blk: str) -> Value:
+    name, taps = f"{blk}.shortconv", conv_taps(net.config["shortconv.l_cache"])
     gate_in, gate_out, h = blocks.fused_linears(
         net, x, f"{name}.in_proj", x.width, x.width, x.width
     )
@@ -56,6 +63,12 @@ def translate(config: ConfigValue) -> dict[str, Any]:
     }
 
 
+def moe_keys(config: ConfigValue) -> dict[str, Any]:
+    dense = {"leading_dense_block_count": config["num_dense_layers"].count(0)}
+    dense["feed_forward_length"] = config["intermediate_size"].count()  # which is not adjusted
+    return translate(config) | hf.sigmoid_expert_keys(config) | dense
+
+
 def ffn_size(config: ConfigValue) -> int:
     size = config["block_ff_dim"].otherwise(config["intermediate_size"]).count()
     if config["block_auto_adjust_ff_dim"].flag(True):
@@ -72,7 +85,14 @@ def optional_tensors(config: ConfigValue) -> set[str]:
     return {f"shortconv.{part}.bias" for part in parts} | (set() if tied else {"output.weight"})
 
 
+def moe_tensors(config: ConfigValue) -> set[str]:
+    has_bias = config["use_expert_bias"].flag(True)
+    return optional_tensors(config) | ({"exp_probs_b.bias"} if has_bias else set())
+
+
 def unexportable(net: Network) -> str | None:
+    if net.config["expert_count"].count(0) and not net.weights.has("exp_probs_b.bias"):
+        return "an LFM2 MoE whose router has no bias"
     return "the biases of LFM2's convolutions" if net.weights.has("shortconv.conv.bias") else None
 
 
@@ -104,4 +124,22 @@ HF = HFLayout(
     },
     optional_tensors=optional_tensors,
 )
-FAMILIES = [Family("lfm2", forward, [HF], GGUFLayout(unexportable=unexportable))]
+MOE = replace(
+    HF,
+    model_types=["lfm2_moe"],
+    defaults={**HF.defaults, "num_dense_layers": 2, "num_experts_per_tok": 4},
+    translate=moe_keys,
+    tensor_names={
+        **HF.tensor_names,
+        "ffn_gate_inp": "feed_forward.gate",
+        "exp_probs_b.bias": "feed_forward.expert_bias",
+        "ffn_gate_up_exps.weight": "feed_forward.experts.gate_up_proj",
+        "ffn_down_exps.weight": "feed_forward.experts.down_proj",
+        "ffn_gate_exp": "feed_forward.experts.{}.w1",
+        "ffn_up_exp": "feed_forward.experts.{}.w3",
+        "ffn_down_exp": "feed_forward.experts.{}.w2",
+    },
+    optional_tensors=moe_tensors,
+)
+GGUF = GGUFLayout(unexportable=unexportable)
+FAMILIES = [Family("lfm2", forward, [HF], GGUF), Family("lfm2moe", forward, [MOE], GGUF)]

@@ -6,6 +6,7 @@ from skainet.architectures.hf.keys import (
     head_dim,
     layers_of_type,
     model_keys,
+    sigmoid_expert_keys,
     window_keys,
 )
 from skainet.architectures.hf.layout import (
@@ -16,6 +17,7 @@ from skainet.architectures.hf.layout import (
     untied_head,
 )
 from skainet.architectures.hf.pooling import pooling_keys
+from skainet.architectures.hf.renaming import renamed
 from skainet.architectures.hf.rope import partial_rotary_dims, rope_keys, rope_parameters
 
 __all__ = [
@@ -30,8 +32,10 @@ __all__ = [
     "model_keys",
     "partial_rotary_dims",
     "pooling_keys",
+    "renamed",
     "rope_keys",
     "rope_parameters",
+    "sigmoid_expert_keys",
     "untied_head",
     "window_keys",
 ]

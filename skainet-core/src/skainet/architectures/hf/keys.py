@@ -4,7 +4,7 @@ from typing import Any
 
 from skainet.architectures.config import MAX_LAYERS, ConfigValue
 from skainet.architectures.hf.rope import rope_keys, rope_parameters
-from skainet.architectures.hparams import ACTIVATIONS, head_size
+from skainet.architectures.hparams import ACTIVATIONS, SIGMOID_GATING, head_size
 
 
 def head_dim(config: ConfigValue) -> int:
@@ -68,9 +68,19 @@ def expert_keys(config: ConfigValue) -> dict[str, Any]:
     """The keys of a mixture of experts."""
     n_chosen = config["num_experts_per_tok"].otherwise(config["top_k_experts"])
     size = config["moe_intermediate_size"].otherwise(config["intermediate_size"])
-    count = config["num_experts"].otherwise(config["num_local_experts"]).count()
+    stated = config["num_experts"].otherwise(config["num_local_experts"])
+    count = stated.otherwise(config["n_routed_experts"]).count()
     return {
         "expert_count": count,
         "expert_used_count": n_chosen.count(most=count),
         "expert_feed_forward_length": size.count(),
+    }
+
+
+def sigmoid_expert_keys(config: ConfigValue) -> dict[str, Any]:
+    """The keys of a mixture of experts whose router is a sigmoid."""
+    return expert_keys(config) | {
+        "expert_gating_func": SIGMOID_GATING,
+        "expert_weights_norm": config["norm_topk_prob"].flag(True),
+        "expert_weights_scale": config["routed_scaling_factor"].number(1.0),
     }
