@@ -184,7 +184,8 @@ def mixed_request(rng: random.Random, name: str, task: str | None) -> tuple[str,
 
 
 def visit(server: Server, models: list[tuple[str, str | None]], rng: random.Random) -> str:
-    with server.request(*mixed_request(rng, *rng.choice(models))) as line:
+    path, body = mixed_request(rng, *rng.choice(models))
+    with server.request(path, body) as line:
         if rng.random() < 0.2:
             time.sleep(rng.random() * 0.02)
             return "left early"
@@ -194,6 +195,8 @@ def visit(server: Server, models: list[tuple[str, str | None]], rng: random.Rand
             response.close()
             return "left while reading"
         has_failed = b'"error":{"' in (content := response.read()) or b'"error":"' in content
+        if has_failed and "top_p" in body and b"top_p must" in content:
+            return "refused"  # in the stream, if keep-alives began while its model was loading
         return f"status {response.status}" + " with an error" * has_failed
 
 
