@@ -128,7 +128,7 @@ def test_what_clients_add_leaves_the_answer_as_it_is(tiny, change):
 
 
 def test_a_wrong_base_url_is_told_the_right_one(tiny):
-    assert CHAT in refusal(tiny.http.post("/chat/completions", json=HELLO), 404)["message"]
+    assert CHAT in refusal(tiny.http.post("/v1/v1/chat/completions", json=HELLO), 404)["message"]
 
 
 @pytest.mark.parametrize("stream", [False, True])
