@@ -146,6 +146,18 @@ def test_suppressed_tokens_are_never_written(tmp_path):
                 assert len(tokens) == 8 and set(tokens) <= allowed
 
 
+@pytest.mark.parametrize("name", ["qwen2", "phi3"])
+def test_the_scale_beside_a_matrix_is_applied(name, backend, error_of):
+    checkpoint, ids, logits = with_reference(name)
+    tensors = dict(checkpoint.tensors)
+    for key, tensor in checkpoint.tensors.items():
+        if key.startswith("blk.1.") and tensor.n_rows > 1:
+            tensors[key] = tensor.adapted("times 4", lambda values: 4 * values)
+            tensors[key.replace("weight", "scale")] = PackedTensor.from_array([0.25])
+            tensors[key.replace("weight", "input_scale")] = PackedTensor.from_array([7.0])
+    assert error_of(replace(checkpoint, tensors=tensors), ids, logits, backend) < 0.01
+
+
 def test_matrices_that_need_a_transform_are_refused_by_name():
     checkpoint, _, _ = with_reference("qwen3")
     with pytest.raises(skainet.UnsupportedModelError, match="Hadamard"):

@@ -20,7 +20,23 @@ def _bias(net: Network, name: str, size: int) -> PackedTensor | None:
 def linear(net: Network, x: Value, name: str, size: int) -> Value:
     """A projection to `size` columns, with its bias if the model has one."""
     weight = net.weights.matrix(f"{name}.weight", size, x.width)
-    return net.matmul(x, weight, _bias(net, name, size))
+    return _project(net, x, name, weight, _bias(net, name, size))
+
+
+def _project(
+    net: Network, x: Value, name: str, weight: PackedTensor, bias: PackedTensor | None
+) -> Value:
+    """x times a matrix, times the one scale that NVFP4 files keep beside it, plus a bias."""
+    net.weights.skip(f"{name}.input_scale")  # for hardware that rounds activations to four bits
+    if f"{name}.scale" not in net.weights:
+        return net.matmul(x, weight, bias)
+    y = net.matmul(x, weight)
+    return net.affine(y, weight=repeated(net, f"{name}.scale", y.width), bias=bias)
+
+
+def repeated(net: Network, name: str, size: int) -> PackedTensor:
+    """A tensor of one value, as a vector of `size` columns."""
+    return net.weights.tensor(name, 1).adapted("repeated", lambda s: s.repeat(size), (size,))
 
 
 def fused_linears(net: Network, x: Value, name: str, *sizes: int) -> list[Value]:
@@ -31,7 +47,7 @@ def fused_linears(net: Network, x: Value, name: str, *sizes: int) -> list[Value]
     for size in sizes:
         stop = start + size
         own_bias = bias and bias.reshaped(sum(sizes), 1).rows(start, stop).reshaped(size)
-        results.append(net.matmul(x, weight.rows(start, stop), own_bias))
+        results.append(_project(net, x, name, weight.rows(start, stop), own_bias))
         start = stop
     return results
 

@@ -46,7 +46,7 @@ def forward(net: Network) -> Outputs:
             h = blocks.gated(net, gate, own_input, hp.activation)
             h = blocks.linear(net, h, f"{blk}.proj", hp.width)
             x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_norm", hp.eps))
-        x = times_scalar(net, x, f"{blk}.layer_output_scale")
+        x = net.affine(x, weight=blocks.repeated(net, f"{blk}.layer_output_scale.weight", x.width))
     x = blocks.rms_norm(net, x, "output_norm", hp.eps)
     softcap = net.config["final_logit_softcapping"].number(default=0)
     return Outputs(x, blocks.lm_head(net, x, table, softcap))
@@ -132,12 +132,6 @@ def experts(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
     scales = net.weights.tensor(f"{blk}.ffn_down_exps.scale", sizes.count)
     h = blocks.rms_norm(net, x, f"{blk}.pre_ffw_norm_2", hp.eps)
     return blocks.routed_experts(net, h, scores, blk, sizes, hp.activation, scales)
-
-
-def times_scalar(net: Network, x: Value, name: str) -> Value:
-    """x times a tensor of one value."""
-    scalar = net.weights.tensor(f"{name}.weight", 1)
-    return net.affine(x, weight=scalar.adapted("repeated", lambda s: s.repeat(x.width), (x.width,)))
 
 
 # How transformers and GGUF store it.
