@@ -18,6 +18,7 @@ NOT_CONVERTIBLE = {
     "gemma2 without caps",
     "qwen3 experts in some layers",
     "qwen3.5 with wider values",
+    "qwen3-next with a dense layer",
     "lfm2 with biases",
     "lfm2 experts without a bias",
     "lfm3 without gates or later norms",

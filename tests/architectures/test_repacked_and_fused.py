@@ -68,10 +68,19 @@ def without(checkpoint, *keys):
     return replace(checkpoint, config=kept)
 
 
+def frequencies(checkpoint):
+    nodes = describe(checkpoint).graph(8).nodes
+    return next(node.op.frequencies.decode() for node in nodes if node.op.kind == "rope")
+
+
 def test_the_published_gguf_of_gpt_oss_leaves_keys_out(tmp_path, error_of, as_gguf):
     expected = variants.write("gpt-oss", tmp_path)
     keys = "yarn_truncate", "sliding_window_pattern", "swiglu_alpha", "swiglu_limit", "attn_factor"
-    assert error_of(without(as_gguf(open_checkpoint(tmp_path)), *keys), IDS, expected) < 0.002
+    saved = open_checkpoint(tmp_path)
+    published = without(as_gguf(saved), *keys)
+    assert error_of(published, IDS, expected) < 0.002
+    # YaRN's rounding hardly shows in so few positions.
+    np.testing.assert_array_equal(frequencies(published), frequencies(saved))
 
 
 @pytest.mark.parametrize(

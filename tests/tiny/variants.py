@@ -105,6 +105,13 @@ DECODERS = {
         "qwen3_next",
         LOADABLE | QWEN35 | EXPERTS | {"shared_expert_intermediate_size": 32},
     ),
+    "qwen3-next with a dense layer": (
+        "qwen3_next",
+        QWEN35
+        | EXPERTS
+        | {"shared_expert_intermediate_size": 32}
+        | {"mlp_only_layers": [1], "norm_topk_prob": False},
+    ),
     "gpt-oss": (
         "gpt_oss",
         LOADABLE

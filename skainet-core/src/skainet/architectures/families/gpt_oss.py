@@ -85,8 +85,6 @@ def separate_experts(tensors: Mapping[str, PackedTensor]) -> dict[str, PackedTen
 
 
 def unexportable(net: Network) -> str | None:
-    if swiglu_constants(net.config) != (_GAIN, _LIMIT):
-        return "another swiglu_alpha or swiglu_limit"
     return None if "blk.0.attn_output.bias" in net.weights else "gpt-oss without attention biases"
 
 

@@ -49,17 +49,21 @@ def sparse_layers(net: Network) -> list[bool]:
 
 def moe_keys(config: ConfigValue) -> dict[str, Any]:
     keys = qwen2.translate(config, first_sliding=0) | hf.expert_keys(config)
+    return keys | sparsity_keys(config, keys["block_count"])
+
+
+def sparsity_keys(config: ConfigValue, n_layers: int) -> dict[str, Any]:
+    """Which layers have experts, and whether their shares are normalised."""
     step, listed = config["decoder_sparse_step"].count(1), config["mlp_only_layers"]
     dense = {entry.count(0) for entry in listed.items()} if listed.given else set()
-    layers = range(keys["block_count"])
-    return keys | {
-        "expert_pattern": [i not in dense and (i + 1) % step == 0 for i in layers],
+    return {
+        "expert_pattern": [i not in dense and (i + 1) % step == 0 for i in range(n_layers)],
         "expert_weights_norm": config["norm_topk_prob"].flag(False),
     }
 
 
 def moe_unexportable(net: Network) -> str | None:
-    return None if all(sparse_layers(net)) else "layers without experts in a qwen3moe model"
+    return None if all(sparse_layers(net)) else "layers without experts in a mixture of experts"
 
 
 DENSE = HFLayout(

@@ -9,6 +9,7 @@ import numpy as np
 
 from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
 from skainet.architectures.config import MAX_HEAD_DIM, require_multiple
+from skainet.architectures.families import qwen3
 from skainet.architectures.family import Family, GGUFLayout, Outputs
 from skainet.architectures.hf import HFLayout
 from skainet.architectures.hparams import all_but_every, conv_taps, layer_flags
@@ -50,6 +51,7 @@ def forward(net: Network, *, is_sparse: bool = False, project: Project | None = 
     hp, sizes = DecoderHParams(net), DeltaNetSizes(net.config)
     period = net.config["full_attention_interval"].count(4)
     is_recurrent = layer_flags(net.config["attention.recurrent_layers"], hp.n_layers, period)
+    has_experts = qwen3.sparse_layers(net)
 
     x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width)
     for i in hp.layers:
@@ -61,7 +63,7 @@ def forward(net: Network, *, is_sparse: bool = False, project: Project | None = 
         else:
             x = net.add(x, gated_attention(net, h, hp, i))
         h = blocks.rms_norm(net, x, f"{blk}.post_attention_norm", hp.eps)
-        if is_sparse:
+        if is_sparse and has_experts[i]:
             x = net.add(x, shared_and_routed_experts(net, h, hp, i))
         else:
             x = net.add(x, blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks
-from skainet.architectures.families import qwen35
+from skainet.architectures.families import qwen3, qwen35
 from skainet.architectures.families.qwen35 import DeltaNetInputs, DeltaNetSizes
 from skainet.architectures.family import Family, GGUFLayout
 from skainet.architectures.hparams import conv_taps
@@ -45,15 +45,20 @@ def by_group(net: Network, x: Value, name: str, n_groups: int, *sizes: int) -> l
 
 
 def translate(config: ConfigValue) -> dict[str, Any]:
-    keys = qwen35.moe_keys(config) | {"expert_weights_norm": config["norm_topk_prob"].flag(True)}
+    keys = qwen35.moe_keys(config)
+    keys["feed_forward_length"] = config["intermediate_size"].count(5632)
     del keys["rope.dimension_sections"]  # the model reads no images
-    return keys
+    return keys | qwen3.sparsity_keys(config, keys["block_count"])
+
+
+def unexportable(net: Network) -> str | None:
+    return qwen35.unexportable(net) or qwen3.moe_unexportable(net)
 
 
 HF = replace(
     qwen35.MOE,
     model_types=["qwen3_next"],
-    defaults={**qwen35.MOE.defaults, "num_key_value_heads": 2},
+    defaults={**qwen35.MOE.defaults, "norm_topk_prob": True, "num_key_value_heads": 2},
     translate=translate,
     tensor_names={
         **qwen35.MOE.tensor_names,
@@ -61,6 +66,6 @@ HF = replace(
         "ssm_ba": "linear_attn.in_proj_ba",
     },
 )
-GGUF = GGUFLayout(defaults={"ssm.v_head_reordered": False}, unexportable=qwen35.unexportable)
+GGUF = GGUFLayout(defaults={"ssm.v_head_reordered": False}, unexportable=unexportable)
 forward = partial(qwen35.forward, is_sparse=True, project=fused_inputs)
 FAMILIES = [Family("qwen3next", forward, [HF], GGUF)]
