@@ -79,7 +79,7 @@ def _compiled(
     import tokenizers
 
     try:
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(source))
+        tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(source))
         tokenizer.add_tokens(
             [
                 tokenizers.AddedToken(entry["content"], **{f: bool(entry.get(f)) for f in _FLAGS})
