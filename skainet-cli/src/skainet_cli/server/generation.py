@@ -18,7 +18,7 @@ from skainet_cli.server.tasks import all_of, to_the_end
 from skainet_cli.server.wire import json_response
 from skainet_cli.server.writer import Totals, Writer
 
-_BURST_SECONDS = 0.025
+_BURST_SECONDS = 0.04
 """The time between a stream's writes. Each takes a core from the kernels, and wakes a client."""
 
 
