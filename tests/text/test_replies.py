@@ -13,6 +13,7 @@ CALLS = {
     "Hermes": f'<tool_call>\n{{"name": "f", "arguments": {JSON}}}\n</tool_call>',
     "Llama": f'<|python_tag|>{{"name": "f", "parameters": {JSON}}}',
     "Mistral": f'[TOOL_CALLS][{{"name": "f", "arguments": {JSON}, "id": "abcdefghi"}}]',
+    "JsonList": f'<|tool_call|>[{{"name": "f", "arguments": {JSON}}}]',
     "MistralArgs": f"[TOOL_CALLS]f[ARGS]{JSON}",
     "Harmony": f"to=functions.f<|channel|>commentary json<|message|>{JSON}<|call|>",
     "Xml": '<tool_call>\n<function=f>\n<parameter=city>\nOslo "</tool_call>"\n</parameter>\n'

@@ -17,6 +17,7 @@ BODIES = {
     "Hermes": HERMES,
     "Llama": '{"name": "f", "parameters": {"a": "x"}}',
     "Mistral": f"[{HERMES}]",
+    "JsonList": f"[{HERMES}]",
     "MistralArgs": 'f[ARGS]{"a": "x"}',
     "Xml": "<function=f>\n<parameter=a>\nx\n</parameter>\n</function>",
     "Harmony": 'f <|constrain|>json<|message|>{"a": "x"}',
