@@ -41,7 +41,7 @@ class ShapedFile:
     def settings(self, values: dict[str, object]) -> None:
         for key, value in values.items():
             kind = gguf.GGUFValueType.get_type(value)
-            kind = gguf.GGUFValueType.UINT32 if isinstance(value, int) else kind
+            kind = gguf.GGUFValueType.UINT32 if type(value) is int else kind
             self.writer.add_key_value(f"{self.writer.arch}.{key}", value, kind)
 
     def heads(self, n_heads: int, n_kv_heads: int | list[int], head_dim: int) -> None:
