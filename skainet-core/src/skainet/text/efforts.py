@@ -15,14 +15,18 @@ _VARIABLES = ("reasoning_effort", "thinking_effort", "reasoning_strength")
 _SCALE = ("minimal", "low", "medium", "high", "xhigh", "max")
 
 
-def switch_variables(reasoning: object) -> Json:
+def switch_variables(reasoning: object, read: Collection[str]) -> Json:
     """The variable that turns reasoning on or off, unless that is left to the template."""
     if not isinstance(reasoning, bool | None) and reasoning not in _EFFORTS:
         raise ArgumentError(
             f"reasoning must be True, False or one of {', '.join(_EFFORTS)}, "
             f"not {quoted(reasoning)}."
         )
-    return {} if reasoning is None else {"enable_thinking": reasoning not in (False, "none")}
+    if reasoning is None:
+        return {}
+    has_older_name = "thinking" in read and "enable_thinking" not in read
+    names = ["enable_thinking", "thinking"] if has_older_name else ["enable_thinking"]
+    return dict.fromkeys(names, reasoning not in (False, "none"))
 
 
 def effort_variables(

@@ -6,6 +6,8 @@ from typing import ClassVar
 from skainet.text.grammar import Lark
 from skainet.text.messages import Json
 
+_AROUND_ANSWER = ("<response>", "</response>")
+
 
 @dataclass(frozen=True)
 class Reasoning:
@@ -18,6 +20,8 @@ class Reasoning:
     """The prompt has written the opener, so the reply starts inside the reasoning."""
     is_closed: bool = False
     """The prompt has written the closer. A model may write the markers even so."""
+    answer_markers: tuple[str, ...] = ()
+    """What the prompt has told the model to write around its answer, as Granite 3.3's does."""
 
     efforts: ClassVar[tuple[str, ...]] = ()
     """The only efforts that the model knows, where its template would accept any."""
@@ -30,7 +34,8 @@ class Reasoning:
         """The format as the reply to this prompt finds it."""
         ends_with = prompt.rstrip().endswith
         is_open, is_closed = ends_with(self.opener + self.label), ends_with(self.closer)
-        return replace(self, is_open=is_open, is_closed=is_closed)
+        around = _AROUND_ANSWER if f"between {''.join(_AROUND_ANSWER)}" in prompt else ()
+        return replace(self, is_open=is_open, is_closed=is_closed, answer_markers=around)
 
     def skipping(self) -> str:
         """What a prompt must add for a reply without reasoning, if its template has not."""

@@ -107,7 +107,7 @@ class Renderer:
             "tools": None,
             "add_generation_prompt": not conversation.continues,
         }
-        ours |= efforts.switch_variables(effort)
+        ours |= efforts.switch_variables(effort, self.template.variables)
         probe = self._probe(ours | extra)
         if not probe.accepts({}):  # a template made for tools may use these without asking
             usual: list[Json] = [{"tools": []}, {"functions": "", "datetime": str(date.today())}]

@@ -181,7 +181,7 @@ class ReplyParser:
     def _read_answer(self) -> Reading[None]:
         """Text and calls. Reasoning may start again, and a stray closer is dropped."""
         markers, scanner, answer = self._markers, self._scanner, self._answer
-        spellings = (markers.opener, markers.closer) if markers else ()
+        spellings = (markers.opener, markers.closer, *markers.answer_markers) if markers else ()
         while marker := (yield from self._finder.read(scanner, answer, until=spellings)):
             assert markers
             yield from scanner.read(len(marker))
