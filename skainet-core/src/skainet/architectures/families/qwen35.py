@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf
+from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, hf, mamba
 from skainet.architectures.config import MAX_HEAD_DIM, require_multiple
 from skainet.architectures.families import qwen3
 from skainet.architectures.family import Family, GGUFLayout, Outputs
@@ -174,8 +174,7 @@ def mrope_keys(config: ConfigValue) -> dict[str, Any]:
 
 
 def adapt_tensor(name: str, tensor: PackedTensor) -> PackedTensor:
-    if name.endswith("ssm_a"):
-        return tensor.adapted("-exp", lambda log_rate: -np.exp(log_rate))
+    tensor = mamba.rates_from_logs(name, tensor)
     return tensor if name.endswith("ssm_norm.weight") else hf.add_one_to_norms(name, tensor)
 
 
