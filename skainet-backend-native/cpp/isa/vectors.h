@@ -28,6 +28,11 @@
 #include <cstdint>
 
 #define INLINE [[gnu::always_inline]] inline
+#ifdef __OPTIMIZE__
+#define INLINE_IF_OPTIMISED INLINE
+#else
+#define INLINE_IF_OPTIMISED inline  // for what would swell a sanitizer's build
+#endif
 #define ALWAYS_INLINE __attribute__((always_inline))  // for lambdas
 #define UNROLLED_FOR _Pragma("GCC unroll 64") for
 #define ROLLED_FOR _Pragma("GCC unroll 1") for

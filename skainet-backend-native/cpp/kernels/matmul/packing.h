@@ -36,8 +36,12 @@ struct Packing {
     } else {
       for_blocks(rows, size, lookahead, [&](Block block, int index) ALWAYS_INLINE {
         panel.scales[index] = E::scales(block);
-        UNROLLED_FOR (int i = 0; i < Panel::kWords; i++) {
-          panel.codes[index][i] = Scheme::stored(E::code(block, i));
+        // Eight at a time, as a store between two reads of a codebook makes the compiler read
+        // twice.
+        UNROLLED_FOR (int first = 0; first < Panel::kWords; first += 8) {
+          Words codes[8];
+          UNROLLED_FOR (int i = 0; i < 8; i++) codes[i] = Scheme::stored(E::code(block, first + i));
+          UNROLLED_FOR (int i = 0; i < 8; i++) panel.codes[index][first + i] = codes[i];
         }
       });
     }

@@ -6,9 +6,9 @@
 
 namespace skainet::SKAINET_BUILD {
 
-// Not inlined, for the size of the code, and `const`, so that equal calls are made once.
+// Once this is inlined, the compiler merges equal calls.
 template <Encoding kEncoding, int kEntries>
-[[gnu::noinline, gnu::const]] Words entry_pairs(Words indices) {
+INLINE_IF_OPTIMISED Words entry_pairs(Words indices) {
   return look_up_pairs<kEntries>(codebooks[static_cast<int>(kEncoding)].entries, indices);
 }
 
