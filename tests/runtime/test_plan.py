@@ -24,7 +24,8 @@ KV_BYTES_PER_TOKEN = synthetic.LAYERS * 2 * synthetic.KV_WIDTH * 2
 
 @pytest.fixture
 def leave(monkeypatch):
-    """Pretend that the machine has a budget of so many bytes."""
+    """Pretend that the machine has a budget of so many bytes, and no other model."""
+    monkeypatch.setattr(ledger, "_promises", set())
     return lambda nbytes: monkeypatch.setattr(
         ledger, "available_bytes", lambda: nbytes - INTERPRETER_BYTES
     )
