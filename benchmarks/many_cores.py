@@ -27,7 +27,7 @@ from skainet_backend_native import NativeProvider
 CORES = (8, 16, 64)
 BARRIER_NS = 1000  # an assumption: a few cache lines' trips across a large chip
 TASK_VALUES = (512, 2048, 8192)  # the sizes of row-wise tasks among which the tuner chooses
-MOST_SERIAL_SHARE = 0.01
+MAX_SERIAL_SHARE = 0.01
 Jobs = list[list[float]]
 """The nanoseconds of each task of each job of a kernel."""
 
@@ -120,7 +120,7 @@ def main() -> int:
     print(f"One step, split for {CORES[-1]} threads:")
     print_kernels([kernel.name for kernel in kernels], splits[best], between)
     print("A projection, with unlimited memory bandwidth:", *lines, sep="\n")
-    return int(max(shares) > MOST_SERIAL_SHARE)
+    return int(max(shares) > MAX_SERIAL_SHARE)
 
 
 if __name__ == "__main__":

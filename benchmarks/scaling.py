@@ -26,7 +26,7 @@ import numpy as np
 import skainet
 from peers.drivers import seconds
 
-MOST_GROWTH = 2
+MAX_GROWTH = 2
 TEXT = "\n".join(topics.values())
 WORD = "".join(random.Random(0).choices(string.ascii_lowercase, k=500_000))
 LINES = [f"{number}. {line.strip()}" for number, line in enumerate(TEXT.splitlines())]
@@ -144,7 +144,7 @@ def main() -> int:
             file_cases(args.small, args.large, Path(folder)),
             line_cases(args.small, args.encoder, Path(folder)),
         )
-        return int(max(map(growth_of, cases)) > MOST_GROWTH)
+        return int(max(map(growth_of, cases)) > MAX_GROWTH)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 
 import skainet
 
-MOST_TURNS = 4
+MAX_TURNS = 4
 
 
 def tool(name: str, description: str, parameter: str) -> dict[str, Any]:
@@ -97,7 +97,7 @@ def run(model: skainet.Model, tasks: list[Task], tools: list[dict[str, Any]]) ->
     """Play all tasks together, a turn at a time, until each has an answer or runs out of turns."""
     for task in tasks:
         task.messages.append({"role": "user", "content": task.question})
-    for _ in range(MOST_TURNS):
+    for _ in range(MAX_TURNS):
         waiting = [task for task in tasks if task.answer is None]
         histories = [task.messages for task in waiting]
         replies = model.chat_batch(histories, tools=tools, temperature=0, max_tokens=60)

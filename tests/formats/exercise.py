@@ -49,7 +49,7 @@ def read_everything(source):
     for tensor in checkpoint.tensors.values():
         assert tensor.data.nbytes == tensor.nbytes
     describe(checkpoint)
-    checkpoint.tokenizer()
+    checkpoint.read_vocabulary()
 
 
 def complaint(source):

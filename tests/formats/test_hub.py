@@ -83,7 +83,7 @@ def test_only_the_needed_files_are_downloaded_and_only_once(folder_hub, tmp_path
     published = [path.name for path in (tmp_path / "published").iterdir()]
     assert sorted(folder_hub.downloaded) == sorted(published)
     n_requests = folder_hub.n_requests
-    assert list(open_checkpoint(REPO).tokenizer().tokens) == samples.TOKENS
+    assert list(open_checkpoint(REPO).read_vocabulary().tokens) == samples.TOKENS
     assert folder_hub.n_requests == n_requests
     assert capfd.readouterr() == ("", "")
 

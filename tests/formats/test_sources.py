@@ -16,7 +16,7 @@ def test_every_format_gives_the_same_model(tmp_path, kind):
     checkpoint = open_checkpoint(str(source))
     assert (checkpoint.format, checkpoint.architecture) == (kind, "llama")
     assert len(checkpoint.tensors) == len(samples.WEIGHTS)
-    assert list(checkpoint.tokenizer().tokens) == samples.TOKENS
+    assert list(checkpoint.read_vocabulary().tokens) == samples.TOKENS
     assert list(open_vocabulary(source).tokens) == samples.TOKENS
 
 
@@ -32,7 +32,10 @@ def test_tensors_are_views_and_the_last_one_closes_the_file(tmp_path, kind):
     gc.disable()
     try:
         checkpoint = open_checkpoint(source)
-        vocabulary, data = checkpoint.tokenizer(), next(iter(checkpoint.tensors.values())).data
+        vocabulary, data = (
+            checkpoint.read_vocabulary(),
+            next(iter(checkpoint.tensors.values())).data,
+        )
         del checkpoint
         assert set(uses()) == {str(file)}
         assert not data.flags.writeable

@@ -56,7 +56,7 @@ def test_a_text_renders_the_same_in_pieces_as_whole():
 @pytest.mark.parametrize(
     "text",
     [
-        "a" * (markdown.MOST_CHARACTERS + 1),
+        "a" * (markdown.MAX_CHARACTERS + 1),
         "|a" * 200 + "\n" + "|-" * 200 + "\n" + "b\n" * 200,
         "> " * 50 + "a",
     ],

@@ -5,7 +5,7 @@ import pytest
 import needs
 from server.browser import SCREENS, Page
 from server.scripted import GREETING, THOUGHT
-from skainet_cli.server.admission import MOST_BODY_BYTES
+from skainet_cli.server.admission import MAX_BODY_BYTES
 from tiny import fixed_reply
 
 ESCAPE, UP = "\ue00c", "\ue013"  # as WebDriver spells them
@@ -75,7 +75,7 @@ def test_the_markdown_path_checks_the_host_origin_key_and_size(writer):
         (403, key | {"host": "rebound.example"}, ""),
         (403, key | {"origin": "https://site.example"}, ""),
         (401, {}, ""),
-        (413, key, " " * MOST_BODY_BYTES),
+        (413, key, " " * MAX_BODY_BYTES),
         (200, key, ""),
     ]:
         writer.wait_until(lambda: "active 0" in writer.http.get("/metrics", headers=key).text)

@@ -10,7 +10,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from openai.types.completion_create_params import CompletionCreateParamsStreaming as Params
 
 from skainet_cli.main import main
-from skainet_cli.server.admission import MOST_BODY_BYTES
+from skainet_cli.server.admission import MAX_BODY_BYTES
 from skainet_cli.server.guard import Access
 
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2}
@@ -139,7 +139,7 @@ def test_a_prompt_that_does_not_fit(tiny, stream):
 
 
 def test_a_body_is_limited_whether_or_not_it_says_its_length(tiny):
-    content = b" " * (MOST_BODY_BYTES + 1)
+    content = b" " * (MAX_BODY_BYTES + 1)
     refusal(tiny.http.post(CHAT, content=content), 413)
     refusal(tiny.http.post(CHAT, content=iter([content])), 413)
 

@@ -17,7 +17,7 @@ from skainet.tensors import Ints, PackedTensor
 from skainet_backend_native import _native
 from skainet_backend_native.cores import find_cores
 from skainet_backend_native.tuner import Tuner, pairs_of_like_kernels
-from skainet_backend_native.tuning import MOST_ROWS, alternatives, default_tuning
+from skainet_backend_native.tuning import MAX_ROWS, alternatives, default_tuning
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _tuners(kernels: Sequence[Kernel], threads: int) -> list[Tuner]:
     others = partial(alternatives, threads=threads, fast_cores=fast_cores)
     return [
         Tuner(default_tuning(threads, rows), partial(others, rows=rows), len(kernels), pairs)
-        for rows in MOST_ROWS
+        for rows in MAX_ROWS
     ]
 
 
@@ -96,7 +96,7 @@ class NativeRunner(MatmulRunner):
 
     def __call__(self, clock: NDArray[np.int64] | None) -> None:
         rows = self._step.tokens.count
-        tuner = self._tuners[bisect_left(MOST_ROWS, rows)]
+        tuner = self._tuners[bisect_left(MAX_ROWS, rows)]
         if tuner.is_comparing and clock is None:
             clock = self._clock
         start = time.perf_counter()
@@ -111,7 +111,7 @@ class NativeRunner(MatmulRunner):
             tuner.rest(seconds)
 
     def tuning(self, rows: int) -> dict[str, int | str]:
-        return self._tuners[bisect_left(MOST_ROWS, rows)].best.described()
+        return self._tuners[bisect_left(MAX_ROWS, rows)].best.described()
 
     def time_tasks(self, threads: int, **changes: Any) -> list[list[list[int]]]:
         """Repeat the last step on one thread, but split as for `threads`, with any other changes
@@ -123,7 +123,7 @@ class NativeRunner(MatmulRunner):
 
     def multiply(self, weight: PackedTensor) -> None:
         rows = self._step.tokens.count
-        self._program.multiply(rows, self._tuners[bisect_left(MOST_ROWS, rows)].table, weight.data)
+        self._program.multiply(rows, self._tuners[bisect_left(MAX_ROWS, rows)].table, weight.data)
 
     def close(self) -> None:
         vars(self).clear()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from skainet_backend_native import _native
 
-MOST_ROWS = (1, 4, 8, 32, 128, sys.maxsize)
+MAX_ROWS = (1, 4, 8, 32, 128, sys.maxsize)
 """Steps are tuned in classes, each of up to this many rows."""
 _BOUND_BY_MEMORY = 32  # rows; wider steps are bound by arithmetic
 _ZEN_5 = "AuthenticAMD 26"

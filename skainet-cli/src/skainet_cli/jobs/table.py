@@ -15,7 +15,7 @@ _SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 _SEPARATORS = "\t;|,"
 _NO_SEPARATOR = "\x1f"
 """For a table of one column, whose prompts may hold any of the others without quotes."""
-_MOST_TITLE_LINES = 50
+_MAX_TITLE_LINES = 50
 _TEXT_FIELDS = ("id", "prompt", "system", "suffix", "regex", "cache_salt")
 
 
@@ -38,7 +38,7 @@ def find_header(path: Path, lines: Iterable[str]) -> Header | None:
     """
     is_named_table = path.suffix.lower() in _SUFFIXES
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-    for number, line in islice(filled, _MOST_TITLE_LINES if is_named_table else 1):
+    for number, line in islice(filled, _MAX_TITLE_LINES if is_named_table else 1):
         header = _as_header(number, line)
         if header and (is_named_table or all(map(_is_one_name, header.names))):
             _refuse_repeated_names(path, header.names)

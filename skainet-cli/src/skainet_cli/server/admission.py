@@ -8,7 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from skainet_cli.server.errors import ApiError
 from skainet_cli.server.metrics import Metrics
 
-MOST_BODY_BYTES = 8 << 20
+MAX_BODY_BYTES = 8 << 20
 _UPLOAD_SECONDS = 60
 
 
@@ -83,6 +83,6 @@ async def _read_body(scope: Scope, receive: Receive) -> bytes | None:
 
 
 def _check_size(n_bytes: int) -> None:
-    if n_bytes > MOST_BODY_BYTES:
-        message = f"The body is larger than {MOST_BODY_BYTES >> 20} MiB; send less at a time."
+    if n_bytes > MAX_BODY_BYTES:
+        message = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB; send less at a time."
         raise ApiError(413, message, code="request_too_large")

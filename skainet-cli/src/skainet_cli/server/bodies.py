@@ -22,9 +22,9 @@ from skainet_cli.server.wire import Json, encode
 
 Text = str | list[int]
 
-_MOST_FIELDS = 200
+_MAX_FIELDS = 200
 _LONGEST_NAME = 60
-_MOST_WRONG_LETTERS = 3
+_MAX_WRONG_LETTERS = 3
 _LOOK_ALIKES = frozenset({"mode", "models", "speed", "prompt_id"})
 """Fields of real clients that resemble an option, and cannot change the answer."""
 
@@ -65,8 +65,8 @@ class Body(BaseModel):
     def _keep_known_fields(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        if len(data) > _MOST_FIELDS:
-            raise ApiError(400, f"An object in the body has more than {_MOST_FIELDS} fields.")
+        if len(data) > _MAX_FIELDS:
+            raise ApiError(400, f"An object in the body has more than {_MAX_FIELDS} fields.")
         names = cls.field_names()
         given = {name: value for name, value in data.items() if value is not None}
         for synonym, name in cls.synonyms.items():
@@ -103,7 +103,7 @@ def _is_slip(written: str, meant: str) -> bool:
     """Whether they differ in a few letters. Long names look alike although a whole word differs."""
     edits = difflib.SequenceMatcher(a=written, b=meant).get_opcodes()
     sizes = (max(i2 - i1, j2 - j1) for kind, i1, i2, j1, j2 in edits if kind != "equal")
-    return sum(sizes) <= _MOST_WRONG_LETTERS
+    return sum(sizes) <= _MAX_WRONG_LETTERS
 
 
 def _refusal(error: ValidationError) -> ApiError:

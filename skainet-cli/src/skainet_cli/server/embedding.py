@@ -14,7 +14,7 @@ from skainet_cli.server.errors import invalid, unsupported
 from skainet_cli.server.service import Service
 from skainet_cli.server.wire import encode
 
-MOST_TEXTS = 2048
+MAX_TEXTS = 2048
 _TOKENS_AT_A_TIME = 4096
 """A call of `embed` cannot be cancelled, so a disconnect takes effect between calls."""
 

@@ -10,8 +10,8 @@ from skainet_cli.server.errors import ApiError, invalid
 from skainet_cli.server.log import log_once
 from skainet_cli.server.wire import Json
 
-MOST_CHOICES = 256
-MOST_RESPONSE_BYTES = 64 << 20
+MAX_CHOICES = 256
+MAX_RESPONSE_BYTES = 64 << 20
 _TOKEN_BYTES, _LOGPROB_BYTES = 4, 64  # roughly, as JSON
 _EFFORTS: Mapping[object, str | None] = {"max": "xhigh", "default": None, "": None}
 """Those that only clients have, and what they are here."""
@@ -60,18 +60,18 @@ class GenerationRequest:
         options = {**self.defaults, **defaults, **self.options}
         if (top := options.get("logprobs")) is not None and options.get("max_tokens") is None:
             n_choices = self.n * max(1, len(self.prompts))
-            options["max_tokens"] = MOST_RESPONSE_BYTES // 2 // (n_choices * _token_bytes(top))
+            options["max_tokens"] = MAX_RESPONSE_BYTES // 2 // (n_choices * _token_bytes(top))
         if self.chat and (model.has_chat_template or not self.prompts):
             options |= self.chat.arguments()
             streams = model.stream_chat_batch([self.chat.messages], n=self.n, **options)
         else:
             streams = model.stream_batch(self.prompts, n=self.n, **options)
-        if (nbytes := self._response_bytes(model, streams, options)) > MOST_RESPONSE_BYTES:
+        if (nbytes := self._response_bytes(model, streams, options)) > MAX_RESPONSE_BYTES:
             for stream in streams:
                 stream.cancel()
             message = (
                 f"The response could take {nbytes >> 20} MiB, but the limit is "
-                f"{MOST_RESPONSE_BYTES >> 20}; ask for fewer logprobs, answers, prompts or tokens."
+                f"{MAX_RESPONSE_BYTES >> 20}; ask for fewer logprobs, answers, prompts or tokens."
             )
             raise ApiError(400, message, code="response_too_large")
         return streams

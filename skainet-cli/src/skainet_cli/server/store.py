@@ -6,8 +6,8 @@ from collections import OrderedDict
 
 from skainet_cli.server.wire import Json, encode
 
-MOST_BYTES = 32 << 20
-MOST_ENTRIES = 1000
+MAX_BYTES = 32 << 20
+MAX_ENTRIES = 1000
 
 
 class Store:
@@ -23,7 +23,7 @@ class Store:
         with self._lock:
             self._texts[key] = text
             self._nbytes += len(text)
-            while self._nbytes > MOST_BYTES or len(self._texts) > MOST_ENTRIES:
+            while self._nbytes > MAX_BYTES or len(self._texts) > MAX_ENTRIES:
                 self.remove(next(iter(self._texts)))
 
     def get(self, key: str) -> Json | None:

@@ -59,7 +59,7 @@ def convert(
             metadata = {key: kept[key] for key in kept if not key.startswith(_LAYOUT_KEYS)}
         else:
             general = {"general.architecture": architecture, **_sampling_keys(checkpoint)}
-            metadata = typed(general | settings | exported(checkpoint.tokenizer()))
+            metadata = typed(general | settings | exported(checkpoint.read_vocabulary()))
         if quantize or checkpoint.format != "gguf":
             metadata |= typed(_encoding_keys(tensors))
         _write(draft, metadata, tensors, checkpoint, check_source)

@@ -40,7 +40,7 @@ def start(prepared: Prepared, watch: Watch) -> tuple[Tokenizer, Stepper]:
 
 def _build_tokenizer(prepared: Prepared) -> Tokenizer:
     with phase(prepared.trace, "tokenizer"):
-        vocabulary = prepared.checkpoint.tokenizer()
+        vocabulary = prepared.checkpoint.read_vocabulary()
         if template := prepared.options.get("chat_template"):
             vocabulary = replace(vocabulary, templates={"default": str(template)})
         return Tokenizer(vocabulary)
@@ -81,7 +81,7 @@ def _allocate_draft(prepared: Prepared, tokenizer: Tokenizer) -> Allocated | Non
         return None
     name = draft.checkpoint.name
     if draft.description.task != "generate" or not _same_vocabulary(
-        tokenizer, Tokenizer(draft.checkpoint.tokenizer())
+        tokenizer, Tokenizer(draft.checkpoint.read_vocabulary())
     ):
         raise ArgumentError(
             f"The draft model {name} has another vocabulary; use a small model of the same family."

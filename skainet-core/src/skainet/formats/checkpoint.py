@@ -34,7 +34,7 @@ class Checkpoint:
     """
     tensors: Mapping[str, PackedTensor]
     """By the file's names, with row-major shapes: a matrix is (outputs, inputs)."""
-    tokenizer: Callable[[], Vocabulary]
+    read_vocabulary: Callable[[], Vocabulary]
     """Reads the description of the tokenizer, which can be large."""
     side_files: Mapping[str, Any] = field(default_factory=dict)
     """Small JSON files beside config.json, parsed, by relative path: generation_config.json, and

@@ -64,7 +64,7 @@ def _checkpoint(
         architecture=checked_name(path, metadata["general.architecture"], "general.architecture"),
         config=metadata,
         tensors=tensors,
-        tokenizer=lambda: vocabulary.from_gguf(repaired(metadata)),
+        read_vocabulary=lambda: vocabulary.from_gguf(repaired(metadata)),
         files=files,
     )
 

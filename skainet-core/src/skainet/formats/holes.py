@@ -153,5 +153,5 @@ def _n_needed(rows: range, extent: Extent, checkpoint: Checkpoint) -> int:
     """All of the rows, unless they stand for tokens: only ordinary ones are sure to be trained."""
     if not _HAS_TOKEN_ROWS.search(extent.name):
         return len(rows)
-    types = checkpoint.tokenizer().token_types[rows.start : rows.stop]
+    types = checkpoint.read_vocabulary().token_types[rows.start : rows.stop]
     return int(np.count_nonzero(np.isin(types, (TokenType.NORMAL, TokenType.BYTE))))

@@ -68,7 +68,9 @@ def open_llama2c(path: Path) -> Checkpoint:
         architecture="llama",
         config=_metadata(header.sizes),
         tensors=file.tensors,
-        tokenizer=lambda: vocabulary.from_gguf(tokenizer_metadata(path, header.sizes.vocab_size)),
+        read_vocabulary=lambda: vocabulary.from_gguf(
+            tokenizer_metadata(path, header.sizes.vocab_size)
+        ),
         files=[file],
     )
 

@@ -64,7 +64,7 @@ def _checkpoint(folder: Path, files: list[TensorFile]) -> Checkpoint:
         architecture=config["model_type"],
         config=config,
         tensors=joined(files),
-        tokenizer=lambda: vocabulary.from_folder(folder),
+        read_vocabulary=lambda: vocabulary.from_folder(folder),
         side_files={
             name: read_json(folder / name, kind)
             for name, kind in SIDE_FILES.items()

@@ -44,7 +44,7 @@ def open_vocabulary(source: Source) -> vocabulary.Vocabulary:
         opener = _opener(path)
         if opener is open_safetensors:
             return vocabulary.from_folder(path if path.is_dir() else path.parent)
-        return read_gguf_vocabulary(path) if opener is open_gguf else opener(path).tokenizer()
+        return read_gguf_vocabulary(path) if opener is open_gguf else opener(path).read_vocabulary()
 
 
 def local_path(name: Source) -> Path:

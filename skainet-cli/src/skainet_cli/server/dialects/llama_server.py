@@ -18,7 +18,7 @@ from skainet_cli.server.service import Served
 from skainet_cli.server.wire import Json, event, json_response
 from skainet_cli.server.writer import Writer
 
-_MOST_PIECES = 1 << 20
+_MAX_PIECES = 1 << 20
 
 router = APIRouter()
 router.post("/chat/completions")(create_chat_completion)
@@ -40,8 +40,8 @@ class TokenizeBody(Body):
         ids = tokenizer.encode(self.content, add_bos=add_bos, special=self.parse_special)
         if not self.with_pieces:
             return json_response({"tokens": ids})
-        if len(ids) > _MOST_PIECES:
-            raise invalid("with_pieces", f"it is for texts of up to {_MOST_PIECES} tokens")
+        if len(ids) > _MAX_PIECES:
+            raise invalid("with_pieces", f"it is for texts of up to {_MAX_PIECES} tokens")
         pieces = {token: {"id": token, "piece": _piece(tokenizer, token)} for token in set(ids)}
         return json_response({"tokens": [pieces[token] for token in ids]})
 
@@ -70,8 +70,8 @@ class DetokenizeBody(Body):
 @router.post("/detokenize")
 async def detokenize(request: Request, service: Served) -> Response:
     body = await DetokenizeBody.read(request)
-    if len(body.tokens) > _MOST_PIECES:
-        raise invalid("tokens", f"it may have up to {_MOST_PIECES} entries")
+    if len(body.tokens) > _MAX_PIECES:
+        raise invalid("tokens", f"it may have up to {_MAX_PIECES} entries")
     async with service.using(body.model, None) as model:
         text = await asyncio.to_thread(model.tokenizer.decode, body.tokens, special=True)
     return json_response({"content": text})

@@ -8,9 +8,9 @@ from markdown_it.token import Token
 
 from skainet_cli.server.errors import ApiError
 
-MOST_CHARACTERS = 250_000
-_MOST_TOKENS = 100_000
-_MOST_LEVELS = 40
+MAX_CHARACTERS = 250_000
+_MAX_TOKENS = 100_000
+_MAX_LEVELS = 40
 _LINE_END = re.compile(r"\r\n?|\n")
 _LINK_SCHEMES = ("http://", "https://", "mailto:")
 
@@ -27,12 +27,12 @@ class Rendered(NamedTuple):
 
 
 def render(text: str) -> Rendered:
-    if len(text) > MOST_CHARACTERS:
-        raise _too_large(f"{MOST_CHARACTERS} characters")
+    if len(text) > MAX_CHARACTERS:
+        raise _too_large(f"{MAX_CHARACTERS} characters")
     tokens = _parser.parse(text)
     _limit_tokens(tokens)
-    if any(token.level + token.nesting >= _MOST_LEVELS for token in tokens):
-        raise _too_large(f"{_MOST_LEVELS} nested tags")  # the parser has dropped what was deeper
+    if any(token.level + token.nesting >= _MAX_LEVELS for token in tokens):
+        raise _too_large(f"{_MAX_LEVELS} nested tags")  # the parser has dropped what was deeper
     line_starts = [0, *(match.end() for match in _LINE_END.finditer(text))]
     index, line = _last_certain_block(tokens, n_whole_lines=len(line_starts) - 1)
     return Rendered(_html(tokens[:index]), _html(tokens[index:]), text[line_starts[line] :])
@@ -78,8 +78,8 @@ def _harmless(token: Token) -> list[Token]:
 
 def _limit_tokens(tokens: list[Token]) -> bool:
     """As a block rule, this matches nothing. Tables pad their rows, so a short one can be huge."""
-    if len(tokens) > _MOST_TOKENS:
-        raise _too_large(f"{_MOST_TOKENS} tags")
+    if len(tokens) > _MAX_TOKENS:
+        raise _too_large(f"{_MAX_TOKENS} tags")
     return False
 
 
@@ -89,7 +89,7 @@ def _too_large(limit: str) -> ApiError:
 
 class _Parser(MarkdownIt):
     def __init__(self) -> None:
-        options = {"html": False, "breaks": True, "maxNesting": _MOST_LEVELS}
+        options = {"html": False, "breaks": True, "maxNesting": _MAX_LEVELS}
         super().__init__("js-default", options)
         self.disable("reference")  # a definition would vanish, and change settled blocks
         self.block.ruler.before("table", "limit", lambda state, *_: _limit_tokens(state.tokens))

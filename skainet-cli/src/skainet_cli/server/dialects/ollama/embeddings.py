@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from skainet_cli.server.bodies import Body, texts_of
-from skainet_cli.server.embedding import MOST_TEXTS, Embedded, EmbeddingRequest, as_floats, embed
+from skainet_cli.server.embedding import MAX_TEXTS, Embedded, EmbeddingRequest, as_floats, embed
 from skainet_cli.server.service import Served, Service
 from skainet_cli.server.wire import json_response, response_with_list
 
@@ -41,6 +41,6 @@ async def embed_one(request: Request, service: Served) -> Response:
 async def _embedded(request: Request, service: Service) -> Embedded:
     """An empty input only loads the model."""
     body = await EmbedBody.read(request)
-    texts = texts_of(body.input, "input", MOST_TEXTS) if body.input else []
+    texts = texts_of(body.input, "input", MAX_TEXTS) if body.input else []
     wanted = EmbeddingRequest(body.model, texts, body.truncate, body.dimensions or None)
     return await embed(service, wanted, as_floats)

@@ -11,7 +11,7 @@ import skainet
 from skainet_cli.server.bodies import Body, Sampling
 from skainet_cli.server.dialects.fields import ResponseFormat
 from skainet_cli.server.errors import ApiError
-from skainet_cli.server.request import MOST_CHOICES
+from skainet_cli.server.request import MAX_CHOICES
 from skainet_cli.server.wire import Json, event, new_id
 from skainet_cli.server.writer import Totals, Writer
 
@@ -24,7 +24,7 @@ class StreamOptions(Body):
 
 class ChoicesBody(Sampling):
     model: str = ""
-    n: Annotated[int, Field(ge=1, le=MOST_CHOICES)] = 1
+    n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     response_format: ResponseFormat = ResponseFormat()

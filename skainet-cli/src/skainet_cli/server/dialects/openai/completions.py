@@ -12,7 +12,7 @@ from skainet_cli.server.bodies import Text, texts_of
 from skainet_cli.server.dialects.logprobs import Offsets, completion_logprobs
 from skainet_cli.server.dialects.openai.choices import ChoicesBody, ChoicesWriter
 from skainet_cli.server.errors import unsupported
-from skainet_cli.server.request import MOST_CHOICES, GenerationRequest
+from skainet_cli.server.request import MAX_CHOICES, GenerationRequest
 from skainet_cli.server.service import Served
 from skainet_cli.server.wire import Json
 
@@ -38,7 +38,7 @@ class CompletionBody(ChoicesBody):
     neutral_values = {**ChoicesBody.neutral_values, "tools": None}
 
     def prompts(self) -> list[Text]:
-        return texts_of(self.prompt, "prompt", MOST_CHOICES // self.n)
+        return texts_of(self.prompt, "prompt", MAX_CHOICES // self.n)
 
     def request(self) -> GenerationRequest:
         if self.best_of not in (None, 1, self.n):

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 
 from skainet_cli.server.bodies import Body, texts_of
-from skainet_cli.server.embedding import MOST_TEXTS, EmbeddingRequest, Vector, as_floats, embed
+from skainet_cli.server.embedding import MAX_TEXTS, EmbeddingRequest, Vector, as_floats, embed
 from skainet_cli.server.service import Served
 from skainet_cli.server.wire import encode, response_with_list
 
@@ -26,7 +26,7 @@ class EmbeddingBody(Body):
 @router.post("/v1/embeddings")
 async def create_embeddings(request: Request, service: Served) -> Response:
     body = await EmbeddingBody.read(request)
-    texts = texts_of(body.input, "input", MOST_TEXTS)
+    texts = texts_of(body.input, "input", MAX_TEXTS)
     truncate = body.truncate
     if truncate is None:
         truncate = service.truncates or bool(body.truncate_prompt_tokens)
