@@ -75,7 +75,15 @@ INLINE Words lookup(const int8_t* table, Words indices) {
 
 template <int kEntries>
 INLINE Words look_up_pairs(const uint16_t* table, Words indices) {
-  auto gather = [&](Words at) { return _mm256_i32gather_epi32((const int*)table, (__m256i)at, 2); };
+  auto gather = [&](Words at) ALWAYS_INLINE {
+    // Assembly, to keep the indices out of ymm4, which qemu 7.2 takes for no index.
+    __m256i found{}, wanted = _mm256_set1_epi32(-1);
+    asm("vpgatherdd %1, (%3,%2,2), %0"
+        : "+&x"(found), "+&x"(wanted)
+        : "x"(at), "r"(table)
+        : "xmm4");
+    return found;
+  };
   return (Words)_mm256_blend_epi16(gather(indices & 0xffff),
                                    _mm256_slli_epi32(gather(indices >> 16), 16), 0xaa);
 }
