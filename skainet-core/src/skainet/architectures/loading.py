@@ -32,7 +32,7 @@ def open_supported(source: Source) -> Checkpoint:
 
 def refuse_unsupported(preview: Checkpoint) -> None:
     """Raise what loading would, if the model is unsupported. A preview may lack any tensor."""
-    for attempt in (lambda: build(preview, None), preview.tokenizer):
+    for attempt in (lambda: build(preview, None), preview.read_vocabulary):
         try:
             attempt()
         except UnsupportedModelError:
