@@ -20,8 +20,9 @@ def load_codebook(encoding: str) -> None:
     if not (quant and quant.grid_hex):
         return
     quant.init_grid()
-    values, levels = np.unique(quant.grid.reshape(quant.grid_shape), return_inverse=True)
+    values = np.array(quant.grid_map)  # in rising order
+    levels = values.searchsorted(quant.grid.reshape(quant.grid_shape))
     shifts = np.array([0, 8, 4, 12, 2, 10, 6, 14][: quant.grid_shape[1]])
-    entries = (levels.reshape(quant.grid_shape) << shifts).sum(axis=1)
-    signed = np.outer([1, -1], np.pad(values.astype(int), (0, 8 - len(values))))
+    entries = (levels << shifts).sum(axis=1)
+    signed = np.outer([1, -1], np.pad(values, (0, 8 - len(values))))
     _native.set_codebook(_native.Encoding[encoding], entries.tolist(), signed.ravel().tolist())
