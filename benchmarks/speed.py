@@ -48,15 +48,12 @@ def peers_for(work: workloads.Workload, args: argparse.Namespace) -> list[Conten
     for given in args.llama_bench:
         name, _, path = given.rpartition("=")
         peers += LlamaBench.modes_of(name or path, Path(path))
-    is_usual = work.prompt == 512 and Path(work.model).stat().st_size < 2e9
-    if importlib.util.find_spec("llama_cpp") and (
-        (is_usual and re.match("1B|Smol", work.name)) or not peers
-    ):
+    if work.with_python_peers and importlib.util.find_spec("llama_cpp"):
         peers.append(PythonRuntime("llama-cpp-python", ("plain", "start")))
-    if args.openvino_python and is_usual and re.match("1B Q|SmolLM2 Q8", work.name):
+    if work.with_python_peers and args.openvino_python:
         without_network = ("unshare", "-rn", args.openvino_python)
         peers.append(PythonRuntime(report.OPENVINO, ("plain",), without_network))
-    return [peer for peer in peers if work.against in ("", peer.name)]
+    return [peer for peer in peers if work.against in ("", peer.name.removesuffix(" -rtr"))]
 
 
 def measure(work: workloads.Workload, args: argparse.Namespace) -> tuple[list[report.Row], Peaks]:

@@ -46,7 +46,9 @@ class Workload:
     isa: str | None = None
     """Holds us to this instruction set, against the peers given for it."""
     against: str = ""
-    """The one peer to compare with, where the target names one."""
+    """The one peer to compare with: the one that the target names, or the best on a slow row."""
+    with_python_peers: bool = False
+    """Whether llama-cpp-python and OpenVINO run too."""
 
     @property
     def depth(self) -> int:
@@ -72,7 +74,7 @@ RARE_TYPES = [
 def for_file(model: Path) -> list[Workload]:
     """The two basic rows, for any GGUF."""
     must = LARGE_FILE if model.stat().st_size > 5e8 else SMALL_FILE
-    return [Workload(model.stem, str(model), must=must)]
+    return [Workload(model.stem, str(model), must=must, with_python_peers=True)]
 
 
 def full_table(folder: Path) -> list[Workload]:
@@ -88,11 +90,12 @@ def full_table(folder: Path) -> list[Workload]:
         )
 
     one_b, long = "1b-Q4_K_M", {"kind": "batch", "prompt": 4096, "generated": 32}
+    short = {"prompt": 128, "generated": 32}
     return [
-        row("1B Q4_K_M", one_b, LARGE_FILE),
+        row("1B Q4_K_M", one_b, LARGE_FILE, with_python_peers=True),
         row("1B Q4_0", "1b-Q4_0", LARGE_FILE),
         row("1B Q8_0", "1b-Q8_0", LARGE_FILE),
-        row("8B Q4_K_M", "8b-Q4_K_M", LARGE_FILE, generated=16),
+        row("8B Q4_K_M", "8b-Q4_K_M", LARGE_FILE, generated=16, against="ik"),
         row("SmolLM2-1.7B Q4_K_M", "smol-1.7b-Q4_K_M", LARGE_FILE),
         row("SmolLM2 Q8_0", "smol-Q8_0", SMALL_FILE, generated=128),
         row("SmolLM2 Q4_K_M", "smol-Q4_K_M", SMALL_FILE, generated=128),
@@ -101,23 +104,25 @@ def full_table(folder: Path) -> list[Workload]:
             row(f"1B Q4_K_M, {n} tokens", one_b, {"prefill": Target(1.5)}, prompt=n, generated=0)
             for n in (7, 33, 397)
         ),
-        row("1B Q4_K_M, 4096 tokens", one_b, PREFILL | {"decode": Target(1.5)}, **long),
+        row(
+            "1B Q4_K_M, 4096 tokens", one_b, PREFILL | {"decode": Target(1.5)}, against="ik", **long
+        ),
         sequences(4, Target(1.6, or_share=0.9)),
         sequences(8, Target(2.5, or_share=0.75)),
         sequences(16, Target(2.5, or_share=0.75)),
         row("SmolLM2 Q8_0", "smol-Q8_0", {"copying": Target(2)}, kind="copy"),
-        row("1B Q4_K_M", one_b, {"start": Target(2)}, kind="start"),
+        row("1B Q4_K_M", one_b, {"start": Target(2)}, kind="start", with_python_peers=True),
         row("1B Q4_K_M, AVX2", one_b, LARGE_FILE, isa="avx2"),
         row("1B Q4_K_M, AVX2 without VNNI", one_b, LARGE_FILE, isa="avx2-fma"),
         row("1B Q8_0, AVX2 without VNNI", "1b-Q8_0", LARGE_FILE, isa="avx2-fma"),
-        row("Qwen3-0.6B Q4_K_M", "qwen3-0.6b-Q4_K_M", SMALL_FILE),
-        row("Qwen3.5 Q4_K_M", "qwen35-Q4_K_M", LARGE_FILE),
-        row("Gemma 3 Q4_K_M", "gemma-Q4_K_M", LARGE_FILE),
-        row("Qwen3 MoE Q4_K_M", "moe-Q4_K_M", LARGE_FILE),
+        row("Qwen3-0.6B Q4_K_M", "qwen3-0.6b-Q4_K_M", SMALL_FILE, against="ik"),
+        row("Qwen3.5 Q4_K_M", "qwen35-Q4_K_M", LARGE_FILE, against="ik"),
+        row("Gemma 3 Q4_K_M", "gemma-Q4_K_M", LARGE_FILE, against="ik"),
+        row("Qwen3 MoE Q4_K_M", "moe-Q4_K_M", LARGE_FILE, against="ik"),
         row("gpt-oss MXFP4", "gpt-oss-MXFP4", NEW_FAMILY, against="llama.cpp"),
         row("Granite 4-H Q4_K_M", "granite-h-Q4_K_M", NEW_FAMILY, against="llama.cpp"),
         *(
-            row(f"0.6B all {name}", f"0.6b-{name}", RARE_TYPE, prompt=128, against="llama.cpp")
+            row(f"0.6B all {name}", f"0.6b-{name}", RARE_TYPE, against="llama.cpp", **short)
             for name in RARE_TYPES
         ),
     ]
