@@ -77,12 +77,15 @@ def main() -> None:
     args = arguments()
     listed = workloads.full_table if args.models.is_dir() else workloads.for_file
     rows: list[report.Row] = []
+    charted: list[report.Row] = []
     peaks: Peaks = []
     for work in listed(args.models.absolute()):
         if Path(work.model).exists() and re.search(args.only, f"{work.name} {work.kind}"):
             measured, readings = measure(work, args)
             print(report.table(measured), file=sys.stderr)
             rows, peaks = rows + measured, peaks + readings
+            if work.against != "llama.cpp":  # which may not be the best peer
+                charted += measured
     print(report.table(rows))
     for key in peaks[0]:
         values = [each[key] for each in peaks]
@@ -90,7 +93,7 @@ def main() -> None:
     if args.json:
         args.json.write_text(json.dumps([asdict(row) for row in rows], indent=1))
     if args.chart:
-        report.chart(rows, args.chart)
+        report.chart(charted, args.chart)
 
 
 if __name__ == "__main__":
