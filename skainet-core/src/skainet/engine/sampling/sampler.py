@@ -53,7 +53,7 @@ class Sampler:
         return self._from_candidates(results, row, draws)
 
     def _weights(self, falling_logits: list[float]) -> list[float]:
-        """Lists, not arrays: a step evicts NumPy's code, which then costs ten times the sums."""
+        """Softmax weights, as a list: a step evicts NumPy's code, so arrays take twice as long."""
         best, temperature = falling_logits[0], self.temperature
         return [math.exp((logit - best) / temperature) for logit in falling_logits]
 
