@@ -14,6 +14,7 @@
 namespace skainet {
 
 constexpr int kPageTokens = 32;
+constexpr int kCacheBlock = 32;  // the columns of a head that share a scale in a Q8_0 cache
 constexpr int kMaxHeadDim = 512;
 constexpr int kMaxTaps = 8;
 constexpr int kMaxProjections = 4;
@@ -171,10 +172,12 @@ struct Rope {
   Out out;
 };
 
-// F16, as (page, head, keys then values); keys are (head_dim, slot), values (slot, head_dim).
+// (page, head, keys then values), as skainet.graph.KVCache lays them out.
 struct Pages {
-  uint16_t* data;
+  uint8_t* data;
   int n_heads, head_dim;
+  int part_bytes;  // of one head's keys in a page, and as many of its values
+  bool is_q8;      // or else F16
   Matrix<const int32_t> tables;
 };
 
@@ -186,12 +189,13 @@ struct StoreKV {
 struct Attend {
   In q;
   Pages pages;
-  int window;                   // 0 for none
+  int behind, ahead;            // how many positions before and after its own a row may see
   const int32_t* last_visible;  // for each row; it never falls along a sequence
   float scale, softcap;         // softcap is 0 for none
   float growth;                 // of the scale, with the logarithm of the periods passed
   int growth_period;
   const float* sinks;  // for each query head, or null
+  In position_bias;    // for each query head, or null
   float* scratch;
   size_t scratch_floats;
   Out out;

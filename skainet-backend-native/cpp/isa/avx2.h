@@ -45,6 +45,9 @@ INLINE Floats low_halves(Words x) {
   return _mm256_cvtph_ps(
       _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
 }
+INLINE Ints load_bytes(const int8_t* p) {
+  return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i*)p));
+}
 INLINE void store_bytes(int8_t* p, Ints x) {
   __m128i shorts =
       _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));

@@ -27,6 +27,9 @@ INLINE void store_halves(uint16_t* p, Floats x) {
   _mm256_storeu_si256((__m256i*)p, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 INLINE Floats low_halves(Words x) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)x)); }
+INLINE Ints load_bytes(const int8_t* p) {
+  return (Ints)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i*)p));
+}
 INLINE void store_bytes(int8_t* p, Ints x) {
   _mm_storeu_si128((__m128i*)p, _mm512_cvtepi32_epi8((__m512i)x));
 }

@@ -26,6 +26,11 @@ INLINE void store_halves(uint16_t* p, Floats x) {
   vst1_u16(p, vreinterpret_u16_f16(vcvt_f16_f32(x)));
 }
 INLINE Floats low_halves(Words x) { return vcvt_f32_f16(vreinterpret_f16_u16(vmovn_u32(x))); }
+INLINE Ints load_bytes(const int8_t* p) {
+  int32_t four;
+  __builtin_memcpy(&four, p, 4);
+  return vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(four)))));
+}
 INLINE void store_bytes(int8_t* p, Ints x) {
   int16x4_t shorts = vmovn_s32(x);
   int8x8_t bytes = vmovn_s16(vcombine_s16(shorts, shorts));

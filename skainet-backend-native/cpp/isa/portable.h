@@ -43,6 +43,7 @@ INLINE void store_halves(uint16_t* p, Floats x) {
   for (int i = 0; i < kLanes; i++) p[i] = static_cast<uint16_t>(bits[i]);
 }
 
+INLINE Ints load_bytes(const int8_t* p) { return Ints{p[0], p[1], p[2], p[3]}; }
 INLINE void store_bytes(int8_t* p, Ints x) {
   for (int i = 0; i < kLanes; i++) p[i] = static_cast<int8_t>(x[i]);
 }

@@ -6,7 +6,7 @@
 //   fma, reduce_sum, reduce_max, any_greater
 //   load_halves, store_halves    F16 in memory to and from floats
 //   low_halves                   the F16 in the low half of each lane, as a float
-//   store_bytes                  each lane, which fits, as an int8
+//   load_bytes, store_bytes      int8 in memory to and from lanes, which must fit
 //   load_columns<kBytes>         16 or kWidestColumns bytes of kLanes rows; out[i] holds each
 //                                row's i-th 32 bits
 //   lookup                       each byte, which is under 16, replaced by a table's entry

@@ -1,4 +1,4 @@
-// Attention over F16 pages.
+// Attention over the pages of a cache.
 //
 // Positions are cut into tiles at absolute multiples of kTileTokens. Each tile has a softmax of its
 // own, and tiles are merged in order, so it does not matter whether one thread takes them or many.
@@ -7,8 +7,6 @@
 
 namespace skainet::SKAINET_BUILD {
 namespace {
-
-constexpr float kLargestHalf = 65504.0f;  // caches saturate, as 0 times infinity is not 0
 
 // Cuts a step into jobs: a few rows, with all the query heads of one KV head.
 class Jobs {
@@ -25,10 +23,11 @@ class Jobs {
   int count() const { return jobs_per_head_ * args_.pages.n_heads; }
   int n_queries() const { return rows_.count * n_heads_; }
 
-  int begin_of(int row) const {
-    return args_.window ? max(0, rows_.positions[row] + 1 - args_.window) : 0;
+  int begin_of(int row) const { return max(0, rows_.positions[row] - args_.behind); }
+  int end_of(int row) const {
+    int position = rows_.positions[row];
+    return position + min(args_.last_visible[row] - position, args_.ahead) + 1;
   }
-  int end_of(int row) const { return args_.last_visible[row] + 1; }
   float sink_of(int query) const {
     return args_.sinks ? args_.sinks[query % n_heads_] : -kInfinity;
   }
@@ -70,6 +69,7 @@ class Jobs {
 
   void add(Queries& queries, int row, int head) const {
     int t = queries.count++, head_dim = args_.pages.head_dim;
+    queries.position[t] = rows_.positions[row];
     queries.begin[t] = begin_of(row);
     queries.end[t] = end_of(row);
     queries.index[t] = row * n_heads_ + head;
@@ -184,12 +184,6 @@ void attend(const Attend& args, const Context& context) {
 void store_kv(const StoreKV& args, const Context& context) {
   const Rows& rows = context.rows;
   int head_dim = args.pages.head_dim, n_heads = args.pages.n_heads;
-  auto to_halves = [&](const float* x, uint16_t* halves) {
-    for_vectors(head_dim, [&](int i, int count) {
-      Floats value = load(x + i, count), fault = value - value;  // NaN unless it is finite
-      store_halves(halves + i, max(splat(-kLargestHalf), min(splat(kLargestHalf), value)) + fault);
-    });
-  };
   int n_parts = ceil_div(rows.count, kPageTokens) * n_heads;
   // A key touches as many lines as a page of them, and in decoding those are seldom in a cache.
   parallel_rows(context, n_parts, kPageTokens * head_dim, [&](int part) {
@@ -198,12 +192,16 @@ void store_kv(const StoreKV& args, const Context& context) {
       int position = rows.positions[row], slot = position % kPageTokens;
       prefetch_below(args.k, row, head * head_dim, head_dim);
       prefetch_below(args.v, row, head * head_dim, head_dim);
-      uint16_t halves[kMaxHeadDim];
-      uint16_t* keys = keys_at(args.pages, rows.sequences[row], head, position);
-      to_halves(args.k[row] + head * head_dim, halves);
-      for (int i = 0; i < head_dim; i++) keys[i * kPageTokens + slot] = halves[i];
-      to_halves(args.v[row] + head * head_dim, halves);
-      __builtin_memcpy(keys + (kPageTokens + slot) * head_dim, halves, 2 * head_dim);
+      uint8_t* keys = keys_at(args.pages, rows.sequences[row], head, position);
+      uint8_t* values = keys + args.pages.part_bytes;
+      with_items(args.pages, [&]<class Items>() {
+        typename Items::Item encoded[kMaxHeadDim];
+        Items::encode(args.k[row] + head * head_dim, head_dim, encoded, keys, slot);
+        for (int i = 0; i < head_dim; i++) items<Items>(keys)[i * kPageTokens + slot] = encoded[i];
+        Items::encode(args.v[row] + head * head_dim, head_dim, encoded, values, slot);
+        __builtin_memcpy(items<Items>(values) + slot * head_dim, encoded,
+                         head_dim * sizeof *encoded);
+      });
     }
   });
 }

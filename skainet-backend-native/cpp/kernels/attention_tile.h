@@ -1,24 +1,16 @@
-// One tile of attention: the softmax of a few queries over kTileTokens positions of F16 pages.
+// One tile of attention: the softmax of a few queries over kTileTokens positions.
 // A masked position adds exactly zero, so a query's result is the same whichever queries it is
 // computed with.
 #pragma once
 
-#include "kernels/functions.h"
+#include "kernels/pages.h"
 
 namespace skainet::SKAINET_BUILD {
 
 constexpr int kTileTokens = 256;
 constexpr int kChunk = kTileVectors * kLanes;  // the positions, or the columns, of a register tile
 constexpr int kMostQueries = kFloatTileRows, kVectors = kTileVectors;
-static_assert(kPageTokens % kChunk == 0);
-
-inline uint16_t* keys_at(const Pages& pages, int sequence, int head, int position) {
-  ptrdiff_t page = pages.tables[sequence][position / kPageTokens];
-  return pages.data + (page * pages.n_heads + head) * 2 * kPageTokens * pages.head_dim;
-}
-inline uint16_t* values_at(const Pages& pages, int sequence, int head, int position) {
-  return keys_at(pages, sequence, head, position) + kPageTokens * pages.head_dim;
-}
+static_assert(kPageTokens % kChunk == 0 && kCacheBlock % kChunk == 0);
 
 // The softmax of a range of positions, not yet divided by its total.
 struct Softmax {
@@ -58,7 +50,7 @@ struct KVRange {
 // Queries of one sequence that share a KV head. Query i sees the positions [begin[i], end[i]).
 struct Queries {
   int count, sequence, head;
-  int begin[kMostQueries], end[kMostQueries];
+  int position[kMostQueries], begin[kMostQueries], end[kMostQueries];
   int index[kMostQueries];  // row * n_heads + query head
   KVRange following;        // what the thread is likely to read after these queries' keys
   // Scaled, and side by side so that one pointer serves a register tile.
@@ -70,13 +62,14 @@ struct Queries {
 
 // tile[t] += sum over i < steps of a[t * a_row + i * a_step] * b[i * b_step + 0 .. kChunk).
 // Both q . K and p . V are this. It prefetches as many bytes from `ahead` on as it reads.
-template <int kRows, int kARow, int kAStep>
-INLINE void add_products(Floats (&tile)[kRows][kTileVectors], const float* a, const uint16_t* b,
-                         int b_step, int steps, const uint16_t* ahead) {
+template <class Items, int kRows, int kARow, int kAStep>
+INLINE void add_products(Floats (&tile)[kRows][kTileVectors], const float* a,
+                         const typename Items::Item* b, int b_step, int steps,
+                         const typename Items::Item* ahead) {
   for (int i = 0; i < steps; i++, a += kAStep, b += b_step, ahead += kChunk) {
     prefetch(reinterpret_cast<uintptr_t>(ahead));
     Floats row[kTileVectors];
-    UNROLLED_FOR (int v = 0; v < kTileVectors; v++) row[v] = load_halves(b + v * kLanes);
+    UNROLLED_FOR (int v = 0; v < kTileVectors; v++) row[v] = Items::decode(b + v * kLanes);
     FOR_TILE (t, v) tile[t][v] = fma(splat(a[t * kARow]), row[v], tile[t][v]);
   }
 }
@@ -91,9 +84,11 @@ class AttentionTile {
         begin_(max(start_, queries.first_position())),
         end_(min(start_ + kTileTokens, queries.end_position())) {
     if (begin_ == queries.first_position()) prefetch_keys();
-    with_constant<kMostQueries>(queries.count, [&]<int kRows>() { score<kRows>(); });
-    for (int t = 0; t < queries.count; t++) softmaxes_[t] = exponentiate(t);
-    with_constant<kMostQueries>(queries.count, [&]<int kRows>() { weigh<kRows>(); });
+    with_items(args.pages, [&]<class Items>() {
+      with_constant<kMostQueries>(queries.count, [&]<int kRows>() { score<Items, kRows>(); });
+      for (int t = 0; t < queries.count; t++) softmaxes_[t] = exponentiate(t);
+      with_constant<kMostQueries>(queries.count, [&]<int kRows>() { weigh<Items, kRows>(); });
+    });
   }
 
   Softmax softmax(int t) const { return softmaxes_[t]; }
@@ -107,22 +102,48 @@ class AttentionTile {
          position += kPageTokens) {
       auto keys =
           reinterpret_cast<uintptr_t>(keys_at(pages, queries_.sequence, queries_.head, position));
-      for (int at = 0; at < 2 * kPageTokens * pages.head_dim; at += kCacheLine) prefetch(keys + at);
+      for (int at = 0; at < pages.part_bytes; at += kCacheLine) prefetch(keys + at);
     }
   }
 
-  // While it reads a page's keys, it prefetches the page's values.
-  template <int kRows>
+  // While it reads a page's keys, it prefetches the page's values. The products of a block of
+  // codes are scaled as one sum.
+  template <class Items, int kRows>
   [[gnu::noinline]] void score() {
-    int head_dim = args_.pages.head_dim;
+    const Pages& pages = args_.pages;
+    int head_dim = pages.head_dim, run = Items::kHasScales ? kCacheBlock : head_dim;
     for (int position = begin_ / kChunk * kChunk; position < end_; position += kChunk) {
-      const uint16_t* keys = keys_at(args_.pages, queries_.sequence, queries_.head, position);
+      uint8_t* keys = keys_at(pages, queries_.sequence, queries_.head, position);
+      uint8_t* values = keys + pages.part_bytes;
       int slot = position % kPageTokens;
-      Floats tile[kRows][kTileVectors] = {};
-      add_products<kRows, 1, kMostQueries>(tile, queries_.columns[0], keys + slot, kPageTokens,
-                                           head_dim, keys + (kPageTokens + slot) * head_dim);
-      FOR_TILE (t, v) store(scores_[t] + position - start_ + v * kLanes, tile[t][v]);
+      for (int column = 0; column < head_dim; column += run) {
+        Floats tile[kRows][kTileVectors] = {};
+        add_products<Items, kRows, 1, kMostQueries>(
+            tile, queries_.columns[column], items<Items>(keys) + column * kPageTokens + slot,
+            kPageTokens, min(run, head_dim - column),
+            items<Items>(values) + slot * head_dim + column * kChunk);
+        if (Items::kHasScales)
+          prefetch(reinterpret_cast<uintptr_t>(scales_of(values, head_dim, column)));
+        FOR_TILE (t, v) {
+          float* scores = scores_[t] + position - start_ + v * kLanes;
+          if constexpr (Items::kHasScales) {
+            Floats scales = load_halves(scales_of(keys, head_dim, column) + slot + v * kLanes);
+            tile[t][v] = fma(tile[t][v], scales, column ? load(scores) : Floats{});
+          }
+          store(scores, tile[t][v]);
+        }
+      }
     }
+  }
+
+  // Distances beyond the table's ends have the bias of the end.
+  void add_position_bias(int t) {
+    In table = args_.position_bias;
+    const float* bias = table[queries_.index[t] % (args_.q.width / args_.pages.head_dim)];
+    int origin = queries_.position[t] - table.width / 2, i = begin_;
+    for (; i < min(end_, origin); i++) scores_[t][i - start_] += bias[0];
+    for (; i < min(end_, origin + table.width); i++) scores_[t][i - start_] += bias[i - origin];
+    for (; i < end_; i++) scores_[t][i - start_] += bias[table.width - 1];
   }
 
   // Turns a query's scores into weights, which are zero wherever it may not look.
@@ -131,6 +152,7 @@ class AttentionTile {
     int first = (begin_ - start_) / kLanes * kLanes, last = end_ - start_;
     float* scores = scores_[t];
     float cap = args_.softcap;
+    if (args_.position_bias.data) add_position_bias(t);
     Floats largest = splat(-kInfinity);
     for (int i = first; i < last; i += kLanes) {
       Floats score = load(scores + i);
@@ -154,7 +176,7 @@ class AttentionTile {
   }
 
   // The page that is read a tile later, by these queries or by the following ones.
-  const uint16_t* keys_ahead_of(int position) const {
+  uint8_t* keys_ahead_of(int position) const {
     int begin = queries_.first_position(), end = queries_.end_position();
     end = ceil_div(end, kPageTokens) * kPageTokens;
     int later = position + min(kTileTokens, end - begin);
@@ -164,22 +186,41 @@ class AttentionTile {
                    min(next.begin + later - end, next.end - 1));
   }
 
+  // Multiplies the weights by the scales of the values' block that has this column.
+  void scale_weights(int column) {
+    const Pages& pages = args_.pages;
+    for (int position = begin_ / kLanes * kLanes; position < end_; position += kLanes) {
+      uint8_t* values = values_at(pages, queries_.sequence, queries_.head, position);
+      Floats scales =
+          load_halves(scales_of(values, pages.head_dim, column) + position % kPageTokens);
+      for (int t = 0, i = position - start_; t < queries_.count; t++) {
+        store(scaled_weights_[t] + i, load(scores_[t] + i) * scales);
+      }
+    }
+  }
+
   // While it reads a page's values, it prefetches keys of the next tile. The last chunk of columns
-  // ends with the head; if that is narrower than a chunk, what lies before it is read and dropped.
-  template <int kRows>
+  // may not fit the head: what is read beside it is dropped. Of codes that is what follows, as a
+  // chunk stays within a block. Of F16 it is what comes before, as the cache may end there.
+  template <class Items, int kRows>
   [[gnu::noinline]] void weigh() {
     const Pages& pages = args_.pages;
     int head_dim = pages.head_dim;
+    const float* weights = Items::kHasScales ? scaled_weights_[0] : scores_[0];
     for (int chunk = 0; chunk < head_dim; chunk += kChunk) {
-      int column = min(chunk, head_dim - kChunk);
+      int column = Items::kHasScales ? chunk : min(chunk, head_dim - kChunk);
+      if (Items::kHasScales && column % kCacheBlock == 0) scale_weights(column);
       Floats tile[kRows][kTileVectors] = {};
       for (int position = begin_, steps; position < end_; position += steps) {
         int slot = position % kPageTokens;
         steps = min(kPageTokens - slot, end_ - position);
-        add_products<kRows, kTileTokens, 1>(
-            tile, scores_[0] + position - start_,
-            values_at(pages, queries_.sequence, queries_.head, position) + slot * head_dim + column,
-            head_dim, steps, keys_ahead_of(position) + chunk * kPageTokens);
+        uint8_t* values = values_at(pages, queries_.sequence, queries_.head, position);
+        uint8_t* ahead = keys_ahead_of(position);
+        if (Items::kHasScales)
+          prefetch(reinterpret_cast<uintptr_t>(scales_of(ahead, head_dim, column)));
+        add_products<Items, kRows, kTileTokens, 1>(
+            tile, weights + position - start_, items<Items>(values) + slot * head_dim + column,
+            head_dim, steps, items<Items>(ahead) + chunk * kPageTokens);
       }
       FOR_TILE (t, v) store(values_[t] + kChunk + column + v * kLanes, tile[t][v]);
     }
@@ -190,6 +231,7 @@ class AttentionTile {
   int start_, begin_, end_;  // the tile's first position, and the part that any query sees
   Softmax softmaxes_[kMostQueries];
   alignas(kCacheLine) float scores_[kMostQueries][kTileTokens];
+  alignas(kCacheLine) float scaled_weights_[kMostQueries][kTileTokens];
   alignas(kCacheLine) float values_[kMostQueries][kChunk + kMaxHeadDim];
 };
 

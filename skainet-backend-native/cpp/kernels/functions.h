@@ -8,6 +8,11 @@ namespace skainet::SKAINET_BUILD {
 // Adding this to a float under 2^22 rounds it to even and leaves the integer in the low bits.
 constexpr float kRounder = 0x1.8p23f;
 
+// For numbers under 2^22. A tie goes to the even one.
+INLINE Ints nearest_ints(Floats x) {
+  return (Ints)((Words)(x + kRounder) - (Words)splat(kRounder));
+}
+
 // 0 below -87, e^88 above 88, and NaN for NaN.
 INLINE Floats exp(Floats x) {
   Floats clamped = min(splat(88.0f), x);

@@ -9,17 +9,25 @@ namespace {
 
 bool divides(int part, int whole) { return part > 0 && whole % part == 0; }
 
-Pages read_pages(Assembly& self, const Array& pages, const Array& tables, int window) {
+Pages read_pages(Assembly& self, const Array& pages, int head_dim, bool is_q8, const Array& tables,
+                 int window) {
   require(pages.ndim() == 4 && pages.shape(2) == 2 && pages.size() > 0,
           "a cache is not made of pages");
-  int head_dim = static_cast<int>(pages.shape(3) / kPageTokens);
   require(head_dim > 0 && head_dim <= kMaxHeadDim && window >= 0, "a cache has an unusable shape");
+  int n_blocks = (head_dim - 1) / kCacheBlock + 1;
+  int part_bytes = kPageTokens * (is_q8 ? head_dim + 2 * n_blocks : 2 * head_dim);
+  require(pages.shape(3) == part_bytes, "a cache's pages do not fit its heads");
   Step& step = self.program.step;
   Step::PagePool pool{self.matrix<const int32_t>(tables, step.n_sequences),
                       static_cast<int>(pages.shape(0)), window};
   if (std::find(step.pools.begin(), step.pools.end(), pool) == step.pools.end())
     step.pools.push_back(pool);
-  return {self.items<uint16_t>(pages, 0), static_cast<int>(pages.shape(1)), head_dim, pool.tables};
+  return {self.items<uint8_t>(pages, 0),
+          static_cast<int>(pages.shape(1)),
+          head_dim,
+          part_bytes,
+          is_q8,
+          pool.tables};
 }
 
 States read_states(Assembly& self, const Array& slots, int size) {
@@ -53,27 +61,31 @@ void rope(Assembly& self, Domain domain, const Array& x, const Array& angles, in
 }
 
 void store_kv(Assembly& self, Domain domain, const Array& k, const Array& v, const Array& pages,
-              const Array& tables, int window) {
-  Pages cache = read_pages(self, pages, tables, window);
+              int head_dim, bool is_q8, const Array& tables, int window) {
+  Pages cache = read_pages(self, pages, head_dim, is_q8, tables, window);
   int width = cache.n_heads * cache.head_dim;
   self.program.add(domain, self.program.kernels.store_kv,
                    {self.in(domain, k, width), self.in(domain, v, width), cache});
 }
 
-void attend(Assembly& self, Domain domain, const Array& q, const Array& pages, const Array& tables,
-            int window, const Array& last_visible, float scale, float softcap, float growth,
-            int growth_period, const MaybeArray& sinks, const Array& scratch, const Array& out) {
-  Pages cache = read_pages(self, pages, tables, window);
+void attend(Assembly& self, Domain domain, const Array& q, const Array& pages, int head_dim,
+            bool is_q8, const Array& tables, int window, int reach, const Array& last_visible,
+            float scale, float softcap, float growth, int growth_period, const MaybeArray& sinks,
+            const MaybeArray& position_bias, const Array& scratch, const Array& out) {
+  Pages cache = read_pages(self, pages, head_dim, is_q8, tables, window);
   In queries = self.in(domain, q);
   require(divides(cache.n_heads * cache.head_dim, queries.width), "queries do not fit the cache");
   require(growth_period > 0, "the scale's growth has no period");
+  require(reach >= 0, "attention has a negative reach");
+  int n_heads = queries.width / head_dim, ahead = reach ? reach : INT_MAX;
+  int behind = window ? std::min(window - 1, ahead) : ahead;
   const int32_t* last = self.index(domain, last_visible);
   self.program.step.last_visible.emplace(domain, last);
-  self.program.add(
-      domain, self.program.kernels.attend,
-      {queries, cache, window, last, scale, softcap, growth, growth_period,
-       self.vector(sinks, queries.width / cache.head_dim), self.items<float>(scratch, 0),
-       static_cast<size_t>(scratch.size()), self.out(domain, out, queries.width)});
+  self.program.add(domain, self.program.kernels.attend,
+                   {queries, cache, behind, ahead, last, scale, softcap, growth, growth_period,
+                    self.vector(sinks, n_heads), self.matrix<const float>(position_bias, n_heads),
+                    self.items<float>(scratch, 0), static_cast<size_t>(scratch.size()),
+                    self.out(domain, out, queries.width)});
 }
 
 void norm(Assembly& self, Domain domain, const Array& x, int size, float eps,

@@ -90,16 +90,18 @@ def _attention(node: Node, op: ops.Attention, threads: int) -> Iterator[NativeKe
     (q, *kv), (out,) = node.inputs, node.outputs
     scratch = Value(_ATTENTION_SCRATCH_FLOATS * max(threads, 8), "scratch")
 
-    def cache(to: Target) -> tuple[single_ops.Array, single_ops.Array, int]:
-        pages = to.memory.caches[op.cache].view(np.uint16)
-        return pages, to.memory.step.page_tables[op.cache.window], op.cache.window or 0
+    def cache(to: Target) -> tuple[single_ops.Array, int, bool, single_ops.Array, int]:
+        spec = op.cache
+        pages, tables = to.memory.caches[spec], to.memory.step.page_tables[spec.window]
+        return pages.view(np.uint8), spec.head_dim, spec.is_quantized, tables, spec.window or 0
 
     def append_store(to: Target) -> None:
         to.program.store_kv(to.domain, to[kv[0]], to[kv[1]], *cache(to))
 
     def append(to: Target) -> None:
         scaling = op.scale, op.softcap or 0.0, op.growth, op.growth_period
-        settings = to.input(op.index), *scaling, floats(op.sinks)
+        biases = floats(op.sinks), floats(op.position_bias)
+        settings = op.reach or 0, to.input(op.index), *scaling, *biases
         to.program.attend(to.domain, to[q], *cache(to), *settings, to[scratch], to[out])
 
     if kv:

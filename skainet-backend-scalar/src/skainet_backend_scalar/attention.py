@@ -7,12 +7,8 @@ import numpy as np
 from skainet.backends import Call, Functions
 from skainet.graph import PAGE_TOKENS, ops
 from skainet.tensors import Floats, Ints
+from skainet_backend_scalar import kv_pages
 from skainet_backend_scalar.softmax import softmax
-
-
-def _saturated(x: Floats) -> Floats:
-    largest = np.finfo(np.float16).max
-    return np.where(np.isfinite(x), np.clip(x, -largest, largest), np.float32("nan"))
 
 
 def _locate(op: ops.Attention, call: Call, sequences: Ints, positions: Ints) -> tuple[Ints, Ints]:
@@ -26,25 +22,30 @@ def _store(op: ops.Attention, call: Call, k: Floats, v: Floats) -> None:
     cache, tokens = op.cache, call.step.tokens
     pages, slots = _locate(op, call, tokens.sequences[: len(k)], tokens.positions[: len(k)])
     shape = (len(k), cache.n_kv_heads, cache.head_dim)
-    cache.keys(call.cache)[pages, :, :, slots] = _saturated(k).reshape(shape)
-    cache.values(call.cache)[pages, :, slots, :] = _saturated(v).reshape(shape)
+    kv_pages.write(cache, call.cache, pages, slots, k.reshape(shape), v.reshape(shape))
 
 
 def _visible_positions(op: ops.Attention, call: Call, row: int) -> Ints:
-    window = op.cache.window
-    start = max(0, call.rows.positions[row] + 1 - window) if window else 0
-    return np.arange(start, call.input(op.index)[row, 0] + 1, dtype=np.int32)
+    position, window = int(call.rows.positions[row]), op.cache.window
+    first = max(0, position + 1 - window) if window else 0
+    last = int(call.input(op.index)[row, 0])
+    if op.reach:
+        first, last = max(first, position - op.reach), min(last, position + op.reach)
+    return np.arange(first, last + 1, dtype=np.int32)
 
 
 def _attend(op: ops.Attention, call: Call, row: int, q: Floats) -> Floats:
-    cache = op.cache
-    pages, slots = _locate(op, call, call.rows.sequences[row], _visible_positions(op, call, row))
-    keys = cache.keys(call.cache)[pages, :, :, slots].astype(np.float32)  # (seen, kv head, dim)
-    values = cache.values(call.cache)[pages, :, slots, :].astype(np.float32)
+    cache, position, seen = op.cache, call.rows.positions[row], _visible_positions(op, call, row)
+    pages, slots = _locate(op, call, call.rows.sequences[row], seen)
+    keys, values = kv_pages.read(cache, call.cache, pages, slots)  # (seen, kv head, dim)
     queries = q.reshape(cache.n_kv_heads, -1, cache.head_dim)  # (kv head, group, dim)
 
-    scale = op.scale * (1 + op.growth * math.log1p(call.rows.positions[row] // op.growth_period))
+    scale = op.scale * (1 + op.growth * math.log1p(position // op.growth_period))
     scores = np.einsum("hgd,shd->hgs", queries, keys) * scale
+    if op.position_bias:
+        table = op.position_bias.decode()
+        columns = seen - position + table.shape[1] // 2
+        scores += table.take(columns, axis=1, mode="clip").reshape(scores.shape)
     if op.softcap:
         scores = op.softcap * np.tanh(scores / op.softcap)
     if op.sinks:

@@ -36,8 +36,7 @@ INLINE float quantize(const Floats* x, int8_t* codes) {
   float limit = reduce_max((Floats)min(largest, (Ints)splat(kInfinity)));
   float factor = limit > 1e-36f ? 127.0f / limit : 0.0f;  // which must not overflow
   UNROLLED_FOR (int i = 0; i < kSize / kLanes; i++) {
-    Words rounded = (Words)(x[i] * factor + kRounder);
-    store_bytes(codes + i * kLanes, (Ints)(rounded - (Words)splat(kRounder)));
+    store_bytes(codes + i * kLanes, nearest_ints(x[i] * factor));
   }
   return limit < kInfinity ? limit / 127.0f : __builtin_nanf("");
 }

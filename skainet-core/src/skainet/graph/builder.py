@@ -88,9 +88,13 @@ class Builder:
         fits = all(value.width == cache.n_kv_heads * cache.head_dim for value in kv)
         _require(fits and q.width == op.n_heads * cache.head_dim, "attention", q, *kv)
         _require(op.causal or not cache.window, "a window in bidirectional attention", q)
+        _require(op.reach is None or op.reach > 0, "attention's reach", q)
         if op.sinks:
             _require(op.sinks.shape == (op.n_heads,), op.sinks.name, q)
             op = replace(op, sinks=_vector(op.sinks))
+        if bias := op.position_bias:
+            _require(bias.shape[:-1] == (op.n_heads,) and bias.shape[-1] % 2 == 1, bias.name, q)
+            op = replace(op, position_bias=_vector(bias))
         return self.apply(op, q, *kv)
 
     def add(self, a: Value, b: Value) -> Value:

@@ -1,12 +1,12 @@
 """Values, the nodes that connect them, and the finished graph."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from skainet.graph.caches import CacheSpec
 from skainet.graph.inputs import IndexInput
-from skainet.graph.ops import Op
+from skainet.graph.ops import Attention, Op
 from skainet.tensors import PackedTensor
 
 Domain = Literal["tokens", "outputs", "scratch"]
@@ -61,3 +61,13 @@ class Graph:
     @property
     def tensors(self) -> tuple[PackedTensor, ...]:
         return tuple(dict.fromkeys(tensor for node in self.nodes for tensor in node.op.tensors))
+
+    def with_quantized_caches(self) -> "Graph":
+        """The graph with Q8_0 in the KV caches that outlive a step."""
+        nodes = (
+            replace(node, op=replace(node.op, cache=node.op.cache.quantized))
+            if isinstance(node.op, Attention) and node.op.causal
+            else node
+            for node in self.nodes
+        )
+        return replace(self, nodes=tuple(nodes))

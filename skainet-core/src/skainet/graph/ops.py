@@ -101,7 +101,7 @@ class Rope(Op):
 class Attention(Op):
     """(q, k, v) or (q) -> softmax(cap(scale * q . K)) V, for each head.
 
-    k and v are first written to the cache, where finite values saturate, and read back as F16. A
+    k and v are first written to the cache, where finite values saturate, and read back from it. A
     layer that shares another's cache has neither. Query head h uses KV head
     h // (n_heads / n_kv_heads). cap(s) is softcap * tanh(s / softcap). A query sees its sequence
     up to the position in `index`. Unless `causal`, that is every row of the sequence, all of which
@@ -118,6 +118,11 @@ class Attention(Op):
     growth: float = 0.0
     """At cache position p, `scale` is multiplied by 1 + growth * log(1 + p // growth_period)."""
     growth_period: int = 1
+    reach: int | None = None
+    """A window in both directions: a query sees no key that is more positions away than this."""
+    position_bias: PackedTensor | None = None
+    """(n_heads, 2r + 1), added to the scaled scores: column r + d is for a key that is d positions
+    after the query. Distances beyond r count as r."""
 
     @property
     def index(self) -> IndexInput:

@@ -94,6 +94,16 @@ def _attention_cases() -> Iterator[Case]:
     span: Indices = {"last_visible": lambda p: np.where((p >= 5) & (p < 270), 269, p)}
     graph = _attention(_layer(4, 2, 16), _layer(2, 1, 24, window=40), narrowed=True)
     yield Case("attention-bidirectional-span", graph, (275, 3), wanted=272, indices=span)
+    graph = _attention(*(replace(encoder, reach=reach) for reach in (1, 40)))
+    yield Case("attention-reach", graph, (300, 1, 33))
+    graph = _attention(replace(encoder, position_bias=random_weight("F32", (3, 41))))
+    yield Case("attention-position-bias", graph, (270, 1, 19))
+    for shape in [(2, 2, 10), (9, 3, 80), (8, 2, 64), (2, 1, 512)]:
+        graph = _attention(_layer(*shape)).with_quantized_caches()
+        yield Case("attention-q8-{}-{}-{}".format(*shape), graph, (70, 1, 33))
+    graph = _attention(_layer(6, 2, 40), _layer(2, 1, 24, window=45), narrowed=True)
+    yield Case("attention-q8-long", graph.with_quantized_caches(), _LONG, wanted=9)
+    yield Case("attention-q8-huge-values", _huge_values().with_quantized_caches())
     for suffix, wanted in [("", 0), ("-wanted-rows", 3)]:
         graph = _shared_cache(_layer(4, 2, 24, window=40), narrowed=wanted > 0)
         yield Case(f"attention-shared-cache{suffix}", graph, _ACROSS_PAGES, wanted)
