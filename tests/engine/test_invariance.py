@@ -83,7 +83,8 @@ def managers(monkeypatch):
 def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions, managers):
     rng = random.Random(f"{name}{seed}")
     requests = list(random_requests(rng, 24))
-    reference = load(name, threads=1, context=CONTEXT)
+    kv_type = "Q8_0" if seed in (1, 2) else "F16"
+    reference = load(name, threads=1, context=CONTEXT, kv_type=kv_type)
     expected = [cold(reference, *request) for request in requests]
     reference.close()
     managers.clear()
@@ -91,6 +92,7 @@ def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions,
         name,
         threads=[64, 1, 2, 5][(seed + len(name)) % 4],
         context=CONTEXT,
+        kv_type=kv_type,
         cache_tokens=[CONTEXT, CONTEXT, 300, 4096][seed],
         draft=tiny.model(name, "hf") if seed % 2 else None,
     )
@@ -113,6 +115,11 @@ def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions,
     for manager in managers:  # nothing has leaked
         manager.clear()
         assert not any(pool.n_used for pool in [*manager._pages.values(), manager._states] if pool)
+
+
+def test_an_8_bit_cache_moves_the_logits_only_a_little(load, cache_kind, ids):
+    wide, narrow = (load(cache_kind, kv_type=name).logits(ids(150)) for name in ("F16", "Q8_0"))
+    assert 0 < np.linalg.norm(narrow - wide) < 0.03 * np.linalg.norm(wide)
 
 
 def test_logits_do_not_depend_on_what_is_cached(load, cache_kind, ids):

@@ -71,12 +71,21 @@ def test_a_draft_adds_its_own_memory(synthetic_model):
     assert both.total_bytes - alone.total_bytes == both.draft_bytes == alone.model_bytes
 
 
+def test_an_8_bit_cache_is_planned_at_its_size(synthetic_model):
+    wide = skainet.plan(synthetic_model, context=512)
+    narrow = skainet.plan(synthetic_model, context=512, kv_type="q8_0")
+    assert (wide.kv_type, narrow.kv_type) == ("F16", "Q8_0")
+    assert narrow.cache_bytes == wide.cache_bytes * 34 // 64
+    with pytest.raises(skainet.ArgumentError, match="kv_type must be F16 or Q8_0, not 'Q4_0'"):
+        skainet.plan(synthetic_model, kv_type="Q4_0")
+
+
 def test_each_suggestion_saves_what_it_says(synthetic_model):
     options = {"context": 4096, "cache_tokens": 8192, "draft": synthetic_model, "quantize": "F16"}
     budget = skainet.plan(synthetic_model, **options).total_bytes - 40_000_000
     plan = skainet.plan(synthetic_model, budget=budget, **options)
     assert not plan.fits
-    assert len(plan.suggestions) == 5
+    assert len(plan.suggestions) == 6
     assert {suggestion.fits for suggestion in plan.suggestions} == {True, False}
     for suggestion in plan.suggestions:
         smaller = skainet.plan(synthetic_model, budget=budget, **options | suggestion.options)

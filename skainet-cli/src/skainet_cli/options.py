@@ -40,6 +40,9 @@ _LOADING: dict[str, Decorator] = {
         metavar="N",
         help="The tokens that all sequences together may cache. Default: the context.",
     ),
+    "kv_type": click.option(
+        "--kv-type", metavar="TYPE", help="The KV cache's type: F16, the default, or Q8_0."
+    ),
     "quantize": click.option(
         "--quantize", metavar="TYPE", help="Encode the weights at load, such as Q8_0 or Q4_0."
     ),

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict, cast
+from typing import Any, TypedDict, cast, get_args
 
 from skainet.errors import ArgumentError, unknown_option
 from skainet.formats import Source
 from skainet.formats.files import quoted, read_text
+from skainet.graph.caches import KVType
 from skainet.runtime.counts import checked_count
 from skainet.runtime.tracing.trace import Trace
 
@@ -25,6 +26,8 @@ class LoadOptions(TypedDict, total=False):
     """The most tokens in one sequence. With this or `cache_tokens`, all memory is taken at once."""
     cache_tokens: int | None
     """The most tokens that all sequences together may cache."""
+    kv_type: str | None
+    """How the KV cache is stored: "F16", or "Q8_0" in about half the memory."""
     quantize: str | None
     """An encoding, such as "Q8_0", in which to pack the weights while loading."""
     draft: Source | None
@@ -46,6 +49,8 @@ def checked_options(options: Mapping[str, Any]) -> LoadOptions:
             given[name] = checked_count(name, value, MAX_TOKENS)
         elif name in ("backend", "quantize") and not isinstance(value, str):
             raise ArgumentError(f"{name} must be a name or None, not {value!r}.")
+        elif name == "kv_type":
+            given[name] = _kv_type(value)
         elif name == "chat_template":
             given[name] = _template_source(value)
         elif name == "trace" and not isinstance(value, Trace):
@@ -56,6 +61,13 @@ def checked_options(options: Mapping[str, Any]) -> LoadOptions:
             f"{given['context']}; raise cache_tokens or lower context."
         )
     return cast(LoadOptions, given)
+
+
+def _kv_type(given: object) -> str:
+    names = get_args(KVType)
+    if not isinstance(given, str) or given.upper() not in names:
+        raise ArgumentError(f"kv_type must be {' or '.join(names)}, not {quoted(given)}.")
+    return given.upper()
 
 
 def _template_source(given: object) -> str:

@@ -35,6 +35,7 @@ class Prepared:
     threads: int
     context: int
     cache_tokens: int
+    kv_type: str
     committed: bool
     """Whether all memory is taken at load, as the user has named a context or a cache size."""
     budget: ledger.Budget
@@ -55,12 +56,15 @@ class Prepared:
             self.draft_source,
             context=context,
             cache_tokens=self.cache_tokens,
+            kv_type=self.kv_type,
             committed=self.committed,
         )
 
     @cached_property
     def lowered(self) -> Lowered:
         graph = self.description.graph(self.context)
+        if self.kv_type == "Q8_0":
+            graph = graph.with_quantized_caches()
         providers = bind(graph, self.options.get("backend"), report=False)
         return lower(graph, providers, self._limits(), self.threads)
 
@@ -87,6 +91,7 @@ class Prepared:
         plan = MemoryPlan(
             context=self.context,
             cache_tokens=self.cache_tokens,
+            kv_type=self.kv_type,
             committed=self.committed,
             mapped_weight_bytes=mapped,
             copied_weight_bytes=weights.copied_bytes(self.lowered),
@@ -99,7 +104,7 @@ class Prepared:
         return self.budget.applied_to(plan, self.checkpoint.path)
 
     def _replan(self, **changes: Any) -> MemoryPlan:
-        """The plan with other values for context, cache_tokens or quantize, or with draft=None."""
+        """The plan with other sizes, another kv_type or quantize, or with draft=None."""
         if "quantize" in changes:
             changes["description"] = describe(self.checkpoint, changes.pop("quantize"))
         if "draft" in changes:
@@ -157,6 +162,7 @@ def prepare(
         threads=threads,
         context=context,
         cache_tokens=cache_tokens or context,
+        kv_type=options.get("kv_type") or "F16",
         committed=committed,
         budget=ledger.present_budget() if budget_bytes is None else ledger.Budget(budget_bytes),
         draft_source=draft_source,

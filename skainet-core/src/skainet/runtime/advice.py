@@ -37,6 +37,7 @@ def _changes(plan: MemoryPlan, replan: Replan) -> Iterator[tuple[str, dict[str, 
     context = shorter_context(plan.context, replan, plan.budget_bytes)
     if context < plan.context:
         yield f"a context of {context}", {"context": context, "cache_tokens": context}
+    yield "an 8-bit KV cache", {"kv_type": "Q8_0"}
     for name in _SMALLER_ENCODINGS:
         if replan(quantize=name).weight_bytes < (1 - _WORTH_QUANTIZING) * plan.weight_bytes:
             yield f"quantizing to {name}", {"quantize": name}

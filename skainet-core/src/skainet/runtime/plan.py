@@ -54,6 +54,7 @@ class MemoryPlan:
     """The mapped weights of the model and its draft, which the system can drop and read again."""
     can_load: bool = True
     """Whether all that cannot be paged fits. Unless the rest `fits` too, it is read as needed."""
+    kv_type: str = "F16"
 
     @property
     def weight_bytes(self) -> int:
