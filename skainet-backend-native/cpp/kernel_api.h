@@ -160,15 +160,14 @@ struct RopeAngles {
   const float* frequencies;
   Matrix<const int32_t> positions;  // (axis, row)
   const int32_t* axes;              // for each frequency
-  bool neighbours;
+  int stride;                       // the distance between the two columns of a pair
   float scale;
   Out out;
 };
 
 struct Rope {
   In x, angles;
-  int head_dim;
-  bool neighbours;
+  int head_dim, stride;
   Out out;
 };
 
@@ -212,9 +211,10 @@ struct Norm {
   Out out;
 };
 
-// out = function(x * factor * weight + bias) * times + plus, where null stands for nothing.
+// out = function(clamp(x) * factor * weight + bias) * times + plus, where null stands for nothing.
 struct Elementwise {
   In x;
+  const float *low, *high;  // one value each
   float factor;
   const float *weight, *bias;
   Function function;

@@ -47,7 +47,10 @@ INLINE Floats load_repeated(const float* x, int run, int start, int count) {
 void elementwise(const Elementwise& args, const Context& context) {
   int run = args.x.width / max(args.times.width, 1);
   parallel_vectors(context, args.x.width, 1, [&](int row, int i, int count) ALWAYS_INLINE {
-    Floats y = load(args.x[row] + i, count) * args.factor;
+    Floats y = load(args.x[row] + i, count);
+    if (args.low) y = max(splat(*args.low), y);
+    if (args.high) y = min(splat(*args.high), y);
+    y *= args.factor;
     if (args.weight) y *= load(args.weight + i, count);
     if (args.bias) y += load(args.bias + i, count);
     y = apply(args.function, y);
@@ -86,7 +89,7 @@ void rope_angles(const RopeAngles& args, const Context& context) {
     float *cosines = args.out[row], *sines = cosines + rotary_dim;
     for (int i = 0; i < n_pairs; i++) {
       float angle = static_cast<float>(args.positions[args.axes[i]][row]) * args.frequencies[i];
-      int first = args.neighbours ? 2 * i : i, second = first + (args.neighbours ? 1 : n_pairs);
+      int first = 2 * i - i % args.stride, second = first + args.stride;
       cosines[first] = cosines[second] = __builtin_cosf(angle) * args.scale;
       sines[second] = __builtin_sinf(angle) * args.scale;
       sines[first] = -sines[second];
@@ -95,7 +98,7 @@ void rope_angles(const RopeAngles& args, const Context& context) {
 }
 
 void rope(const Rope& args, const Context& context) {
-  int rotary_dim = args.angles.width / 2, n_pairs = rotary_dim / 2;
+  int rotary_dim = args.angles.width / 2, stride = args.stride;
   int n_heads = args.x.width / args.head_dim;
   parallel_parts(context, context.rows.count, n_heads, args.head_dim,
                  [&](int row, int begin, int end) {
@@ -107,15 +110,18 @@ void rope(const Rope& args, const Context& context) {
                        Floats kept = load(x + i, count) * load(cosines + i, count);
                        store(out + i, fma(partners, load(sines + i, count), kept), count);
                      };
-                     if (args.neighbours) {
+                     if (stride == 1) {
                        for_vectors(rotary_dim, [&](int i, int count) {
                          rotate(i, count, swap_neighbours(load(x + i, count)));
                        });
                      } else {
-                       for_vectors(n_pairs, [&](int i, int count) {
-                         rotate(i, count, load(x + n_pairs + i, count));
-                         rotate(n_pairs + i, count, load(x + i, count));
-                       });
+                       for (int start = 0; start < rotary_dim; start += 2 * stride) {
+                         for_vectors(stride, [&](int i, int count) {
+                           int first = start + i, second = first + stride;
+                           rotate(first, count, load(x + second, count));
+                           rotate(second, count, load(x + first, count));
+                         });
+                       }
                      }
                      for (int i = rotary_dim; i < args.head_dim; i++) out[i] = x[i];
                    }

@@ -38,26 +38,27 @@ States read_states(Assembly& self, const Array& slots, int size) {
 }
 
 void rope_angles(Assembly& self, Domain domain, const Array& frequencies, const Array& positions,
-                 const Array& axes, bool neighbours, float scale, const Array& out) {
+                 const Array& axes, int stride, float scale, const Array& out) {
   int n_pairs = static_cast<int>(frequencies.size());
-  require(n_pairs > 0, "RoPE has no frequencies");
+  require(n_pairs > 0 && divides(stride, n_pairs), "RoPE does not fit its frequencies");
   auto by_axis = self.matrix<const int32_t>(positions, 1, self.capacity(domain));
   const int32_t* axis = self.items<const int32_t>(axes, n_pairs);
   for (int i = 0; i < n_pairs; i++) {
     require(axis[i] >= 0 && axis[i] < positions.shape(0), "RoPE has no positions for an axis");
   }
   self.program.add(domain, self.program.kernels.rope_angles,
-                   {self.vector(frequencies, n_pairs), by_axis, axis, neighbours, scale,
+                   {self.vector(frequencies, n_pairs), by_axis, axis, stride, scale,
                     self.out(domain, out, 4 * n_pairs)});
 }
 
 void rope(Assembly& self, Domain domain, const Array& x, const Array& angles, int head_dim,
-          bool neighbours, const Array& out) {
+          int stride, const Array& out) {
   In rows = self.in(domain, x), factors = self.in(domain, angles);
-  require(divides(head_dim, rows.width) && factors.width <= 2 * head_dim,
+  require(divides(head_dim, rows.width) && factors.width <= 2 * head_dim &&
+              divides(stride, factors.width / 4) && factors.width % 4 == 0,
           "RoPE does not fit its heads");
   self.program.add(domain, self.program.kernels.rope,
-                   {rows, factors, head_dim, neighbours, self.out(domain, out, rows.width)});
+                   {rows, factors, head_dim, stride, self.out(domain, out, rows.width)});
 }
 
 void store_kv(Assembly& self, Domain domain, const Array& k, const Array& v, const Array& pages,
@@ -99,13 +100,15 @@ void norm(Assembly& self, Domain domain, const Array& x, int size, float eps,
 
 void elementwise(Assembly& self, Domain domain, const Array& x, const Array& out, float factor,
                  const MaybeArray& weight, const MaybeArray& bias, Function function,
-                 const MaybeArray& times, const MaybeArray& plus) {
+                 const MaybeArray& times, const MaybeArray& plus, const MaybeArray& low,
+                 const MaybeArray& high) {
   In rows = self.in(domain, x), factors = self.in(domain, times);
   int width = rows.width;
   require(!times || divides(factors.width, width), "a factor has the wrong width");
   self.program.add(domain, self.program.kernels.elementwise,
-                   {rows, factor, self.vector(weight, width), self.vector(bias, width), function,
-                    factors, self.in(domain, plus, width), self.out(domain, out, width)});
+                   {rows, self.vector(low, 1), self.vector(high, 1), factor,
+                    self.vector(weight, width), self.vector(bias, width), function, factors,
+                    self.in(domain, plus, width), self.out(domain, out, width)});
 }
 
 void clamped_swiglu(Assembly& self, Domain domain, const Array& gate, const Array& up, float gain,
@@ -221,7 +224,8 @@ void define_other_kernels(py::class_<Assembly>& program) {
       .def("norm", norm)
       .def("elementwise", elementwise, "domain"_a, "x"_a, "out"_a, py::kw_only(), "factor"_a = 1.0f,
            "weight"_a = py::none(), "bias"_a = py::none(), "function"_a = Function::identity,
-           "times"_a = py::none(), "plus"_a = py::none())
+           "times"_a = py::none(), "plus"_a = py::none(), "low"_a = py::none(),
+           "high"_a = py::none())
       .def("clamped_swiglu", clamped_swiglu)
       .def("slice", slice)
       .def("select", select)

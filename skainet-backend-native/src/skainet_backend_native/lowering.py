@@ -68,17 +68,16 @@ def _rope(
     """Lower a RoPE. Its angles are computed once in a step, for all layers that share the op."""
     (x,), (out,), is_first = node.inputs, node.outputs, (op, node.domain) not in known
     angles = known.setdefault((op, node.domain), Value(4 * op.frequencies.shape[0], node.domain))
-    neighbours = op.pairing == "neighbours"
 
     def append_angles(to: Target) -> None:
         frequencies, positions = floats(op.frequencies), to.input(op.index)
         axes = np.array(op.axes or [0] * len(frequencies), np.int32)
         to.program.rope_angles(
-            to.domain, frequencies, positions, axes, neighbours, op.scale, to[angles]
+            to.domain, frequencies, positions, axes, op.stride, op.scale, to[angles]
         )
 
     def append(to: Target) -> None:
-        to.program.rope(to.domain, to[x], to[angles], op.head_dim, neighbours, to[out])
+        to.program.rope(to.domain, to[x], to[angles], op.head_dim, op.stride, to[out])
 
     if is_first:
         yield NativeKernel("rope_angles", (), (), (angles,), node.domain, append_angles)

@@ -53,6 +53,11 @@ def _affine(op: ops.Affine, to: Target, x: Array, out: Array) -> None:
 
 
 @append.register
+def _clamp(op: ops.Clamp, to: Target, x: Array, out: Array) -> None:
+    to.program.elementwise(to.domain, x, out, low=floats(op.low), high=floats(op.high))
+
+
+@append.register
 def _activation(op: ops.Activation, to: Target, x: Array, out: Array) -> None:
     to.program.elementwise(to.domain, x, out, function=_native.Function[op.function])
 

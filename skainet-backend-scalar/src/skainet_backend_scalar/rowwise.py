@@ -47,11 +47,8 @@ def norm(op: ops.Norm, call: Call, x: Floats) -> Floats:
 
 def rope(op: ops.Rope, call: Call, x: Floats) -> Floats:
     frequencies = op.frequencies.decode()
-    n = len(frequencies)
-    if op.pairing == "neighbours":
-        first, second = slice(0, 2 * n, 2), slice(1, 2 * n, 2)
-    else:
-        first, second = slice(0, n), slice(n, 2 * n)
+    runs = np.arange(2 * len(frequencies)).reshape(-1, 2, op.stride)
+    first, second = runs[:, 0].ravel(), runs[:, 1].ravel()
     positions = call.input(op.index)[:, op.axes or [0]].astype(np.float32)
     angles = (positions * frequencies)[:, None, :]  # (rows, 1, n)
     cos, sin = np.cos(angles) * op.scale, np.sin(angles) * op.scale
@@ -75,6 +72,10 @@ def affine(op: ops.Affine, call: Call, x: Floats) -> Floats:
     return _weighted(x * np.float32(op.factor), op.weight, op.bias)
 
 
+def clamp(op: ops.Clamp, call: Call, x: Floats) -> Floats:
+    return np.clip(x, op.low.decode(), op.high.decode())
+
+
 def activation(op: ops.Activation, call: Call, x: Floats) -> Floats:
     return _ACTIVATIONS[op.function](x)
 
@@ -93,6 +94,7 @@ FUNCTIONS: Functions = {
     ops.Activation: activation,
     ops.Add: add,
     ops.Affine: affine,
+    ops.Clamp: clamp,
     ops.ClampedSwiglu: clamped_swiglu,
     ops.Embed: embed,
     ops.Multiply: multiply,

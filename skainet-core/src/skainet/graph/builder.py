@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from skainet.graph import ops
 from skainet.graph.caches import StateCache
-from skainet.graph.inputs import presence_of
+from skainet.graph.inputs import IndexInput, presence_of
 from skainet.graph.narrowing import narrow
 from skainet.graph.nodes import Graph, Node, Value
 from skainet.tensors import F32, PackedTensor
@@ -49,7 +49,7 @@ class Builder:
         self._inputs[name] = Value(width)
         return self._inputs[name]
 
-    def embed(self, table: PackedTensor, by: ops.EmbedBy = "token") -> Value:
+    def embed(self, table: PackedTensor, by: ops.EmbedBy | IndexInput = "token") -> Value:
         return self.apply(ops.Embed(table, by), width=table.shape[1])
 
     def embed_positions(self, table: PackedTensor) -> Value:
@@ -79,6 +79,7 @@ class Builder:
         """Apply RoPE. Layers that pass the same `rope` share its angles."""
         (n_pairs,) = rope.frequencies.shape
         _require(x.width % rope.head_dim == 0 and 2 * n_pairs <= rope.head_dim, "rope", x)
+        _require(rope.pairing != "quarters" or n_pairs % 2 == 0, "a RoPE of uneven quarters", x)
         _require(len(rope.axes) in (0, n_pairs), "a RoPE without an axis for each frequency", x)
         return self.apply(rope, x)
 
@@ -114,6 +115,10 @@ class Builder:
     ) -> Value:
         """x * factor * weight + bias, where `weight` and `bias` are vectors."""
         return self.apply(ops.Affine(factor, _vector(weight), _vector(bias)), x)
+
+    def clamp(self, x: Value, low: PackedTensor, high: PackedTensor) -> Value:
+        _require(low.shape == high.shape == (1,), "clamp", x)
+        return self.apply(ops.Clamp(low.encoded(F32), high.encoded(F32)), x)
 
     def activation(self, x: Value, function: ops.ActivationKind) -> Value:
         return self.apply(ops.Activation(function), x)

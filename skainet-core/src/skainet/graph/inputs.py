@@ -25,6 +25,8 @@ LAST_VISIBLE = IndexInput("last_visible", "position")
 along a sequence, and lies within the step."""
 SEGMENT_END = IndexInput("segment_end", "segment_end")
 """The same, for attention in both directions."""
+OWN_POSITION = IndexInput("own_position", "position")
+"""The same, for attention that stays causal within a picture. No caller gives it."""
 
 
 def presence_of(name: str) -> IndexInput:

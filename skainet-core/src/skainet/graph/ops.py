@@ -45,14 +45,14 @@ class Op:
 
 @dataclass(frozen=True, eq=False)
 class Embed(Op):
-    """() -> the row of `table` at each token's id, position or type."""
+    """() -> the row of `table` at each token's id, position or type, or at another input."""
 
     table: PackedTensor
-    by: EmbedBy = "token"
+    by: EmbedBy | IndexInput = "token"
 
     @property
     def index(self) -> IndexInput:
-        return _EMBED_BY[self.by]
+        return self.by if isinstance(self.by, IndexInput) else _EMBED_BY[self.by]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,15 +82,22 @@ class Rope(Op):
     """(x) -> each head with pair i rotated by position * frequencies[i], times `scale`.
 
     With n frequencies, pair i is columns (2i, 2i + 1) of a head for "neighbours" and (i, i + n)
-    for "halves". Columns from 2n on pass through. The angle is a float32 product.
+    for "halves". "quarters" pairs the halves of the first n columns, and then those of the next n.
+    Columns from 2n on pass through. The angle is a float32 product.
     """
 
     frequencies: PackedTensor
     head_dim: int
-    pairing: Literal["neighbours", "halves"]
+    pairing: Literal["neighbours", "halves", "quarters"]
     scale: float = 1.0
     axes: tuple[int, ...] = ()
     """For positions of several columns (M-RoPE), the column that each frequency reads."""
+
+    @property
+    def stride(self) -> int:
+        """The distance between the two columns of a pair."""
+        (n_pairs,) = self.frequencies.shape
+        return {"neighbours": 1, "halves": n_pairs, "quarters": n_pairs // 2}[self.pairing]
 
     @property
     def index(self) -> IndexInput:
@@ -123,10 +130,14 @@ class Attention(Op):
     position_bias: PackedTensor | None = None
     """(n_heads, 2r + 1), added to the scaled scores: column r + d is for a key that is d positions
     after the query. Distances beyond r count as r."""
+    sees_ahead: bool = True
+    """Whether a causal query sees up to the input "last_visible", or only up to its own row."""
 
     @property
     def index(self) -> IndexInput:
-        return inputs.LAST_VISIBLE if self.causal else inputs.SEGMENT_END
+        if not self.causal:
+            return inputs.SEGMENT_END
+        return inputs.LAST_VISIBLE if self.sees_ahead else inputs.OWN_POSITION
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +157,14 @@ class Affine(Op):
     factor: float = 1.0
     weight: PackedTensor | None = None
     bias: PackedTensor | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Clamp(Op):
+    """(x) -> min(max(x, low), high). The bounds have one value each, which may be infinite."""
+
+    low: PackedTensor
+    high: PackedTensor
 
 
 @dataclass(frozen=True, eq=False)

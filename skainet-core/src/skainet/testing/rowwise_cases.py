@@ -52,7 +52,10 @@ def _vector(width: int, seed: int = 0) -> PackedTensor:
 def _arithmetic(width: int) -> Graph:
     b = Builder()
     x, y, column = b.input(width), b.input(width), b.input(1)
+    low, high, infinite = (PackedTensor.from_array([bound]) for bound in (-0.5, 0.25, np.inf))
     return b.finish_all_rows(
+        clamped=b.clamp(x, low, high),
+        at_least=b.clamp(x, low, infinite),
         total=b.add(x, y),
         product=b.multiply(x, y),
         by_column=b.multiply(x, column),
@@ -104,7 +107,8 @@ def _ropes(head_dim: int, rotary_dim: int) -> Graph:
 def _rope_by_axes() -> Graph:
     b = Builder()
     op = replace(rope(16, 16, "halves"), axes=(0, 1, 2, 0, 1, 2, 0, 0))
-    return b.finish(y=b.rope(b.input(32), op))
+    quarters = replace(rope(72, 72, "halves"), pairing="quarters", axes=(2,) * 18 + (1,) * 18)
+    return b.finish(y=b.rope(b.input(32), op), quarters=b.rope(b.input(144), quarters))
 
 
 def _given_embeddings() -> Graph:
