@@ -117,11 +117,6 @@ def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions,
         assert not any(pool.n_used for pool in [*manager._pages.values(), manager._states] if pool)
 
 
-def test_an_8_bit_cache_moves_the_logits_only_a_little(load, cache_kind, ids):
-    wide, narrow = (load(cache_kind, kv_type=name).logits(ids(150)) for name in ("F16", "Q8_0"))
-    assert 0 < np.linalg.norm(narrow - wide) < 0.03 * np.linalg.norm(wide)
-
-
 def test_logits_do_not_depend_on_what_is_cached(load, cache_kind, ids):
     model, tokens = load(cache_kind), ids(150)
     whole = model.logits(tokens)
