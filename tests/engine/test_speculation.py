@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import tiny
-from skainet.engine.speculation.draft_model import DraftModel
 from skainet.engine.speculation.lookup import NgramIndex
+from skainet.engine.speculation.model_drafter import ModelDrafter
 from skainet.engine.speculation.step_costs import StepCosts
 
 LONG = {"max_tokens": 200, "ignore_eos": True, "seed": 1}
@@ -23,7 +23,7 @@ def fixed_costs(monkeypatch):
 
     monkeypatch.setattr(StepCosts, "observe", observe)
     price = property(lambda _: 0.05, lambda *_: None)
-    monkeypatch.setattr(DraftModel, "step_seconds", price, raising=False)
+    monkeypatch.setattr(ModelDrafter, "step_seconds", price, raising=False)
 
 
 @pytest.mark.parametrize("number", range(4))
@@ -58,8 +58,10 @@ def test_a_bad_draft_model_is_left_alone(load, edited, fixed_costs, monkeypatch)
     def spoil(tensors):
         tensors["lm_head.weight"] = -tensors["lm_head.weight"]
 
-    model, asked, guess = load(draft=edited("llama", spoil)), [], DraftModel.propose
-    monkeypatch.setattr(DraftModel, "propose", lambda *args: asked.append(args[2]) or guess(*args))
+    model, asked, guess = load(draft=edited("llama", spoil)), [], ModelDrafter.propose
+    monkeypatch.setattr(
+        ModelDrafter, "propose", lambda *args: asked.append(args[2]) or guess(*args)
+    )
     assert (
         model.generate("Hi", temperature=1, **LONG).tokens
         == load().generate("Hi", temperature=1, **LONG).tokens

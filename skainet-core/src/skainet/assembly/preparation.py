@@ -11,6 +11,7 @@ from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint, Source
 from skainet.formats.vocabulary.footprint import bytes_per_token
 from skainet.graph import PAGE_TOKENS, Limits
+from skainet.graph.shortlist import shortlisted
 from skainet.runtime import advice, ledger, weights
 from skainet.runtime.caches.layout import CacheLayout, pages_for
 from skainet.runtime.lowering import Lowered, lower
@@ -41,6 +42,8 @@ class Prepared:
     budget: ledger.Budget
     draft_source: "Prepared | None"
     """The draft model as it was opened, before `draft` sizes it."""
+    is_draft: bool = False
+    """Whether it only guesses, so that a shortlist of its output head will do."""
 
     @property
     def trace(self) -> Trace | None:
@@ -58,6 +61,7 @@ class Prepared:
             cache_tokens=self.cache_tokens,
             kv_type=self.kv_type,
             committed=self.committed,
+            is_draft=self.draft_source.description.task == "generate",
         )
 
     @cached_property
@@ -65,6 +69,8 @@ class Prepared:
         graph = self.description.graph(self.context)
         if self.kv_type == "Q8_0":
             graph = graph.with_quantized_caches()
+        if self.is_draft:
+            graph = shortlisted(graph)
         providers = bind(graph, self.options.get("backend"), report=False)
         return lower(graph, providers, self._limits(), self.threads)
 

@@ -12,6 +12,7 @@ from skainet.engine.scheduler import DecoderScheduler
 from skainet.engine.speculation.draft_model import DraftModel
 from skainet.engine.speculation.drafter import Drafter
 from skainet.engine.speculation.lookup import PromptLookup
+from skainet.engine.speculation.model_drafter import ModelDrafter
 from skainet.engine.speculation.policy import Speculator
 from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError
@@ -56,7 +57,8 @@ def _encoder_stepper(prepared: Prepared, allocated: Allocated, watch: Watch) -> 
 def _decoder_stepper(
     prepared: Prepared, allocated: Allocated, tokenizer: Tokenizer, watch: Watch
 ) -> Stepper:
-    (program, arrays), n_vocab = allocated, prepared.description.n_vocab
+    program, arrays = allocated
+    n_draft_vocab = prepared.draft.description.n_vocab if prepared.draft else 0
     budget = prepared.cache_layout.retained_bytes
     drafting = _allocate_draft(prepared, tokenizer)
 
@@ -67,7 +69,8 @@ def _decoder_stepper(
         if caches.can_roll_back and batch_invariant:  # the width of a draft depends on timing
             drafters.append(PromptLookup())
         if drafting:
-            drafters.append(DraftModel(drafting[0], CacheManager(drafting[1], budget), n_vocab))
+            model = DraftModel(drafting[0], CacheManager(drafting[1], budget), n_draft_vocab)
+            drafters.append(ModelDrafter(model, program.results))
         return DecoderScheduler(
             program.lowered.limits, caches, Speculator(drafters), batch_invariant=batch_invariant
         )

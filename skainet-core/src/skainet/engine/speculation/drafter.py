@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from skainet.engine.generation import Generation
-from skainet.engine.job import Job
+from skainet.engine.job import Job, Work
 
 
 class Draft(NamedTuple):
@@ -30,6 +30,9 @@ class Drafter(Protocol):
 
     def propose(self, jobs: Sequence[Generation], depth: int) -> Mapping[Generation, Draft]:
         """Guess up to `depth` tokens for each job, and no more than its `longest_draft`."""
+
+    def follow(self, step: Sequence[Work]) -> None:
+        """Note a step of the main model, whose jobs have received their results."""
 
     def observe(self, n_drafted: int, n_accepted: int) -> None:
         """Learn how one of its drafts fared."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from skainet.engine.generation import Generation
-from skainet.engine.job import Job
+from skainet.engine.job import Job, Work
 from skainet.engine.speculation.drafter import Draft
 from skainet.runtime.caches.prefixes import Tokens
 
@@ -32,6 +32,9 @@ class PromptLookup:
                 self._indexes[job] = NgramIndex(job.tokens)
             drafts[job] = self._indexes[job].draft(min(depth, job.longest_draft))
         return drafts
+
+    def follow(self, step: Sequence[Work]) -> None:
+        """Do nothing: an index reads its job's tokens."""
 
     def observe(self, n_drafted: int, n_accepted: int) -> None:
         """Do nothing: an index scores each of its guesses, drafted or not."""

@@ -55,6 +55,8 @@ class Speculator:
         """Learn from a step whose jobs have received their results."""
         if self._drafters and all(work.is_decode for work in step):
             self._costs.observe(sum(work.n_results for work in step), seconds)
+        for drafter in self._drafters:
+            drafter.follow(step)
         for work in step if self._authors else ():
             if work.draft and not work.job.is_done and (author := self._authors.get(work.job)):
                 # Less the token that the segment began with, and the one sampled after the draft.
