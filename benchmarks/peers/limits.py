@@ -59,5 +59,5 @@ def limit(workload: Workload, metric: str, rates: dict[str, float]) -> float | N
             computing += 4 * n_rows * columns * op.n_heads / rates["f32"]
             reading += 4 * workload.sequences * columns * op.cache.n_kv_heads / rates["read"]
         elif node.cache:  # a recurrent state, in F32
-            reading += 4 * workload.sequences * prod(node.cache.unit_shape) / rates["read"]
+            reading += 4 * workload.sequences * prod(node.cache.shape) / rates["read"]
     return 1e9 * rows / max(computing, reading)

@@ -17,6 +17,8 @@ constexpr int kPageTokens = 32;
 constexpr int kCacheBlock = 32;  // the columns of a head that share a scale in a Q8_0 cache
 constexpr int kMaxHeadDim = 512;
 constexpr int kMaxTaps = 8;
+constexpr int kMaxRollback = 15;
+constexpr int kMaxStateHeight = 256;
 constexpr int kMaxProjections = 4;
 constexpr int kBlockRows = 256;  // the most activation rows that a task takes through its weights
 constexpr int kLogitsPerRun = 256;  // see `Candidates`
@@ -267,9 +269,11 @@ struct Candidates {
 
 // --- Recurrences --------------------------------------------------------------------------------
 
+// A slot has a state of `size` floats, and then a log of kMaxRollback rows; see `StateCache`.
 struct States {
   Out slots;
-  const int32_t* slot_of_sequence;
+  int size, log_width;
+  const int32_t *slot_of_sequence, *n_replayed, *n_tentative;  // by sequence
 };
 
 struct ShortConv {

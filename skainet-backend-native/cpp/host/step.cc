@@ -17,16 +17,24 @@ void check_pages(const Step::PagePool& pool, int sequence, int first, int last) 
   }
 }
 
-void check_rows(const Step& step, const Rows& rows) {
+void check_state(const Step& step, int sequence, int first, int last) {
+  int n_replayed = step.n_replayed[sequence], n_run = n_replayed + last + 1 - first;
+  require(is_below(step.state_slots[sequence], step.slot_limit), "a slot is outside its pool");
+  require(is_below(n_replayed, std::min(first, kMaxRollback) + 1), "too many rows are replayed");
+  require(is_below(step.n_tentative[sequence], std::min(n_run, kMaxRollback) + 1),
+          "too many rows are tentative");
+}
+
+void check_rows(const Step& step, const Rows& rows, bool has_states) {
   for (int row = 0, first = 0; row < rows.count; row++) {
     int sequence = rows.sequences[row], position = rows.positions[row];
     require(is_below(position, INT_MAX), "a position is beyond the context");
     require(is_below(sequence, step.n_sequences), "a sequence is beyond the step's limit");
     require(position - rows.positions[first] == row - first, "a sequence's positions have a gap");
     if (row + 1 < rows.count && rows.sequences[row + 1] == sequence) continue;
-    require(is_below(step.state_slots[sequence], step.slot_limit), "a slot is outside its pool");
     for (const auto& pool : step.pools)
       check_pages(pool, sequence, rows.positions[first], position);
+    if (has_states) check_state(step, sequence, rows.positions[first], position);
     first = row + 1;
   }
 }
@@ -49,7 +57,7 @@ void require(bool holds, const char* what) {
 void Step::check() const {
   for (int domain = 0; domain < 2; domain++) {
     require(is_below(rows[domain].count, capacity[domain] + 1), "the step has too many rows");
-    check_rows(*this, rows[domain]);
+    check_rows(*this, rows[domain], domain == 0 && slot_limit < INT_MAX);
   }
   for (auto [domain, indices, limit] : lookups) {
     for (int row = 0; row < rows[static_cast<int>(domain)].count; row++) {

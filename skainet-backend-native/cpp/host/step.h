@@ -21,7 +21,7 @@ struct Step {
   int n_sequences;
   const int32_t* selected;
   const float* temperatures;
-  const int32_t* state_slots;
+  const int32_t *state_slots, *n_replayed, *n_tentative;
   const int32_t* cancelled;
 
   // What the kernels added so far can take.

@@ -83,6 +83,8 @@ class Assembly {
     }
     step.n_sequences = static_cast<int>(py::len(source.attr("state_slots")));
     step.state_slots = ints(source, "state_slots", step.n_sequences);
+    step.n_replayed = ints(source, "n_replayed", step.n_sequences);
+    step.n_tentative = ints(source, "n_tentative", step.n_sequences);
     step.selected = ints(source, "selected", step.capacity[1]);
     step.temperatures = vector(source.attr("temperatures").cast<Array>(), step.capacity[1]);
     step.cancelled = ints(source, "cancelled", 1);

@@ -127,6 +127,7 @@ PYBIND11_MODULE(_native, module) {
   module.attr("MAX_HEAD_DIM") = kMaxHeadDim;
   module.attr("LOGITS_PER_RUN") = kLogitsPerRun;
   module.attr("MAX_TAPS") = kMaxTaps;
+  module.attr("MAX_STATE_HEIGHT") = kMaxStateHeight;
   module.attr("MAX_PROJECTIONS") = kMaxProjections;
 
   module.def("builds", [] {

@@ -30,11 +30,12 @@ Pages read_pages(Assembly& self, const Array& pages, int head_dim, bool is_q8, c
           pool.tables};
 }
 
-States read_states(Assembly& self, const Array& slots, int size) {
+States read_states(Assembly& self, Domain domain, const Array& slots, int size, int log_width) {
+  require(domain == Domain::tokens, "a recurrence needs every row");
   Step& step = self.program.step;
-  Out states = self.matrix<float>(slots, 1, size);
+  Out states = self.matrix<float>(slots, 1, size + kMaxRollback * log_width);
   step.slot_limit = static_cast<int>(std::min<py::ssize_t>(step.slot_limit, slots.shape(0)));
-  return {states, step.state_slots};
+  return {states, size, log_width, step.state_slots, step.n_replayed, step.n_tentative};
 }
 
 void rope_angles(Assembly& self, Domain domain, const Array& frequencies, const Array& positions,
@@ -180,9 +181,9 @@ void short_conv(Assembly& self, Domain domain, const Array& x, const Array& weig
                 const Array& slots, const Array& out) {
   In rows = self.in(domain, x), taps = self.matrix<const float>(weight, rows.width);
   require(taps.width > 1 && taps.width <= kMaxTaps, "a convolution has an unusable length");
+  States states = read_states(self, domain, slots, (taps.width - 1) * rows.width, rows.width);
   self.program.add(domain, self.program.kernels.short_conv,
-                   {rows, taps, read_states(self, slots, (taps.width - 1) * rows.width),
-                    self.out(domain, out, rows.width)});
+                   {rows, taps, states, self.out(domain, out, rows.width)});
 }
 
 void delta_rule(Assembly& self, Domain domain, const Array& q, const Array& k, const Array& v,
@@ -192,11 +193,13 @@ void delta_rule(Assembly& self, Domain domain, const Array& q, const Array& k, c
   require(divides(key_dim, keys.width) && divides(keys.width / key_dim, gates.width) &&
               divides(gates.width, values.width),
           "the delta rule's heads do not fit");
+  require(key_dim <= kMaxStateHeight, "the delta rule's keys are too long");
+  States states = read_states(self, domain, slots, key_dim * values.width,
+                              keys.width + values.width + 2 * gates.width);
   self.program.add(
       domain, self.program.kernels.delta_rule,
       {self.in(domain, q, keys.width), keys, values, gates, self.in(domain, beta, gates.width),
-       key_dim, tiled, read_states(self, slots, key_dim * values.width),
-       self.out(domain, out, values.width)});
+       key_dim, tiled, states, self.out(domain, out, values.width)});
 }
 
 void selective_scan(Assembly& self, Domain domain, const Array& x, const Array& dt, const Array& b,
@@ -206,11 +209,13 @@ void selective_scan(Assembly& self, Domain domain, const Array& x, const Array& 
   require(divides(state_size, keys.width) && divides(keys.width / state_size, steps.width) &&
               divides(steps.width, values.width),
           "the scan's heads do not fit");
+  require(state_size <= kMaxStateHeight, "the scan's state is too large");
+  States states = read_states(self, domain, slots, state_size * values.width,
+                              values.width + steps.width + keys.width);
   self.program.add(
       domain, self.program.kernels.selective_scan,
       {values, steps, keys, self.in(domain, c, keys.width), self.vector(rates, steps.width),
-       self.vector(skip, steps.width), state_size,
-       read_states(self, slots, state_size * values.width), self.out(domain, out, values.width)});
+       self.vector(skip, steps.width), state_size, states, self.out(domain, out, values.width)});
 }
 
 }  // namespace

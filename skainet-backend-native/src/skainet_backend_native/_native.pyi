@@ -23,6 +23,7 @@ PAGE_TOKENS: int
 MAX_HEAD_DIM: int
 LOGITS_PER_RUN: int
 MAX_TAPS: int
+MAX_STATE_HEIGHT: int
 MAX_PROJECTIONS: int
 
 # Members are looked up by the core's names for them.

@@ -24,6 +24,8 @@ def can_lower(op: ops.Op) -> bool:
             return op.cache.head_dim <= _native.MAX_HEAD_DIM and PAGE_TOKENS == _native.PAGE_TOKENS
         case ops.ShortConv():
             return op.weight.shape[1] <= _native.MAX_TAPS
+        case ops.DeltaRule() | ops.SelectiveScan():
+            return op.cache.shape[1] <= _native.MAX_STATE_HEIGHT
     return isinstance(op, ops.Rope | ops.Candidates) or type(op) in single_ops.append.registry
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.graph import StateCache, ops
+from skainet.graph import ops
 from skainet_backend_native import _native
 from skainet_backend_native.runner import Target, floats
 
@@ -17,11 +17,6 @@ Array = NDArray[Any]
 def append(op: ops.Op, to: Target, *arrays: Array) -> None:
     """Append the op's kernel; the arrays are its inputs and then its outputs."""
     raise NotImplementedError(op.kind)
-
-
-def _slots(to: Target, cache: StateCache) -> Array:
-    slots = to.memory.caches[cache]
-    return slots.reshape(len(slots), -1)
 
 
 @append.register
@@ -97,19 +92,20 @@ def _expert_sum(
 
 @append.register
 def _short_conv(op: ops.ShortConv, to: Target, x: Array, out: Array) -> None:
-    to.program.short_conv(to.domain, x, floats(op.weight), _slots(to, op.cache), out)
+    to.program.short_conv(to.domain, x, floats(op.weight), to.memory.caches[op.cache], out)
 
 
 @append.register
 def _delta_rule(op: ops.DeltaRule, to: Target, *arrays: Array) -> None:
     q, k, v, g, beta, out = arrays
-    key_dim, is_tiled = op.cache.unit_shape[1], op.order == "tiled"
-    to.program.delta_rule(to.domain, q, k, v, g, beta, key_dim, is_tiled, _slots(to, op.cache), out)
+    key_dim, is_tiled = op.cache.shape[1], op.order == "tiled"
+    slots = to.memory.caches[op.cache]
+    to.program.delta_rule(to.domain, q, k, v, g, beta, key_dim, is_tiled, slots, out)
 
 
 @append.register
 def _selective_scan(op: ops.SelectiveScan, to: Target, *arrays: Array) -> None:
     *inputs, out = arrays
-    rates, skip, state_size = floats(op.rates), floats(op.skip), op.cache.unit_shape[1]
-    slots = _slots(to, op.cache)
+    rates, skip, state_size = floats(op.rates), floats(op.skip), op.cache.shape[1]
+    slots = to.memory.caches[op.cache]
     to.program.selective_scan(to.domain, *inputs, rates, skip, state_size, slots, out)

@@ -2,12 +2,13 @@
 
 from skainet.graph import ops
 from skainet.graph.builder import Builder
-from skainet.graph.caches import PAGE_TOKENS, CacheSpec, KVCache, StateCache
+from skainet.graph.caches import MAX_ROLLBACK, PAGE_TOKENS, CacheSpec, KVCache, StateCache
 from skainet.graph.inputs import IndexInput
 from skainet.graph.nodes import Domain, Graph, Node, Value
 from skainet.graph.step import Limits, Rows, Step
 
 __all__ = [
+    "MAX_ROLLBACK",
     "PAGE_TOKENS",
     "Builder",
     "CacheSpec",

@@ -168,16 +168,17 @@ class Builder:
     def short_conv(self, x: Value, weight: PackedTensor) -> Value:
         width, taps = weight.shape
         _require(width == x.width and taps > 1, weight.name, x)
-        cache = StateCache(weight.name, (taps - 1, width))
+        cache = StateCache(weight.name, (taps - 1, width), width)
         return self.apply(ops.ShortConv(weight.encoded(F32), cache), x)
 
     def delta_rule(
         self, op: ops.DeltaRule, q: Value, k: Value, v: Value, g: Value, beta: Value
     ) -> Value:
-        heads, key_dim, value_dim = op.cache.unit_shape
+        heads, key_dim, value_dim = op.cache.shape
         fits = q.width == k.width and q.width % key_dim == 0 and v.width == heads * value_dim
         _require(fits and g.width == beta.width == heads, "delta_rule", q, k, v, g, beta)
-        return self.apply(op, q, k, v, g, beta, width=v.width)
+        cache = replace(op.cache, log_width=k.width + v.width + g.width + beta.width)
+        return self.apply(replace(op, cache=cache), q, k, v, g, beta, width=v.width)
 
     def selective_scan(
         self,
@@ -192,7 +193,8 @@ class Builder:
         fits = b.width == c.width and rates.shape == skip.shape == (dt.width,)
         is_uneven = x.width % dt.width or dt.width % n_groups or b.width % n_groups
         _require(fits and not is_uneven, "selective_scan", x, dt, b, c)
-        cache = StateCache(rates.name, (dt.width, b.width // n_groups, x.width // dt.width))
+        shape = (dt.width, b.width // n_groups, x.width // dt.width)
+        cache = StateCache(rates.name, shape, x.width + dt.width + b.width)
         op = ops.SelectiveScan(rates.encoded(F32), skip.encoded(F32), cache)
         return self.apply(op, x, dt, b, c)
 

@@ -1,5 +1,6 @@
 """The caches that layers keep between steps. Layers that share a cache name the same object."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal
@@ -8,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 PAGE_TOKENS = 32
+MAX_ROLLBACK = 15
+"""The most rows that a recurrent state can take back. Their inputs are about half its size."""
 CACHE_BLOCK = 32
 """The columns of a head that share a scale in a Q8_0 cache. The last block may have fewer."""
 
@@ -70,15 +73,31 @@ class KVCache:
 
 @dataclass(frozen=True, eq=False)
 class StateCache:
-    """A recurrent state in F32, one slot for each sequence. It cannot roll back.
+    """A recurrent state in F32, one slot for each sequence. Position 0 starts from zeros.
 
-    A row at position 0 starts from zeros, whatever its slot holds.
+    The state leaves out a sequence's tentative rows, so that they can be taken back. Their inputs
+    follow it in the slot, in a log from which the next step replays those that were accepted.
     """
 
     name: str
-    unit_shape: tuple[int, ...]
+    shape: tuple[int, ...]
+    log_width: int = 0
+    """The width of the op's inputs that change the state, side by side. The builder sets it."""
 
     dtype: ClassVar[str] = "float32"
+
+    @property
+    def unit_shape(self) -> tuple[int, ...]:
+        """One slot: the state, and then the log."""
+        return (math.prod(self.shape) + MAX_ROLLBACK * self.log_width,)
+
+    def state(self, slot: NDArray[Any]) -> NDArray[np.float32]:
+        """A view, of `shape`."""
+        return slot[: math.prod(self.shape)].reshape(self.shape)
+
+    def log(self, slot: NDArray[Any]) -> NDArray[np.float32]:
+        """A view, (position % MAX_ROLLBACK, log_width)."""
+        return slot[math.prod(self.shape) :].reshape(MAX_ROLLBACK, self.log_width)
 
 
 CacheSpec = KVCache | StateCache

@@ -246,6 +246,7 @@ class ShortConv(Op):
     """(x) -> y[t, c] = sum over j of weight[c, j] * x[t - (taps - 1) + j, c], along a sequence.
 
     weight is (width, taps). The state is (taps - 1, width): the latest inputs, oldest first.
+    The log holds x.
     """
 
     weight: PackedTensor
@@ -258,7 +259,8 @@ class DeltaRule(Op):
 
     The state is (value heads, key_dim, value_dim); g and beta have a column per value head. For
     each: S *= exp(g); S += outer(k, beta * (v - k @ S)); y = q @ S. Value head h takes q and k from
-    key head h // (value heads / key heads) if "grouped", and h % (key heads) if "tiled".
+    key head h // (value heads / key heads) if "grouped", and h % (key heads) if "tiled". The log
+    holds k, v, g and beta.
     """
 
     cache: StateCache
@@ -271,7 +273,7 @@ class SelectiveScan(Op):
 
     The state is (heads, state_size, head_dim); dt, `rates` and `skip` have a column per head. For
     each: S = S * exp(dt * rate) + outer(b, dt * x); y = c @ S + skip * x. Head h takes b and c from
-    group h // (heads / groups).
+    group h // (heads / groups). The log holds x, dt and b.
     """
 
     rates: PackedTensor

@@ -89,6 +89,10 @@ class Step:
         """For each pool, (sequence, position // PAGE_TOKENS) -> page. Entries of pages that no
         row of the step reads or writes are arbitrary."""
         self.state_slots = np.zeros(limits.sequences, np.int32)
+        self.n_replayed = np.zeros(limits.sequences, np.int32)
+        """For each sequence, how many positions before its first row are in its states' logs."""
+        self.n_tentative = np.zeros(limits.sequences, np.int32)
+        """For each sequence, how many of its last positions the step leaves in those logs."""
         self.cancelled = np.zeros(1, np.int32)
         """Any thread sets this to 1 to make the step return early."""
 

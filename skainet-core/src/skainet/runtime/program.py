@@ -42,6 +42,10 @@ class Segment:
     temperature: float = 0.0
     inputs: Sequence[InputRows] = ()
     """What takes the place of the inputs' defaults. A row with "embeddings" still needs an id."""
+    n_replayed: int = 0
+    """How many positions before `start` were tentative in the sequence's previous step."""
+    n_tentative: int = 0
+    """How many of the last positions, replayed or new, may be taken back after this step."""
 
 
 class Program:
@@ -152,6 +156,8 @@ class Program:
         step.select(selected)
         step.temperatures[: len(selected)] = temperatures
         step.state_slots[: len(segments)] = [segment.state_slot for segment in segments]
+        step.n_replayed[: len(segments)] = [segment.n_replayed for segment in segments]
+        step.n_tentative[: len(segments)] = [segment.n_tentative for segment in segments]
 
     def _set_input(self, given: InputRows, segment_rows: range) -> None:
         values, indices = np.asarray(given.values), self.step.tokens.inputs

@@ -14,6 +14,7 @@ from skainet.testing.weights import random_weight
 
 _ACROSS_PAGES = (70, 1, 33, 32)
 _LONG = (645, 3)
+_AROUND_THE_LOG = (60, 1, 8)
 
 
 def _layer(
@@ -145,9 +146,10 @@ def _selective_scan(n_groups: int, n_heads: int, state_size: int, head_dim: int)
 def cases() -> Iterator[Case]:
     yield from _attention_cases()
     for width, taps in [(1, 2), (37, 3), (530, 4)]:
-        yield Case(f"short-conv-{width}x{taps}", _short_conv(width, taps))
-    yield Case("delta-rule-grouped", _delta_rule(2, (6, 24, 10), "grouped"))
+        yield Case(f"short-conv-{width}x{taps}", _short_conv(width, taps), _AROUND_THE_LOG)
+    yield Case("delta-rule-grouped", _delta_rule(2, (6, 24, 10), "grouped"), _AROUND_THE_LOG)
     yield Case("delta-rule-tiled", _delta_rule(2, (6, 7, 83), "tiled"))
     yield Case("delta-rule-128", _delta_rule(2, (2, 128, 128), "grouped"), (7, 3))
-    for sizes in [(2, 6, 24, 10), (3, 3, 7, 83), (1, 2, 128, 64), (1, 2, 130, 80)]:
-        yield Case("selective-scan-{}-{}-{}-{}".format(*sizes), _selective_scan(*sizes))
+    for sizes in [(2, 6, 24, 10), (3, 3, 7, 83), (1, 2, 128, 64), (1, 2, 256, 80)]:
+        name = "selective-scan-{}-{}-{}-{}".format(*sizes)
+        yield Case(name, _selective_scan(*sizes), _AROUND_THE_LOG)

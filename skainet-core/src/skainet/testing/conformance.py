@@ -11,10 +11,11 @@ from skainet.testing import cached_cases, matmul_cases, rowwise_cases
 from skainet.testing.case import Case
 from skainet.testing.gates import assert_close_on_average, assert_close_per_element
 from skainet.testing.references import Rounding, reference_matmul
-from skainet.testing.replay import Outcome, Replay, all_at_once, ragged, row_by_row
+from skainet.testing.replay import Outcome, Replay, all_at_once, ragged, rolled_back, row_by_row
 
 _EXACT = Rounding()
 _CUTS_AND_THREADS = ((all_at_once, 2), (ragged, 5), (row_by_row, 1))
+_WITH_A_CACHE = (*_CUTS_AND_THREADS, (rolled_back, 3))
 _SPARED_SHARE = 0.2
 _F16_TOLERANCE = 1e-2  # a value of several times the RMS may round to its neighbour
 
@@ -79,8 +80,9 @@ def _check_same_bits(outcome: Outcome, first: Outcome) -> None:
 def check_conformance(provider: Provider, case: Case, rounding: Rounding = _EXACT) -> None:
     """Raise AssertionError unless a probed provider passes both gates on the case.
 
-    The rows are run in one step, in ragged steps and one by one, on 2, 5 and 1 threads. A provider
-    that declares `batch_invariant` must give the same bits each time.
+    The rows are run in one step, in ragged steps and one by one, on 2, 5 and 1 threads, and with a
+    cache also among rows that are rolled back. A provider that declares `batch_invariant` must give
+    the same bits each time.
     """
     taken = tuple(provider.takes(node.op) for node in case.graph.nodes)
     providers = _over_scalar(case, provider, taken)
@@ -91,7 +93,7 @@ def check_conformance(provider: Provider, case: Case, rounding: Rounding = _EXAC
 
     replay = Replay(case)
     outcomes: list[Outcome] = []
-    for cut, threads in _CUTS_AND_THREADS:
+    for cut, threads in _WITH_A_CACHE if case.graph.caches else _CUTS_AND_THREADS:
         with _noting(f"of {case}, run {cut.__name__} on {threads} threads"):
             outcomes.append(replay.run(providers, cut(case), threads))
             _check_values(case, outcomes[-1], expected, exact)

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skainet.backends import Provider
-from skainet.graph import PAGE_TOKENS, CacheSpec, KVCache, Limits
+from skainet.graph import MAX_ROLLBACK, PAGE_TOKENS, CacheSpec, KVCache, Limits
 from skainet.graph.inputs import LAST_VISIBLE, SEGMENT_END
 from skainet.runtime.lowering import lower
 from skainet.runtime.memory import reserve
@@ -22,13 +22,23 @@ _NO_PAGE = 1 << 30
 _NAN_BYTE = 0xFF  # a NaN in F16 and F32 alike
 _TEMPERATURES = (0.0, 0.7, 1.5)
 
-Piece = tuple[int, range]
-"""A sequence, and the positions that it has in one step."""
+
+class Piece(NamedTuple):
+    """A sequence, and the positions that it has in one step."""
+
+    sequence: int
+    span: range
+    n_replayed: int = 0
+    n_tentative: int = 0
+    n_rejected: int = 0
+    """How many of the last rows have wrong inputs, and are taken back after the step."""
+
+
 Steps = Sequence[Sequence[Piece]]
 
 
 def all_at_once(case: Case) -> Steps:
-    return [[(sequence, range(length)) for sequence, length in enumerate(case.lengths)]]
+    return [[Piece(sequence, range(length)) for sequence, length in enumerate(case.lengths)]]
 
 
 def _needs_whole_sequences(case: Case) -> bool:
@@ -39,7 +49,7 @@ def row_by_row(case: Case) -> Steps:
     pieces = all_at_once(case)[0]
     if _needs_whole_sequences(case):
         return [[piece] for piece in pieces]
-    return [[(sequence, range(p, p + 1))] for sequence, positions in pieces for p in positions]
+    return [[Piece(piece.sequence, range(p, p + 1))] for piece in pieces for p in piece.span]
 
 
 def ragged(case: Case) -> Steps:
@@ -47,12 +57,35 @@ def ragged(case: Case) -> Steps:
     if _needs_whole_sequences(case):
         return [all_at_once(case)[0][::-1]]
     steps: dict[int, list[Piece]] = {}
-    for sequence, rest in reversed(all_at_once(case)[0]):
+    for sequence, rest, *_ in reversed(all_at_once(case)[0]):
         for step, size in enumerate(count(1 + 2 * sequence)):
             if not rest:
                 break
-            steps.setdefault(step, []).append((sequence, rest[:size]))
+            steps.setdefault(step, []).append(Piece(sequence, rest[:size]))
             rest = rest[size:]
+    return list(steps.values())
+
+
+def rolled_back(case: Case) -> Steps:
+    """Steps end in tentative rows, of which some are wrong and some stay so for several steps."""
+    if _needs_whole_sequences(case):
+        return all_at_once(case)
+    rng = np.random.default_rng(0)
+    steps: dict[int, list[Piece]] = {}
+    for sequence, rest, *_ in all_at_once(case)[0]:
+        n_replayed = 0
+        for step in count():
+            if not rest:
+                break
+            span = rest[: rng.choice([1, 2, 4, MAX_ROLLBACK + 1, MAX_ROLLBACK + 4])]
+            most = min(MAX_ROLLBACK, n_replayed + len(span))
+            n_tentative = int(rng.choice([most, rng.integers(most + 1)]))
+            n_rejected = int(rng.choice([0, rng.integers(min(n_tentative, len(span) - 1) + 1)]))
+            if span == rest and not n_rejected:
+                n_tentative = 0  # so that the states end as they do in any other steps
+            piece = Piece(sequence, span, n_replayed, n_tentative, n_rejected)
+            steps.setdefault(step, []).append(piece)
+            rest, n_replayed = rest[len(span) - n_rejected :], n_tentative - n_rejected
     return list(steps.values())
 
 
@@ -105,14 +138,17 @@ class Replay:
         self, program: Program, pieces: Sequence[Piece]
     ) -> tuple[NDArray[np.intp], dict[str, NDArray[Any]]]:
         """Which of the case's rows have results in this step, and those results."""
-        rows = np.concatenate([self._first_rows[sequence] + span for sequence, span in pieces])
-        program.run([self._segment(*piece) for piece in pieces])
+        rows = np.concatenate([self._first_rows[each.sequence] + each.span for each in pieces])
+        is_kept = np.concatenate([np.less(p.span, p.span.stop - p.n_rejected) for p in pieces])
+        program.run([self._segment(piece) for piece in pieces])
         if self._case.wanted:
-            rows = rows[program.step.selected[: program.step.outputs.count]]
-        return rows, {name: values[: len(rows)].copy() for name, values in program.results.items()}
+            selected = program.step.selected[: program.step.outputs.count]
+            rows, is_kept = rows[selected], is_kept[selected]
+        results = {name: values[: len(rows)][is_kept] for name, values in program.results.items()}
+        return rows[is_kept], results
 
-    def _segment(self, sequence: int, span: range) -> Segment:
-        case = self._case
+    def _segment(self, piece: Piece) -> Segment:
+        case, sequence, span = self._case, piece.sequence, piece.span
         first_wanted = max(span.start, case.lengths[sequence] - case.wanted)
         return Segment(
             tokens=self._tokens[self._first_rows[sequence] :][span.start : span.stop],
@@ -121,13 +157,17 @@ class Replay:
             page_tables=dict(self._page_tables(sequence, span)),
             state_slot=(sequence + 1) % len(case.lengths),
             temperature=_TEMPERATURES[sequence % len(_TEMPERATURES)],
-            inputs=list(self._input_rows(sequence, span)),
+            inputs=list(self._input_rows(piece)),
+            n_replayed=piece.n_replayed,
+            n_tentative=piece.n_tentative,
         )
 
-    def _input_rows(self, sequence: int, span: range) -> Iterator[InputRows]:
-        positions = np.asarray(span)
+    def _input_rows(self, piece: Piece) -> Iterator[InputRows]:
+        positions = np.asarray(piece.span)
         for name, values in self._inputs.items():
-            yield InputRows(name, values[self._first_rows[sequence] + positions])
+            rows = values[self._first_rows[piece.sequence] + positions]
+            rows[len(rows) - piece.n_rejected :] *= -1
+            yield InputRows(name, rows)
         for name, values_at in self._case.indices.items():
             yield InputRows(name, values_at(positions))
 
