@@ -55,7 +55,16 @@ def scaled_rope(net: Network, head_dim: int) -> ops.Rope:
     tensor = divisors.adapted(
         "divisors to frequencies", lambda d: (d < NO_ROTATION) * frequencies / d
     )
-    return ops.Rope(tensor, head_dim, net.rope_pairing, scale)
+    return ops.Rope(tensor, head_dim, net.rope_pairing, scale, _axes(config, len(frequencies)))
+
+
+def _axes(config: ConfigValue, n_pairs: int) -> tuple[int, ...]:
+    """M-RoPE: pairs take turns at time, row and column. An axis past its section yields to time."""
+    stated = config["rope.dimension_sections"]
+    if not stated.given:
+        return ()
+    sections = [*(section.count(0) for section in stated.items()), 0, 0, 0]
+    return tuple(i % 3 if i // 3 < sections[i % 3] else 0 for i in range(n_pairs))
 
 
 def rotary_size(stated: ConfigValue, default: int, most: int = MAX_HEAD_DIM) -> int:

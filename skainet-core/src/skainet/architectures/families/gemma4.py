@@ -111,6 +111,11 @@ def attention_layers(net: Network, hp: DecoderHParams) -> list[AttentionLayer]:
     has_v = any(f"{blk}.attn_{part}.weight" in net.weights for blk in full for part in ("v", "qkv"))
     k_eq_v = net.config["attention.k_eq_v"].flag(not has_v)
 
+    # A picture's rows see each other in the sliding layers, but not in the small models. Published
+    # GGUFs have no key for it, so those are known by their per-layer inputs.
+    is_small = net.config["embedding_length_per_layer_input"].count(0) > 0
+    sees_ahead = net.config["attention.bidirectional_vision"].flag(not is_small)
+
     local_rope = gemma.local_rope(net, hp)
     layers: list[AttentionLayer] = []
     for i in hp.layers:
@@ -118,6 +123,7 @@ def attention_layers(net: Network, hp: DecoderHParams) -> list[AttentionLayer]:
         if i in owners:
             rope = local_rope if is_sliding else hp.rope
             op = hp.attention(i, head_dim=rope.head_dim, default_scale=1.0)
+            op = replace(op, sees_ahead=sees_ahead and is_sliding)
             layers.append(AttentionLayer(op, rope, keys_are_values=k_eq_v and not is_sliding))
         else:
             layers.append(replace(layers[last_owner[is_sliding]], shares_cache=True))
@@ -150,6 +156,7 @@ def translate(config: ConfigValue) -> dict[str, Any]:
         "attention.sliding_window": config["sliding_window"].count(),
         "attention.sliding_window_pattern": is_sliding,
         "attention.shared_kv_layers": n_shared,
+        "attention.bidirectional_vision": config["use_bidirectional_attention"].value == "vision",
         "attention.k_eq_v": config["attention_k_eq_v"].flag(False),
         "attention.key_length": head_dim,
         "attention.value_length": head_dim,
@@ -218,7 +225,12 @@ HF = HFLayout(
 UNIFIED = replace(  # the 12B, which has no per-layer inputs
     HF,
     model_types=["gemma4_unified_text", "gemma4_unified"],
-    defaults={**HF.defaults, "max_position_embeddings": 262144, "sliding_window": 1024},
+    defaults={
+        **HF.defaults,
+        "max_position_embeddings": 262144,
+        "sliding_window": 1024,
+        "use_bidirectional_attention": "vision",
+    },
     translate=lambda config: translate(config) | {"embedding_length_per_layer_input": 0},
 )
 GGUF = replace(gemma.GEMMA3_GGUF, implied_keys=gemma.ollama_keys)

@@ -7,12 +7,14 @@ from skainet.architectures import ConfigValue, DecoderHParams, HParams, Network,
 from skainet.architectures.families import qwen2
 from skainet.architectures.family import Family, Outputs
 from skainet.architectures.hf import HFLayout
-from skainet.graph import Value
+from skainet.graph import Value, ops
+from skainet.graph.inputs import presence_of
 
 
 def forward(net: Network, is_sparse: list[bool] | None = None) -> Outputs:
     """`is_sparse` says which layers have experts in place of an MLP."""
     hp = DecoderHParams(net)
+    n_deepstack = net.config["n_deepstack_layers"].count(0)
     x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width)
     for i in hp.layers:
         blk = f"blk.{i}"
@@ -23,6 +25,8 @@ def forward(net: Network, is_sparse: list[bool] | None = None) -> Outputs:
             x = net.add(x, blocks.mixture_of_experts(net, h, blk, hp.experts(i), hp.activation))
         else:
             x = net.add(x, blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
+        if i < n_deepstack:
+            x = add_deepstack(net, x, f"deepstack.{i}")
     x = blocks.rms_norm(net, x, "output_norm", hp.eps)
     return Outputs(x, blocks.lm_head(net, x, table))
 
@@ -33,6 +37,11 @@ def attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
     q = net.rope(blocks.rms_norm(net, q, f"{blk}.attn_q_norm", hp.eps, hp.head_dim), hp.rope)
     k = net.rope(blocks.rms_norm(net, k, f"{blk}.attn_k_norm", hp.eps, hp.head_dim), hp.rope)
     return blocks.linear(net, net.attention(op, q, k, v), f"{blk}.attn_output", hp.width)
+
+
+def add_deepstack(net: Network, x: Value, name: str) -> Value:
+    """Qwen3-VL adds features from within its tower, the input `name`, to a picture's rows."""
+    return net.apply(ops.Where(presence_of(name)), net.add(x, net.input(x.width, name)), x)
 
 
 def moe_forward(net: Network) -> Outputs:

@@ -1,6 +1,6 @@
 """Qwen3.5 and its mixture of experts: layers of the gated delta rule and of gated attention."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -164,11 +164,11 @@ def moe_keys(config: ConfigValue) -> dict[str, Any]:
     return translate(config, hf.expert_keys(config) | {"expert_shared_feed_forward_length": size})
 
 
-def mrope_keys(config: ConfigValue) -> dict[str, Any]:
+def mrope_keys(config: ConfigValue, default: Sequence[int] = (11, 11, 10)) -> dict[str, Any]:
     """RoPE's keys, with the sections that divide its pairs among an image's three axes."""
     parameters = hf.rope_parameters(config)
     stated = parameters["mrope_section"]
-    sections = [part.count(0) for part in stated.items(3)] if stated.given else [11, 11, 10]
+    sections = [part.count(0) for part in stated.items(3)] if stated.given else default
     keys = hf.rope_keys(config, parameters, hf.partial_rotary_dims(config, hf.head_dim(config)))
     return keys | {"rope.dimension_sections": [*sections, 0]}
 

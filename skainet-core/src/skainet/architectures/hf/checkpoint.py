@@ -33,7 +33,8 @@ def model_type(checkpoint: Checkpoint) -> str:
 def text_config(checkpoint: Checkpoint, layout: HFLayout) -> ConfigValue:
     """config.json's settings for the text model, over the defaults that transformers gives.
 
-    The small files beside it are entries too, under their relative paths.
+    The small files beside it are entries too, under their relative paths, and so is the tower's
+    "vision_config".
     """
     origin = str(checkpoint.path / "config.json")
     outer = ConfigValue(checkpoint.config, origin)
@@ -44,7 +45,8 @@ def text_config(checkpoint: Checkpoint, layout: HFLayout) -> ConfigValue:
     tie = {"tie_word_embeddings": tied.value} if tied.given else {}
     sides = checkpoint.side_files.items()
     files = {name: ConfigValue(content, str(checkpoint.path / name)) for name, content in sides}
-    return ConfigValue({**layout.defaults, **inner.value, **tie, **files}, origin, inner.key)
+    entries = {**layout.defaults, **inner.value, **tie, **files}
+    return ConfigValue(entries | {"vision_config": outer["vision_config"]}, origin, inner.key)
 
 
 def _refuse_other_tasks(config: ConfigValue) -> None:
