@@ -9,6 +9,7 @@ LOGIT_SPREAD = 2.0
 GAINS = {"o_proj": 0.6, "out_proj": 0.6, "down_proj": 0.6, "w2": 0.6, "gate": 1.5}
 QK_MATRICES = ("q_proj", "k_proj", "qkv_proj")
 QK_NORMS = ("q_norm", "k_norm", "q_layernorm", "k_layernorm")
+POSITION_TABLES = ("pos_embed", "position_embedding", "position_embedding_table", "pos_embedding")
 FINAL_NORMS = ("model.norm.weight", "model.embedding_norm.weight")
 
 
@@ -34,12 +35,20 @@ def random_tensor(model_type, name, shape, score_spread):
         return rng.normal(0, 1, shape) * rng.choice([0.6, 8], shape, p=[0.95, 0.05])
     if role in ("bias", "down_proj_bias"):
         return rng.normal(0, 0.6, shape)
+    if role in ("input_min", "input_max", "output_min", "output_max"):  # many values pass them
+        return rng.uniform(1, 2, shape) * (-1 if role.endswith("min") else 1)
+    if role == "std_bias":
+        return rng.normal(0, 4, shape)
     if role == "layer_scalar":
         return 1 + rng.choice([-1, 1]) * rng.uniform(0.15, 0.35, shape)
     if role == "A_log":  # with dt_bias: heads that remember from a few tokens to all of them
         return rng.permutation(np.linspace(-3, 0, shape[0])) + rng.normal(0, 0.2, shape)
     if role == "dt_bias":
         return rng.normal(-1, 0.7, shape)
+    if len(shape) > 3:  # a tower's convolution
+        return rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
+    if role in POSITION_TABLES:
+        return rng.normal(0, 0.7, shape)
     if len(shape) > 1:
         gains = GAINS | dict.fromkeys(QK_MATRICES, score_spread**0.5)
         gains |= dict.fromkeys(("embed_tokens", "lm_head"), embedding_gain)
