@@ -1,0 +1,1 @@
+"""The prefix store: KV pages and recurrent states on disk, for later processes to reuse."""
