@@ -51,7 +51,9 @@ def after_restart(source: str, n_tokens: int, question: int, store: str | None) 
 
 def show(name: str, timing: Timing) -> None:
     load_seconds, seconds, cached_tokens, _ = timing
-    print(f"{name:9} {seconds:7.3f} s, {cached_tokens} cached, after a load of {load_seconds:.2f} s")
+    print(
+        f"{name:9} {seconds:7.3f} s, {cached_tokens} cached, after a load of {load_seconds:.2f} s"
+    )
 
 
 def main() -> None:

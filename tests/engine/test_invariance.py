@@ -78,6 +78,12 @@ def managers(monkeypatch):
     return made
 
 
+def assert_nothing_leaked(managers):
+    for manager in managers:
+        manager.clear()
+        assert not any(pool.n_used for pool in [*manager._pages.values(), manager._states] if pool)
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("name", ["llama", "gemma3", "gemma4", "qwen35", "lfm2"])
 def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions, managers):
@@ -112,9 +118,43 @@ def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions,
     model.clear_cache()
     model.generate([10], max_tokens=0)
     model.close()
-    for manager in managers:  # nothing has leaked
-        manager.clear()
-        assert not any(pool.n_used for pool in [*manager._pages.values(), manager._states] if pool)
+    assert_nothing_leaked(managers)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("name", ["llama", "gemma3", "gemma4", "qwen35", "lfm2"])
+def test_stored_prefixes_change_no_token(load, name, seed, tmp_path, managers):
+    """Two models at a time share a folder, whose entries are lost and damaged between restarts."""
+    rng = random.Random(f"store{name}{seed}")
+    requests = list(random_requests(rng, 12))
+    options = {"context": CONTEXT, "threads": 1, "kv_type": ["F16", "Q8_0"][seed]}
+    with load(name, **options) as reference:
+        expected = [cold(reference, *request) for request in requests]
+    options |= {"prefix_store": tmp_path, "draft": tiny.model(name, "hf") if seed else None}
+    for _ in range(2):
+        models = [load(name, cache_tokens=tokens, **options) for tokens in (CONTEXT, 1024)]
+        with ThreadPoolExecutor(6) as pool:
+            asked = [
+                pool.submit(ask, rng.choice(models), *requests[i], rng.random(), expected[i])
+                for i in rng.choices(range(len(requests)), k=20)
+            ]
+        for future in asked:
+            future.result()
+        for model in models:
+            model.close()
+        entries = sorted(tmp_path.glob("*/*"))
+        for path in rng.sample(entries, len(entries) // 8):
+            path.write_bytes(path.read_bytes()[::-1]) if rng.random() < 0.5 else path.unlink()
+
+    model, n_restored = load(name, **options), 0
+    for (prompt, sampling), tokens in zip(requests, expected, strict=True):
+        model.clear_cache()
+        completion = model.generate(prompt, **sampling)
+        assert completion.tokens == tokens
+        n_restored += completion.usage.cached_tokens
+    assert n_restored
+    model.close()
+    assert_nothing_leaked(managers)
 
 
 def test_logits_do_not_depend_on_what_is_cached(load, cache_kind, ids):

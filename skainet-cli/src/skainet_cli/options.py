@@ -43,6 +43,14 @@ _LOADING: dict[str, Decorator] = {
     "kv_type": click.option(
         "--kv-type", metavar="TYPE", help="The KV cache's type: F16, the default, or Q8_0."
     ),
+    "prefix_store": click.option(
+        "--prefix-store",
+        metavar="FOLDER",
+        help="Keep what has been read of prompts here, so that later runs need not read it again.",
+    ),
+    "prefix_store_size": click.option(
+        "--prefix-store-size", metavar="SIZE", help="The most that it may hold. Default: 10G."
+    ),
     "quantize": click.option(
         "--quantize", metavar="TYPE", help="Encode the weights at load, such as Q8_0 or Q4_0."
     ),

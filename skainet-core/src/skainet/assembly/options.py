@@ -9,10 +9,11 @@ from skainet.errors import ArgumentError, unknown_option
 from skainet.formats import Source
 from skainet.formats.files import quoted, read_text
 from skainet.graph.caches import KVType
-from skainet.runtime.counts import checked_count
+from skainet.runtime.counts import checked_count, parse_size
 from skainet.runtime.tracing.trace import Trace
 
 MAX_TOKENS = 1 << 30
+DEFAULT_STORE_BYTES = 10_000_000_000
 
 
 class LoadOptions(TypedDict, total=False):
@@ -28,6 +29,10 @@ class LoadOptions(TypedDict, total=False):
     """The most tokens that all sequences together may cache."""
     kv_type: str | None
     """How the KV cache is stored: "F16", or "Q8_0" in about half the memory."""
+    prefix_store: str | os.PathLike[str] | None
+    """A folder in which prefixes are kept for later processes."""
+    prefix_store_size: int | str | None
+    """The most that the folder may hold, in bytes or as text such as "2G". By default 10 GB."""
     quantize: str | None
     """An encoding, such as "Q8_0", in which to pack the weights while loading."""
     draft: Source | None
@@ -51,6 +56,10 @@ def checked_options(options: Mapping[str, Any]) -> LoadOptions:
             raise ArgumentError(f"{name} must be a name or None, not {value!r}.")
         elif name == "kv_type":
             given[name] = _kv_type(value)
+        elif name == "prefix_store" and not (value and isinstance(value, str | os.PathLike)):
+            raise ArgumentError(f"prefix_store must be a folder or None, not {quoted(value)}.")
+        elif name == "prefix_store_size" and not (parse_size(value) and "prefix_store" in given):
+            raise ArgumentError("prefix_store_size must be above 0, and needs a prefix_store.")
         elif name == "chat_template":
             given[name] = _template_source(value)
         elif name == "trace" and not isinstance(value, Trace):

@@ -1,6 +1,7 @@
 """Starts a prepared model: its programs, its tokenizer, and the scheduler for its task."""
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
@@ -57,13 +58,13 @@ def _encoder_stepper(prepared: Prepared, allocated: Allocated, watch: Watch) -> 
 def _decoder_stepper(
     prepared: Prepared, allocated: Allocated, tokenizer: Tokenizer, watch: Watch
 ) -> Stepper:
-    program, arrays = allocated
+    program, new_caches = allocated[0], _cache_factory(prepared, allocated)
     n_draft_vocab = prepared.draft.description.n_vocab if prepared.draft else 0
     budget = prepared.cache_layout.retained_bytes
     drafting = _allocate_draft(prepared, tokenizer)
 
     def new_scheduler() -> DecoderScheduler:
-        caches = CacheManager(arrays, budget)
+        caches = new_caches()
         batch_invariant = program.lowered.batch_invariant
         drafters: list[Drafter] = []
         if caches.can_roll_back and batch_invariant:  # the width of a draft depends on timing
@@ -76,6 +77,19 @@ def _decoder_stepper(
         )
 
     return Stepper([program, drafting[0]] if drafting else [program], new_scheduler, watch)
+
+
+def _cache_factory(prepared: Prepared, allocated: Allocated) -> Callable[[], CacheManager]:
+    """What makes the model's cache manager, with a prefix store if the user has named one."""
+    (program, arrays), budget = allocated, prepared.cache_layout.retained_bytes
+    if (folder := prepared.options.get("prefix_store")) is None:
+        return partial(CacheManager, arrays, budget)
+    from skainet.assembly.storing import open_store
+    from skainet.runtime.store.manager import StoringCacheManager
+
+    store = open_store(prepared, folder)
+    program.when_closed(store.close)
+    return partial(StoringCacheManager, arrays, budget, store)
 
 
 def _allocate_draft(prepared: Prepared, tokenizer: Tokenizer) -> Allocated | None:

@@ -36,6 +36,21 @@ class BlockTable(ABC):
     def _count(self, length: int) -> int:
         return self._index(length - 1) + 1 if length else 0
 
+    def needed_at(self, length: int) -> range:
+        """Which of `blocks` it takes to resume after `length` tokens."""
+        return range(self._count(length))
+
+    def end_of(self, index: int, length: int) -> int:
+        """Up to which position a sequence of `length` tokens has written one of `blocks`."""
+        return length
+
+    def allocate_for(self, length: int) -> None:
+        """Take the further blocks that are `needed_at` a length, for the caller to fill."""
+        self._first = self.needed_at(length).start
+        self.blocks.extend([0] * (self._first - len(self.blocks)))
+        while len(self.blocks) < self._count(length):
+            self.blocks.append(self.pool.allocate())
+
     def _writes_shared(self, start: int) -> bool:
         index = self._index(start)
         return index < len(self.blocks) and self.pool.is_shared(self.blocks[index])
@@ -83,6 +98,12 @@ class PageTable(BlockTable):
 
     def can_resume(self, position: int, length: int) -> bool:
         return self._first_seen_from(position) >= self._first
+
+    def needed_at(self, length: int) -> range:
+        return range(self._first_seen_from(length), self._count(length))
+
+    def end_of(self, index: int, length: int) -> int:
+        return min((index + 1) * PAGE_TOKENS, length)
 
     def slide(self, length: int) -> None:
         """Release the pages that no row from position `length` on will see."""

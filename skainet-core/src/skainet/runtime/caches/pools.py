@@ -4,7 +4,10 @@ import heapq
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+
+from skainet.tensors import Bytes
 
 
 class Pool:
@@ -30,6 +33,10 @@ class Pool:
 
     def is_shared(self, block: int) -> bool:
         return self._ref_counts[block] > 1
+
+    def parts(self, block: int) -> list[Bytes]:
+        """Views of a block's bytes, one in each array."""
+        return [array[block].reshape(-1).view(np.uint8) for array in self._arrays]
 
     def allocate(self) -> int:
         """Take a free block, of which there must be one. Its contents are arbitrary."""

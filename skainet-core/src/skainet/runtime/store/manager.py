@@ -17,7 +17,7 @@ from skainet.runtime.store.writer import BlockWriter
 
 
 class PrefixStore:
-    """One model's use of a folder. It outlives the cache managers, of which a fault makes anew."""
+    """One model's use of a folder. It outlives a cache manager, which a fault or a fork ends."""
 
     def __init__(
         self, folder: EntryFolder, digest: bytes, threads: int, is_stale: Callable[[], bool]
@@ -60,13 +60,12 @@ class StoringCacheManager(CacheManager):
         while (length := stored.longest(prompt.key, match.length, most)) > match.length:
             sequence.tokens = prompt.tokens[:length]
             has_room = self._allocate(sequence, match)
-            if has_room and stored.read(length, match.length):
+            if is_restored := has_room and stored.read(length, match.length):
                 self._retained.add(sequence)
             else:
                 sequence.truncate(0)
-                sequence = CachedSequence(self._pages, self._states, prompt.key)
-            match = super().find(prompt, most)
-            if not has_room or match.length >= length:
+            match = super().find(prompt, most)  # making room may have evicted the last one
+            if is_restored or not has_room:
                 break
         parting = prompt.key.round_down(stored.paged_length(match.length, most) or 0)
         return match._replace(seen_before=max(match.seen_before, parting))
