@@ -1,6 +1,7 @@
 """Whatever else the engine is doing, a request gets the tokens of a cold, solitary run."""
 
 import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 
 import tiny
 from skainet.engine.scheduler import DecoderScheduler
+from skainet.engine.speculation.policy import Speculator
 from skainet.runtime.caches.manager import CacheManager
 from skainet.runtime.lowering import Lowered
 from skainet.runtime.program import Program
+from tiny import variants
 
 CONTEXT = 160
 SAMPLINGS = [
@@ -154,6 +157,60 @@ def test_stored_prefixes_change_no_token(load, name, seed, tmp_path, managers):
         n_restored += completion.usage.cached_tokens
     assert n_restored
     model.close()
+    assert_nothing_leaked(managers)
+
+
+RECURRENT = ["qwen35", "qwen35-moe", "qwen3-next", "granite 4-H", "nemotron-h", "lfm2", "lfm3"]
+WINDOWED = ["gemma2", "gemma3", "gemma4", "gpt-oss"]
+
+
+def tiny_source(name, folder):
+    """A tiny model's name, or a folder with a variant and a tokenizer."""
+    if name in tiny.MODELS:
+        return name
+    variants.write(name, shutil.copytree(tiny.HERE / "vocabularies" / "qwen2", folder))
+    return folder
+
+
+@pytest.mark.parametrize("name", RECURRENT + WINDOWED)
+def test_rejected_drafts_change_no_bit(load, name, tmp_path, monkeypatch, managers):
+    """Drafts are right up to a random token. Later prompts resume from what they leave behind,
+    in memory and in the store."""
+    rng, source = random.Random(f"rollback{name}"), tiny_source(name, tmp_path / "model")
+    options = {"max_tokens": 50, "temperature": 1.0, "seed": 1, "ignore_eos": True, "logprobs": 0}
+    prompts = [[10 + n, *rng.choices(range(10, 340), k=rng.randrange(50))] for n in range(4)]
+    with load(source, threads=1, context=CONTEXT) as reference:
+        firsts = reference.generate_batch(prompts, speculate=False, **options)
+        longer = [p + first.tokens + [11] for p, first in zip(prompts, firsts, strict=True)]
+        reference.clear_cache()
+        seconds = reference.generate_batch(longer, speculate=False, **options)
+    texts = {p[0]: p + second.tokens for p, second in zip(longer, seconds, strict=True)}
+    rolled_back = []
+
+    def propose(_, step, spare_rows):
+        for work in step:
+            job, start = work.job, len(work.job.tokens)
+            if work.is_decode and (size := min(rng.randrange(20), job.longest_draft, spare_rows)):
+                n_right = rng.randint(0, size)
+                spare_rows -= size
+                rolled_back.append(size - n_right)
+                yield work, texts[job.tokens[0]][start : start + n_right] + [9] * (size - n_right)
+
+    def check(model, prompts, expected):
+        batch = model.generate_batch(prompts, **options)
+        assert [c.logprobs for c in batch] == [c.logprobs for c in expected]
+        return min(c.usage.cached_tokens - len(p) for c, p in zip(batch, prompts, strict=True))
+
+    monkeypatch.setattr(Speculator, "propose", propose)
+    loading = {"threads": 3, "context": CONTEXT, "cache_tokens": 2048}
+    with load(source, **loading) as model:
+        check(model, prompts, firsts)
+        assert check(model, longer, seconds) >= -2
+    with load(source, prefix_store=tmp_path / "store", **loading) as model:
+        check(model, prompts, firsts)
+    with load(source, prefix_store=tmp_path / "store", **loading) as model:
+        check(model, longer, seconds)
+    assert sum(rolled_back) > 200
     assert_nothing_leaked(managers)
 
 

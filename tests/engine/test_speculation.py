@@ -10,6 +10,7 @@ import tiny
 from skainet.engine.speculation.lookup import NgramIndex
 from skainet.engine.speculation.model_drafter import ModelDrafter
 from skainet.engine.speculation.step_costs import StepCosts
+from skainet.graph import MAX_ROLLBACK
 
 LONG = {"max_tokens": 200, "ignore_eos": True, "seed": 1}
 
@@ -76,9 +77,11 @@ def test_a_draft_model_may_lack_the_last_tokens(chat_model, steps, fixed_costs):
     assert drafted.tokens == model.chat("Hi", temperature=0, speculate=False, **LONG).tokens
 
 
-def test_a_recurrent_model_does_not_speculate(load, steps):
-    load("qwen35").generate([20, 21] * 9, temperature=0, logit_bias={20: 50}, **LONG)
-    assert steps.rows[1:] == [[1]] * 200
+def test_a_recurrent_model_drafts_as_far_as_it_can_roll_back(load, steps, fixed_costs):
+    model, looping = load("qwen35"), {"temperature": 0, "logit_bias": {20: 50}, **LONG}
+    assert model.generate([20, 21] * 9, **looping).tokens == [20] * 200
+    assert len(steps.rows) < 60
+    assert max(rows for (rows,) in steps.rows[2:]) == 1 + MAX_ROLLBACK
 
 
 @pytest.mark.parametrize("per_row", [0.01, 0.1, 0.8])

@@ -67,7 +67,7 @@ def _decoder_stepper(
         caches = new_caches()
         batch_invariant = program.lowered.batch_invariant
         drafters: list[Drafter] = []
-        if caches.can_roll_back and batch_invariant:  # the width of a draft depends on timing
+        if batch_invariant:  # the width of a draft depends on timing
             drafters.append(PromptLookup())
         if drafting:
             model = DraftModel(drafting[0], CacheManager(drafting[1], budget), n_draft_vocab)
@@ -103,8 +103,7 @@ def _allocate_draft(prepared: Prepared, tokenizer: Tokenizer) -> Allocated | Non
         raise ArgumentError(
             f"The draft model {name} has another vocabulary; use a small model of the same family."
         )
-    specs = (*prepared.cache_layout.specs, *draft.cache_layout.specs)
-    if any(isinstance(spec, StateCache) for spec in specs):
+    if any(isinstance(spec, StateCache) for spec in draft.cache_layout.specs):
         _log.warning("The draft model %s is not used: recurrent state cannot roll back.", name)
         return None
     if not prepared.lowered.batch_invariant:

@@ -91,7 +91,7 @@ class DecoderScheduler:
         for work in step:
             n_valid = len(work.job.tokens) - bool(work.draft)
             self._caches.commit(
-                self._sequence_of(work), work.segment.tokens, n_valid, is_crowded=self._is_crowded
+                self._sequence_of(work), work.segment, n_valid, is_crowded=self._is_crowded
             )
 
     def abandon(self, step: Sequence[Work]) -> None:
@@ -254,16 +254,18 @@ class DecoderScheduler:
 
     def _add_drafts(self, step: list[Work], spare_rows: int) -> None:
         """Let decoding jobs evaluate the tokens that are sure or likely to come next, too."""
-        for work, draft in self._speculator.propose(step, spare_rows):
-            sequence = self._sequence_of(work)
+        for work, proposed in self._speculator.propose(step, spare_rows):
+            sequence, draft = self._sequence_of(work), proposed[: self._caches.max_rollback]
             if self._caches.reserve(sequence, 1 + len(draft)):
                 work.draft, work.n_results = draft, 1 + len(draft)
                 tokens = [work.job.tokens[-1], *draft]
-                work.segment = _segment(work.job, sequence, tokens, len(tokens))
+                work.segment = _segment(work.job, sequence, tokens, len(tokens), len(draft))
 
 
-def _segment(job: Job, sequence: CachedSequence, tokens: Sequence[int], n_outputs: int) -> Segment:
-    segment = sequence.segment(tokens, n_outputs, job.temperature)
+def _segment(
+    job: Job, sequence: CachedSequence, tokens: Sequence[int], n_outputs: int, n_tentative: int = 0
+) -> Segment:
+    segment = sequence.segment(tokens, n_outputs, job.temperature, n_tentative)
     if job.key.spans:
         segment.inputs = job.prompt.inputs(segment.start, segment.start + len(tokens))
     return segment

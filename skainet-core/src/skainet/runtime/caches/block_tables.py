@@ -26,8 +26,8 @@ class BlockTable(ABC):
         return self.blocks[self._first :]
 
     @abstractmethod
-    def can_resume(self, position: int, length: int) -> bool:
-        """Whether a sequence of `length` tokens holds what a row at `position` needs."""
+    def can_resume(self, position: int, settled: int) -> bool:
+        """Whether it holds what a row at `position` needs, with rows from `settled` tentative."""
 
     @abstractmethod
     def _index(self, position: int) -> int:
@@ -96,7 +96,7 @@ class PageTable(BlockTable):
     def _first_seen_from(self, position: int) -> int:
         return self._index(max(0, position - self.window + 1)) if self.window else 0
 
-    def can_resume(self, position: int, length: int) -> bool:
+    def can_resume(self, position: int, settled: int) -> bool:
         return self._first_seen_from(position) >= self._first
 
     def needed_at(self, length: int) -> range:
@@ -114,10 +114,10 @@ class PageTable(BlockTable):
 
 
 class StateSlot(BlockTable):
-    """The one slot of recurrent state, which sums up every token so far."""
+    """The one slot of recurrent state, which sums up every token but the tentative ones."""
 
     def _index(self, position: int) -> int:
         return 0
 
-    def can_resume(self, position: int, length: int) -> bool:
-        return position == length
+    def can_resume(self, position: int, settled: int) -> bool:
+        return position >= settled

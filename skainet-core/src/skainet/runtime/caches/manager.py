@@ -4,16 +4,18 @@ Full attention can resume from any prefix of a sequence. A sliding window and a 
 move on, so for them the manager takes snapshots at the lengths that later prompts will want.
 """
 
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from skainet.graph import CacheSpec, KVCache
+from skainet.graph import MAX_ROLLBACK, CacheSpec, KVCache
 from skainet.runtime.caches.pools import Pool
 from skainet.runtime.caches.prefixes import KeyedTokens, PrefixKey, shared_length
 from skainet.runtime.caches.retention import RetainedPrefixes
 from skainet.runtime.caches.sequences import CachedSequence
+from skainet.runtime.program import Segment
 
 WORTH_SHARING = 8
 """A step costs about as much as this many rows, so fewer are not worth a snapshot or a wait."""
@@ -41,8 +43,8 @@ class CacheManager:
                 states.append(array)
         self._pages = {window: Pool(group) for window, group in paged.items()}
         self._states = Pool(states) if states else None
-        self.can_roll_back = not states
-        """Whether the rows of the latest step can be taken back."""
+        self.max_rollback = MAX_ROLLBACK if states else sys.maxsize
+        """The most tokens of a sequence that can be tentative, to be taken back after a step."""
         self._uses_snapshots = bool(states) or any(paged)
         self._retained = RetainedPrefixes(retained_bytes, uses_snapshots=self._uses_snapshots)
         self._open: list[CachedSequence] = []
@@ -136,25 +138,25 @@ class CacheManager:
 
     def chunk_end(self, sequence: CachedSequence, end: int) -> int:
         """Where the next step must stop, at `end` or before: a state is copied between steps."""
-        return end if self.can_roll_back else min([end, *sequence.snapshots])
+        return min([end, *sequence.snapshots]) if self._states else end
 
     def commit(
-        self, sequence: CachedSequence, tokens: Iterable[int], most: int, *, is_crowded: bool
+        self, sequence: CachedSequence, segment: Segment, most: int, *, is_crowded: bool
     ) -> None:
         """Append a step's tokens, and roll back to `most` where a draft was rejected.
 
         In a crowded cache, optional snapshots are not taken.
         """
-        sequence.tokens.extend(tokens)
-        if len(sequence.tokens) > most and self.can_roll_back:
-            sequence.truncate(most)
+        sequence.advance(segment)
+        if len(sequence.tokens) > most:
+            sequence.truncate(max(most, segment.start + 1))  # its first token is never a guess
         if sequence.snapshots:
             self._take_snapshots(sequence, is_crowded)
         sequence.slide()
 
     def abort(self, sequence: CachedSequence) -> None:
         """Undo a step that was broken off. A state that it has half written is lost."""
-        sequence.truncate(len(sequence) if self.can_roll_back else 0)
+        sequence.truncate(0 if self._states else len(sequence))
 
     def _take_snapshots(self, sequence: CachedSequence, is_crowded: bool) -> None:
         for length in sorted(n for n in sequence.snapshots if n <= len(sequence)):

@@ -16,6 +16,8 @@ class CachedSequence:
         self, pages: Mapping[int | None, Pool], states: Pool | None, key: PrefixKey
     ) -> None:
         self.tokens = array("i")
+        self.n_tentative = 0
+        """How many of the last tokens are not yet in the recurrent state, but in its log."""
         self.key = key
         self._pages = [PageTable(pool, window) for window, pool in pages.items()]
         self._state = states and StateSlot(states)
@@ -30,13 +32,13 @@ class CachedSequence:
 
     def reusable(self, wanted: int) -> int:
         """The longest prefix, of at most `wanted` tokens, from which evaluation can go on."""
-        length = len(self.tokens)
-        position = min(wanted, length)
-        return position if all(t.can_resume(position, length) for t in self.tables) else 0
+        position, settled = min(wanted, len(self)), len(self) - self.n_tentative
+        return position if all(t.can_resume(position, settled) for t in self.tables) else 0
 
     def share_from(self, source: "CachedSequence", length: int) -> None:
         """Become the first `length` tokens of `source`, which must be reusable, without a copy."""
         self.tokens = source.tokens[:length]
+        self.n_tentative = source._n_tentative_at(length)
         for mine, theirs in zip(self.tables, source.tables, strict=True):
             mine.share_from(theirs, length)
         self.slide()
@@ -54,14 +56,29 @@ class CachedSequence:
             table.reserve(start, start + n_rows)
         return 0
 
-    def segment(self, tokens: Sequence[int], n_outputs: int, temperature: float) -> Segment:
-        """The part of a step that evaluates `tokens` next. They must have been reserved."""
+    def segment(
+        self, tokens: Sequence[int], n_outputs: int, temperature: float, n_tentative: int = 0
+    ) -> Segment:
+        """The part of a step that evaluates `tokens` next. They must have been reserved.
+
+        Afterwards the last `n_tentative` tokens can be taken back. They may include tentative
+        ones of earlier steps, and number at most `CacheManager.max_rollback`.
+        """
         tables = {table.window: table.blocks for table in self._pages}
-        slot = self._state.blocks[0] if self._state else 0
-        return Segment(tokens, len(self.tokens), n_outputs, tables, slot, temperature)
+        segment = Segment(tokens, len(self.tokens), n_outputs, tables, temperature=temperature)
+        if self._state:
+            segment.state_slot, segment.n_replayed = self._state.blocks[0], self.n_tentative
+            segment.n_tentative = min(n_tentative, self.n_tentative + len(tokens))
+        return segment
+
+    def advance(self, segment: Segment) -> None:
+        """Append the tokens of a segment that has been run."""
+        self.tokens.extend(segment.tokens)
+        self.n_tentative = segment.n_tentative
 
     def truncate(self, length: int) -> None:
         """Go back to a reusable `length`, or to 0, and release whatever lies beyond it."""
+        self.n_tentative = self._n_tentative_at(length)
         del self.tokens[length:]
         for table in self.tables:
             table.truncate(length)
@@ -70,3 +87,6 @@ class CachedSequence:
         """Release the pages behind each window. The tokens so far can then not be rolled back."""
         for table in self._pages:
             table.slide(len(self.tokens))
+
+    def _n_tentative_at(self, length: int) -> int:
+        return max(0, self.n_tentative - max(0, len(self.tokens) - length))

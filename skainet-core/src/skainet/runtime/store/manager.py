@@ -1,6 +1,6 @@
 """The cache manager of a model that has a prefix store."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from skainet.graph import PAGE_TOKENS, CacheSpec
 from skainet.runtime.caches.manager import CacheManager, Match
 from skainet.runtime.caches.prefixes import KeyedTokens, PrefixKey
 from skainet.runtime.caches.sequences import CachedSequence
+from skainet.runtime.program import Segment
 from skainet.runtime.store.folder import EntryFolder
 from skainet.runtime.store.names import EntryNames
 from skainet.runtime.store.restoring import StoredPrefixes
@@ -110,9 +111,9 @@ class StoringCacheManager(CacheManager):
             saver.save_prefix(len(sequence))
 
     def commit(
-        self, sequence: CachedSequence, tokens: Iterable[int], most: int, *, is_crowded: bool
+        self, sequence: CachedSequence, segment: Segment, most: int, *, is_crowded: bool
     ) -> None:
-        super().commit(sequence, tokens, most, is_crowded=is_crowded)
+        super().commit(sequence, segment, most, is_crowded=is_crowded)
         self._savers[sequence].save_pages()
 
     def _take_snapshots(self, sequence: CachedSequence, is_crowded: bool) -> None:

@@ -40,7 +40,11 @@ class SequenceSaver:
             self._save(n_pages * PAGE_TOKENS, is_resumable=False)
 
     def save_prefix(self, length: int) -> None:
-        """Save all that it takes to resume after `length` tokens, if the sequence still has it."""
+        """Save all that it takes to resume after `length` tokens, if the sequence still has it.
+
+        Tentative tokens are left out, as a recurrent state does not include them.
+        """
+        length = min(length, len(self._sequence) - self._sequence.n_tentative)
         if length >= PAGE_TOKENS and self._sequence.reusable(length) == length:
             self._save(length, is_resumable=True)
 
