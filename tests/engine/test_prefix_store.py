@@ -8,13 +8,17 @@ import shutil
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import skainet
 import tiny
+from skainet.engine.prompt import EmbeddingSpan, Prompt
 from skainet.runtime.store import folder as folder_module
 from skainet.runtime.store.folder import EntryFolder
+from skainet.runtime.store.names import EntryNames
 
 OPTIONS = {"max_tokens": 8, "temperature": 1.0, "seed": 1, "ignore_eos": True, "logprobs": 0}
 posix = pytest.mark.skipif(os.name != "posix", reason="needs modes and signals")
@@ -201,6 +205,29 @@ model.generate({ids(200)}, max_tokens=1)
     answer = ask("qwen35", ids(200))
     assert answer.usage.cached_tokens == 199
     assert answer.logprobs == ask("qwen35", ids(200), prefix_store=None).logprobs
+
+
+def test_a_drafter_does_not_delay_a_restored_first_token(load, ask, ids, store, steps):
+    expected = ask("llama", ids(300)).tokens
+    model = load("llama", prefix_store=store, context=1024, draft=tiny.model("llama", "hf"))
+    steps.rows.clear()
+    steps.hold(after=1)
+    chunks = iter(model.stream(ids(300), **OPTIONS))
+    steps.wait()
+    tokens = list(next(chunks).tokens)
+    assert (steps.rows[0], tokens) == ([1], expected[:1])
+    steps.release()
+    assert tokens + [token for chunk in chunks for token in chunk.tokens] == expected
+
+
+def test_names_part_where_spans_differ(ids):
+    def names(digest):
+        span = EmbeddingSpan(np.zeros((40, 4), np.float32), digest, is_atomic=True)
+        prompt = Prompt(ids(40), span, ids(40))
+        chain = EntryNames(b"", SimpleNamespace(tokens=prompt.ids, key=prompt.key))
+        return [chain.name(0, end) for end in (32, 40, 41, 96, 120)]
+
+    assert list(map(str.__eq__, names(b"cat"), names(b"dog"))) == [True, True, False, False, False]
 
 
 def test_bad_options_are_named(load, store, tmp_path):
