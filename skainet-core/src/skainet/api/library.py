@@ -12,6 +12,7 @@ from skainet.errors import ArgumentError, SkainetError, SourceError
 from skainet.formats import hub, hub_library, hub_names, open_checkpoint
 from skainet.formats.files import quoted
 from skainet.formats.hub_selection import Request
+from skainet.formats.projectors import fetch_projector
 from skainet.tensors.packed import commonest_encoding, count_values
 
 
@@ -48,9 +49,14 @@ class Removal:
 
 
 def pull(name: str) -> CachedModel:
-    """Download a model from the hub, or bring a cached one up to its repository's newest commit."""
+    """Download a model from the hub, or bring a cached one up to its repository's newest commit.
+
+    A GGUF's projector comes with it, so that pictures need no network either.
+    """
     request = _request(name)
     path = hub.fetch(request, newest=True, check=refuse_unsupported)
+    if path.is_file():
+        fetch_projector(path)
     names = {path: name for name, path in hub_library.whole_models(request.repo).items()}
     return _describe(names.get(path, request.name), path)
 

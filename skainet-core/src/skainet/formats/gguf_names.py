@@ -1,9 +1,9 @@
-"""What the names of GGUF files say: their shards, their quantisation, and which are models."""
+"""What the names of GGUF files say: their shards, their quantisation, and what they hold."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from posixpath import basename
+from collections.abc import Callable, Iterable
+from posixpath import basename, dirname
 
 DEFAULT_QUANTISATION = "Q4_K_M"
 
@@ -58,6 +58,48 @@ def matching(variant: str | None, files: list[str]) -> list[str]:
         if _DRAFTER.search(variant) or not _DRAFTER.search(name)
     ]
     return exact or list(filter(words.search, models)) or list(filter(words.search, others))
+
+
+def projectors_for(
+    model: str, files: list[str], is_at_hand: Callable[[str], bool] = bool
+) -> list[str]:
+    """The projector that a model's name suggests, or several that are equally likely.
+
+    Best is one with the model's name, then one whose name starts alike, then one with no name of
+    its own, then any that is not named after another model. Among its quantisations, one that
+    `is_at_hand` comes first, and then the nearest to the model's.
+    """
+    own, taken = _stem(model), set(map(_stem, model_names(files)))
+    stems = {
+        name: _stem(name)
+        for name in sorted(filter(is_projector, files))
+        if _stem(name) == own or _stem(name) not in taken
+    }
+
+    def remoteness(stem: str) -> tuple[bool, bool, bool]:
+        starts_alike = bool(stem and own) and (own.startswith(stem) or stem.startswith(own))
+        return stem != own, not starts_alike, bool(stem)
+
+    def preference(name: str) -> tuple[bool, bool, bool, float]:
+        wanted, label = quantisation(model), quantisation(name)
+        distance = abs(min(_bits(label), 17) - min(max(_bits(wanted), 8), 17))
+        return not is_at_hand(name), dirname(name) != dirname(model), label != wanted, distance
+
+    least = min(map(remoteness, stems.values()), default=None)
+    likeliest = sorted({stem for stem in stems.values() if remoteness(stem) == least})
+    return [min((n for n in stems if stems[n] == stem), key=preference) for stem in likeliest]
+
+
+def is_projector(name: str) -> bool:
+    """Whether a file's name is that of an `mmproj` file."""
+    return bool(re.fullmatch(r"(?!\._).*mmproj.*\.gguf", basename(name), re.I))
+
+
+def _stem(name: str) -> str:
+    """The words that a model's and its projector's names share, in lower case, each with a dash."""
+    bare = _QUANTISATION.sub("", _unsplit(name) or basename(name)).lower()
+    words = re.findall(r"[^\W_]+", bare)
+    return "".join(f"{word}-" for word in words if word not in ("mmproj", "model", "gguf"))
 
 
 def quantisation(name: str) -> str:

@@ -25,10 +25,12 @@ _COMPANION_TYPES = {
 _ALIGNMENT = "general.alignment"
 
 
-def open_gguf(path: Path) -> Checkpoint:
+def open_gguf(path: Path, companion: str | None = None) -> Checkpoint:
+    """Open a model, or also a file of the `general.type` that `companion` names."""
     shards = _read_headers(path)
     first, metadata = shards[0], shards[0].metadata
-    _refuse_companion(path, metadata)
+    if str(metadata.get("general.type")) != companion:
+        _refuse_companion(path, metadata)
     # gguf's writer states the alignment of all shards in the first alone.
     alignment = _integer(first, _ALIGNMENT, gguf.GGUF_DEFAULT_ALIGNMENT)
     files = [_map_tensors(shard, alignment) for shard in shards]

@@ -11,7 +11,7 @@ from skainet.errors import SkainetError, SourceError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.files import quoted
 from skainet.formats.gguf_names import choices, model_names, quantisation
-from skainet.formats.hub_cache import RepositoryCache, Snapshot
+from skainet.formats.hub_cache import RepositoryCache, Snapshot, repository_of
 from skainet.formats.hub_preview import preview_remote_gguf
 from skainet.formats.hub_selection import Request, settings_files
 from skainet.formats.safetensors_reading import preview_safetensors
@@ -49,6 +49,13 @@ def fetch(request: Request, *, newest: bool = False, check: Check | None = None)
         _download(request.repo, commit, name)
     cache.make_current(snapshot)
     return path
+
+
+def fetch_file(snapshot: Snapshot, name: str) -> None:
+    """Download one more file of a cached snapshot, at that snapshot's commit."""
+    repo = repository_of(snapshot.folder)
+    assert repo
+    _download(repo, snapshot.commit, name)
 
 
 def first_whole(request: Request, snapshots: Iterable[Snapshot]) -> Snapshot | None:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from skainet.errors import SkainetError
 from skainet.formats.files import read_json
+from skainet.formats.gguf_names import projectors_for
 
 MAIN = "main"
 _PREFIX = "models--"
@@ -39,6 +40,20 @@ class Snapshot:
     def has(self, names: Iterable[str]) -> bool:
         """Whether all of these files are downloaded."""
         return all((self.folder / name).exists() for name in names)
+
+    def projectors_for(self, model: Path) -> list[str]:
+        """The names of the likeliest projectors for one of the repository's GGUFs."""
+        name = model.relative_to(self.folder).as_posix()
+        return projectors_for(name, self.files, lambda each: self.has([each]))
+
+
+def snapshot_of(path: Path) -> Snapshot | None:
+    """The snapshot in our cache that holds a file, if the repository's files are on record."""
+    for folder in path.parents:
+        if repo := repository_of(folder):
+            recorded = RepositoryCache(repo).recorded(folder.name)
+            return next((each for each in recorded if each.folder == folder), None)
+    return None
 
 
 class RepositoryCache:
@@ -76,7 +91,7 @@ class RepositoryCache:
     def current(self) -> list[Snapshot]:
         """The snapshot that any client fetched last, if its files are on record."""
         with suppress(OSError, ValueError):
-            return self._recorded(self.refs().get(self._revision, self._revision))
+            return self.recorded(self.refs().get(self._revision, self._revision))
         return []
 
     def includes(self, commit: str) -> bool:
@@ -89,14 +104,15 @@ class RepositoryCache:
         """All of them, newest first. One that only other clients have filled is taken as whole."""
         folders = [each for each in self._root.glob("snapshots/*") if self.includes(each.name)]
         folders.sort(key=lambda each: -each.stat().st_mtime)
-        recorded = [each for folder in folders for each in self._recorded(folder.name)]
+        recorded = [each for folder in folders for each in self.recorded(folder.name)]
         return recorded + [
             Snapshot(folder, [path.relative_to(folder).as_posix() for path in folder.rglob("*")])
             for folder in folders
             if not (self._lists / folder.name).exists()
         ]
 
-    def _recorded(self, commit: str) -> list[Snapshot]:
+    def recorded(self, commit: str) -> list[Snapshot]:
+        """A commit's snapshot, if its files are on record."""
         with suppress(SkainetError):
             return [Snapshot(self._folder(commit), read_json(self._lists / commit, list))]
         return []

@@ -15,7 +15,7 @@ from huggingface_hub import (
 
 from skainet.errors import SourceError
 from skainet.formats.files import reading
-from skainet.formats.gguf_names import shard_names
+from skainet.formats.gguf_names import is_projector, model_names, shard_names
 from skainet.formats.hub import first_whole
 from skainet.formats.hub_cache import MAIN, RepositoryCache, Snapshot
 from skainet.formats.hub_selection import Request, requests_for
@@ -69,6 +69,7 @@ def plan_removal(request: Request) -> tuple[list[str], DeleteCacheStrategy]:
         files = _weights(revisions, request)
         if not files:
             raise _not_cached(request)
+        files += _unneeded_projectors(revisions, files)
         if len(files) < sum(len(revision.files) for revision in revisions):
             gone = [file.file_path for file in files] if request.choice else folders
             return [name for name in models if models[name] in gone], scan.delete_files(*files)
@@ -85,6 +86,16 @@ def _weights(revisions: list[CachedRevisionInfo], request: Request) -> list[Cach
     known = sorted({name for snapshot in _snapshots(request) for name in snapshot.files})
     names = {shard for copy in request.ggufs_among(known) for shard in shard_names(copy)}
     return [file for top, file in files if file.file_path.relative_to(top).as_posix() in names]
+
+
+def _unneeded_projectors(
+    revisions: list[CachedRevisionInfo], going: list[CachedFileInfo]
+) -> list[CachedFileInfo]:
+    """The projectors of these snapshots, if no GGUF model stays in them."""
+    staying = [file for each in revisions for file in each.files if file not in going]
+    if model_names(file.file_name for file in staying):
+        return []
+    return [file for file in staying if is_projector(file.file_name)]
 
 
 def _snapshots(request: Request) -> list[Snapshot]:

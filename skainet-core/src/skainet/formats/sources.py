@@ -27,7 +27,7 @@ def open_checkpoint(source: Source, check: hub.Check | None = None) -> Checkpoin
 
     Before weights are downloaded, `check` is shown the model's config or header, and may raise.
     """
-    path = _locate(source, weights=True, check=check)
+    path = locate(source, weights=True, check=check)
     with reading(path):
         path = _model_in(path) if path.is_dir() else path
         return _opener(path)(path)
@@ -35,7 +35,7 @@ def open_checkpoint(source: Source, check: hub.Check | None = None) -> Checkpoin
 
 def open_vocabulary(source: Source) -> vocabulary.Vocabulary:
     """A model's tokenizer, from as few of its files as can give it."""
-    path = _locate(source, weights=False)
+    path = locate(source, weights=False)
     with reading(path):
         if path.name in vocabulary.DEFINITION_FILES:
             return vocabulary.from_folder(path.parent)
@@ -55,8 +55,11 @@ def local_path(name: Source) -> Path:
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - Path's fails on "~draft"
 
 
-def _locate(source: Source, *, weights: bool, check: hub.Check | None = None) -> Path:
-    """What exists on disk comes first. Only a string that is no mistyped path is a hub id."""
+def locate(source: Source, *, weights: bool, check: hub.Check | None = None) -> Path:
+    """The path of a source, which is downloaded if it is a name on the hub.
+
+    What exists on disk comes first. Only a string that is no mistyped path is a hub id.
+    """
     path = local_path(source)
     with reading(path):
         if path.exists() or path.is_symlink():
