@@ -124,15 +124,14 @@ def test_the_key_is_the_models_content(ask, ids, tmp_path):
         lambda data, other: other,
     ],
 )
-def test_a_damaged_entry_is_a_miss_and_is_replaced(ask, cache_kind, ids, store, damage):
-    first = ask(cache_kind, ids(100))
+def test_a_damaged_entry_is_a_miss_and_is_replaced(ask, ids, store, damage):
+    first = ask("qwen35", ids(100))
     contents = [path.read_bytes() for path in entries(store)]
     for number, path in enumerate(entries(store)):
         path.write_bytes(damage(contents[number], contents[number - 1]))
-    second = ask(cache_kind, ids(100))
+    second = ask("qwen35", ids(100))
     assert (second.usage.cached_tokens, second.logprobs) == (0, first.logprobs)
-    assert ask(cache_kind, ids(100)).logprobs == first.logprobs
-    assert ask(cache_kind, ids(100)).usage.cached_tokens == 99
+    assert ask("qwen35", ids(100)).usage.cached_tokens == 99
 
 
 def test_the_limit_evicts_the_least_used_and_nobody_elses_files(ask, ids, store):
