@@ -1,11 +1,14 @@
 """Gives a prepared model its memory: weights brought in, caches, and a compiled program."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
+from skainet.assembly.graphs import BoundGraphs
 from skainet.assembly.preparation import Prepared
 from skainet.backends import bind
 from skainet.errors import InsufficientMemoryError
@@ -19,69 +22,103 @@ from skainet.runtime.program import Program
 from skainet.runtime.tracing.trace import phase
 
 _log = logging.getLogger(__name__)
+_TEXT_GRAPHS = ("decoder", "encoder")
 
-Allocated = tuple[Program, dict[CacheSpec, NDArray[Any]]]
+Caches = dict[CacheSpec, NDArray[Any]]
+Allocated = tuple[Program, Caches]
 """A program and its caches."""
 
 
 def allocate(prepared: Prepared) -> Allocated:
-    """Take the planned memory and compile. The GIL is free while pages are brought in."""
-    promise, plan = _promise_memory(prepared)
-    try:
-        with numa.interleaved():
-            program, caches = _allocate_and_compile(prepared, _resident(prepared, plan))
-    except BaseException:
-        promise.release()
-        raise
-    promise.allocated(() if prepared.committed else (program.slab, *caches.values()))
-    program.when_closed(promise.release)
+    """Allocate a model that has one graph."""
+    programs, caches = allocate_model(prepared)
+    (program,) = programs.values()
     return program, caches
 
 
-def _promise_memory(prepared: Prepared) -> tuple[ledger.Promise, MemoryPlan]:
-    """Enter the model in the ledger if it can still load: another may have loaded meanwhile."""
-    with ledger.lock:
-        budget = ledger.present_budget()
-        if (plan := budget.applied_to(prepared.bare_plan, prepared.checkpoint.path)).can_load:
-            return ledger.Promise(prepared.checkpoint.path, plan), plan
-    raise _does_not_fit(prepared.checkpoint.name, replace(prepared, budget=budget).plan)
-
-
-def _resident(prepared: Prepared, plan: MemoryPlan) -> weights.Resident:
-    """Which weights to bring in. If they do not all fit, the last would only evict the first."""
-    if plan.fits:
-        return "all" if prepared.committed else "read whole"
-    _log.warning(
-        "%s needs %s of memory, but %s is available, so its weights will be read from disk as they "
-        "are used. A mixture of experts may run well that way; other models will be very slow.",
-        prepared.checkpoint.name,
-        megabytes(plan.total_bytes),
-        megabytes(plan.budget_bytes),
-    )
-    return "none"
-
-
-def _allocate_and_compile(prepared: Prepared, resident: weights.Resident) -> Allocated:
-    lowered, checkpoint, trace = prepared.lowered, prepared.checkpoint, prepared.trace
+def allocate_model(prepared: Prepared) -> tuple[dict[str, Program], Caches]:
+    """Take the planned memory, and compile a program for each of the model's graphs."""
+    checkpoint = prepared.checkpoint
     if prepared.context > (trained := prepared.description.trained_context):
         _log.warning(
             "%s was trained on %d tokens; its text will be poor beyond that length.",
             checkpoint.name,
             trained,
         )
-    graph = lowered.graph
-    bind(graph, prepared.options.get("backend"))  # warns of slow providers, as `plan` must not
+
+    def refusal(budget: ledger.Budget) -> InsufficientMemoryError:
+        return _does_not_fit(checkpoint.name, replace(prepared, budget=budget).plan)
+
+    return allocate_graphs(prepared.graphs, prepared.bare_plan, checkpoint.path, refusal)
+
+
+def allocate_graphs(
+    graphs: BoundGraphs,
+    plan: MemoryPlan,
+    key: Path,
+    refusal: Callable[[ledger.Budget], InsufficientMemoryError],
+) -> tuple[dict[str, Program], Caches]:
+    """Take the memory of a plan and compile. The GIL is free while pages are brought in.
+
+    In the ledger, plans with the same `key` share their mapped weights. The memory is given back
+    when the first program is closed.
+    """
+    with ledger.lock:  # another model may have loaded since the plan was made
+        budget = ledger.present_budget()
+        plan = budget.applied_to(plan, key)
+        promise = ledger.Promise(key, plan) if plan.can_load else None
+    if not promise:
+        raise refusal(budget)
+    try:
+        with numa.interleaved():
+            programs, caches = _allocate_and_compile(graphs, plan)
+    except BaseException:
+        promise.release()
+        raise
+    slabs = (program.slab for program in programs.values())
+    promise.allocated(() if plan.committed else (*slabs, *caches.values()))
+    next(iter(programs.values())).when_closed(promise.release)
+    return programs, caches
+
+
+def _resident(name: str, plan: MemoryPlan) -> weights.Resident:
+    """Which weights to bring in. If they do not all fit, the last would only evict the first."""
+    if plan.fits:
+        return "all" if plan.committed else "read whole"
+    _log.warning(
+        "%s needs %s of memory, but %s is available, so its weights will be read from disk as they "
+        "are used. A mixture of experts may run well that way; other models will be very slow.",
+        name,
+        megabytes(plan.total_bytes),
+        megabytes(plan.budget_bytes),
+    )
+    return "none"
+
+
+def _allocate_and_compile(
+    graphs: BoundGraphs, plan: MemoryPlan
+) -> tuple[dict[str, Program], Caches]:
+    lowered, checkpoints, trace = graphs.lowered.values(), graphs.checkpoints, graphs.trace
+    resident = _resident(checkpoints[0].name, plan)
+    for each in lowered:
+        bind(each.graph, graphs.backend)  # warns of slow providers, as `plan` must not
     with phase(trace, "weights"):
-        weights.bring_in(lowered, checkpoint, resident, trace)
-        refuse_holes(checkpoint, graph.tensors)  # by now its probes seldom wait for a disk
+        weights.bring_in(lowered, checkpoints, resident, trace)
+        tensors = [tensor for each in lowered for tensor in each.graph.tensors]
+        for checkpoint in checkpoints:
+            refuse_holes(checkpoint, tensors)  # by now its probes seldom wait for a disk
     with phase(trace, "caches"):
-        caches = prepared.cache_layout.allocate()
+        caches = graphs.cache_layout.allocate()
     with phase(trace, "compile"):
-        program = Program(lowered, caches, trace)
-        weights.drop_copied_pages(lowered, checkpoint, resident)
-        if prepared.committed:
-            commit(program.slab)
-    return program, caches
+        programs = {
+            name: Program(each, caches, trace, None if name in _TEXT_GRAPHS else name)
+            for name, each in graphs.lowered.items()
+        }
+        weights.drop_copied_pages(lowered, checkpoints, resident)
+        if plan.committed:
+            for program in programs.values():
+                commit(program.slab)
+    return programs, caches
 
 
 def _does_not_fit(name: str, plan: MemoryPlan) -> InsufficientMemoryError:

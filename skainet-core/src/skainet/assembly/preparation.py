@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Unpack
 
 from skainet.architectures import Description, describe, open_supported
+from skainet.assembly.graphs import BoundGraphs
 from skainet.assembly.options import MAX_TOKENS, LoadOptions, checked_options
 from skainet.backends import bind
 from skainet.errors import ArgumentError
@@ -12,7 +13,7 @@ from skainet.formats import Checkpoint, Source
 from skainet.formats.vocabulary.footprint import bytes_per_token
 from skainet.graph import PAGE_TOKENS, Limits
 from skainet.graph.shortlist import shortlisted
-from skainet.runtime import advice, ledger, weights
+from skainet.runtime import advice, ledger
 from skainet.runtime.caches.layout import CacheLayout, pages_for
 from skainet.runtime.lowering import Lowered, lower
 from skainet.runtime.plan import INTERPRETER_BYTES, MemoryPlan
@@ -65,8 +66,24 @@ class Prepared:
         )
 
     @cached_property
+    def graphs(self) -> BoundGraphs:
+        """The graphs that are allocated at load. They share the caches of the first."""
+        lowered = {name: self._lower(name) for name in self.description.graphs}
+        layout = self._cache_layout(next(iter(lowered.values())))
+        backend = self.options.get("backend")
+        return BoundGraphs(lowered, [self.checkpoint], layout, backend, self.trace)
+
+    @property
     def lowered(self) -> Lowered:
-        graph = self.description.graph(self.context)
+        """The graph that reads the user's tokens."""
+        return next(iter(self.graphs.lowered.values()))
+
+    @property
+    def cache_layout(self) -> CacheLayout:
+        return self.graphs.cache_layout
+
+    def _lower(self, name: str) -> Lowered:
+        graph = self.description.graphs[name](self.context)
         if self.kv_type == "Q8_0":
             graph = graph.with_quantized_caches()
         if self.is_draft:
@@ -81,9 +98,8 @@ class Prepared:
         rows = min(usual.rows, pages_for(self.cache_tokens) * PAGE_TOKENS)
         return Limits(self.context, rows, min(usual.outputs, rows), min(usual.sequences, rows))
 
-    @cached_property
-    def cache_layout(self) -> CacheLayout:
-        graph, limits = self.lowered.graph, self.lowered.limits
+    def _cache_layout(self, lowered: Lowered) -> CacheLayout:
+        graph, limits = lowered.graph, lowered.limits
         if self.description.is_encoder:
             return CacheLayout.for_encoder(graph, limits, committed=self.committed)
         return CacheLayout.for_decoder(graph, limits, self.cache_tokens, committed=self.committed)
@@ -93,16 +109,16 @@ class Prepared:
         """The plan without suggestions, each of which takes a plan of its own."""
         per_token = bytes_per_token(self.checkpoint.path, self.checkpoint.config)
         tokenizer_bytes = self.description.n_vocab * per_token
-        mapped = weights.mapped_bytes(self.lowered.mapped_tensors, self.checkpoint.tensors)
+        mapped = self.graphs.mapped_bytes
         plan = MemoryPlan(
             context=self.context,
             cache_tokens=self.cache_tokens,
             kv_type=self.kv_type,
             committed=self.committed,
             mapped_weight_bytes=mapped,
-            copied_weight_bytes=weights.copied_bytes(self.lowered),
+            copied_weight_bytes=self.graphs.copied_bytes,
             cache_bytes=self.cache_layout.nbytes,
-            slab_bytes=self.lowered.slab.nbytes,
+            slab_bytes=self.graphs.slab_bytes,
             overhead_bytes=INTERPRETER_BYTES + tokenizer_bytes,
             draft_bytes=self.draft.bare_plan.model_bytes if self.draft else 0,
             pageable_bytes=mapped + (self.draft.bare_plan.pageable_bytes if self.draft else 0),

@@ -7,6 +7,7 @@ from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.extents import TensorFile
 from skainet.formats.files import reading
 from skainet.formats.hub_selection import SMALL_FILES, settings_files
+from skainet.formats.safetensors_reading import PROCESSOR_FILES
 from skainet.formats.vocabulary import DEFINITION_FILES
 
 _PIECES_PER_TENSOR = 4
@@ -26,7 +27,8 @@ def fingerprint_of(checkpoint: Checkpoint) -> str:
                 path for name in (*SMALL_FILES, *DEFINITION_FILES) for path in folder.glob(name)
             )
             for name in settings_files(sorted(p.relative_to(folder).as_posix() for p in paths)):
-                digest.update((folder / name).read_bytes())
+                if name not in PROCESSOR_FILES:  # results stored by 0.1.0 were keyed without them
+                    digest.update((folder / name).read_bytes())
     return digest.hexdigest()
 
 

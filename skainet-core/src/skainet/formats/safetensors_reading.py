@@ -29,8 +29,10 @@ SUFFIX = ".safetensors"
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 SIDE_FILES: dict[str, type[dict[str, Any] | list[Any]]] = {
     "generation_config.json": dict,
+    **dict.fromkeys(PROCESSOR_FILES, dict),
     "modules.json": list,
     "sentence_bert_config.json": dict,
     "1_Pooling/config.json": dict,

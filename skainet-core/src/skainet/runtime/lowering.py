@@ -1,12 +1,13 @@
 """From a graph to kernels with places in a slab. Nothing is read or allocated yet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
+from operator import itemgetter
 
 from skainet.backends import Binding, Kernel, Provider, Run
-from skainet.graph import Graph, Limits
+from skainet.graph import Graph, Limits, Node, ops
 from skainet.runtime.slab import SlabLayout, place
 from skainet.tensors import PackedTensor
 
@@ -57,10 +58,28 @@ class Lowered:
         )
 
 
-def lower(graph: Graph, providers: Sequence[Provider], limits: Limits, threads: int) -> Lowered:
-    """Cut the graph into runs of one provider (one is given for each node), and lower each."""
-    pairs = groupby(zip(graph.nodes, providers, strict=True), key=lambda pair: pair[1])
-    cuts = [(provider, tuple(node for node, _ in group)) for provider, group in pairs]
+def _cut(
+    graph: Graph, providers: Sequence[Provider], in_pieces: bool
+) -> Iterator[tuple[Provider, tuple[Node, ...]]]:
+    ends = (in_pieces and isinstance(node.op, ops.Attention) for node in graph.nodes[:-1])
+    keys = zip(providers, accumulate(ends, initial=0), strict=True)
+    for (provider, _), group in groupby(zip(keys, graph.nodes, strict=True), itemgetter(0)):
+        yield provider, tuple(node for _, node in group)
+
+
+def lower(
+    graph: Graph,
+    providers: Sequence[Provider],
+    limits: Limits,
+    threads: int,
+    *,
+    in_pieces: bool = False,
+) -> Lowered:
+    """Cut the graph into runs of one provider (one is given for each node), and lower each.
+
+    With `in_pieces`, every attention op ends a run too, so that a long step can pause there.
+    """
+    cuts = list(_cut(graph, providers, in_pieces))
     read_later = set(graph.results.values())
     runs: list[LoweredRun] = []
     for provider, nodes in reversed(cuts):

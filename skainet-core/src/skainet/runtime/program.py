@@ -1,7 +1,7 @@
 """Runs steps: a lowered graph, compiled against its slab and caches."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,8 +56,10 @@ class Program:
         lowered: Lowered,
         caches: Mapping[CacheSpec, NDArray[Any]],
         trace: Trace | None = None,
+        name: str | None = None,
     ) -> None:
-        self.lowered = lowered
+        """A trace calls the steps by `name`, or else "prefill" and "decode"."""
+        self.lowered, self._name = lowered, name
         self.step = Step(lowered.limits, caches, lowered.graph.index_inputs)
         with forward_scope(trace):
             self.slab = reserve(lowered.slab.nbytes, "slab", huge_pages=True)
@@ -90,7 +92,7 @@ class Program:
         """
         self._fill_step(segments)
         if self._trace:
-            self._run_traced(self._trace, segments)
+            self._run_traced(self._trace, segments, self._recorders)
         else:
             for runner in self.runners:
                 runner(None)
@@ -101,14 +103,32 @@ class Program:
             runner.tune()
         return True
 
+    def run_in_pieces(self, segments: Sequence[Segment]) -> Iterator[bool]:
+        """Like `run`, but pause after each run of ops. It yields False, and ends, if cancelled."""
+        self._fill_step(segments)
+        for index, runner in enumerate(self.runners):
+            if self._trace:
+                self._run_traced(self._trace, segments, self._recorders[index : index + 1])
+            else:
+                runner(None)
+            if self.step.cancelled[0]:
+                self.clear_cancellation()
+                yield False
+                return
+            runner.tune()
+            yield True
+
     def tuning(self, rows: int) -> dict[str, int | str]:
         """What the providers have chosen so far for steps of this many rows."""
         return {name: value for each in self.runners for name, value in each.tuning(rows).items()}
 
-    def _run_traced(self, trace: Trace, segments: Sequence[Segment]) -> None:
+    def _run_traced(
+        self, trace: Trace, segments: Sequence[Segment], recorders: Sequence[RunRecorder]
+    ) -> None:
         is_decode = all(each.start and each.n_outputs == len(each.tokens) for each in segments)
-        with trace.step("decode" if is_decode else "prefill", self.step.tokens.count) as number:
-            for recorder in self._recorders:
+        name = self._name or ("decode" if is_decode else "prefill")
+        with trace.step(name, self.step.tokens.count) as number:
+            for recorder in recorders:
                 recorder(number)
 
     def cancel(self) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
@@ -32,10 +32,17 @@ def mapped_bytes(tensors: Iterable[PackedTensor], stored: Mapping[str, PackedTen
     )
 
 
-def copied_bytes(lowered: Lowered) -> int:
+def viewed_bytes(graphs: Iterable[Lowered], checkpoints: Sequence[Checkpoint]) -> int:
+    """The `mapped_bytes` of several graphs. A name is capped only if one checkpoint has it."""
+    names = Counter(name for each in checkpoints for name in each.tensors)
+    stored = {n: t for each in checkpoints for n, t in each.tensors.items() if names[n] == 1}
+    return mapped_bytes({tensor for each in graphs for tensor in each.mapped_tensors}, stored)
+
+
+def copied_bytes(graphs: Collection[Lowered]) -> int:
     """The bytes of the weights that adapters and providers make at load."""
-    adapted = sum(tensor.nbytes for tensor in lowered.graph.tensors if tensor.adapter)
-    return adapted + lowered.provider_bytes
+    adapted = {tensor for lowered in graphs for tensor in lowered.graph.tensors if tensor.adapter}
+    return sum(tensor.nbytes for tensor in adapted) + sum(each.provider_bytes for each in graphs)
 
 
 def _read_whole(graph: Graph) -> set[PackedTensor]:
@@ -44,12 +51,12 @@ def _read_whole(graph: Graph) -> set[PackedTensor]:
     return {tensor for op in users for tensor in op.tensors}
 
 
-def _adapt(tensor: PackedTensor, checkpoint: Checkpoint, trace: Trace | None) -> None:
+def _adapt(tensor: PackedTensor, checkpoints: Sequence[Checkpoint], trace: Trace | None) -> None:
     label = Label("adapter", str(tensor.adapter), "model", tensor.name, tensor.encoding.name)
     with trace.span(label, tensor.nbytes) if trace else contextlib.nullcontext():
         _ = tensor.data  # the first access runs the adapter, and keeps its result
     if tensor.n_rows > 1:  # a matrix's source would otherwise stay resident beside its copy
-        checkpoint.release_pages()
+        _release_pages(checkpoints)
 
 
 def _map_in(lowered: Lowered, resident: Resident) -> None:
@@ -67,27 +74,39 @@ def _map_in(lowered: Lowered, resident: Resident) -> None:
             fault_in(block)
 
 
-def drop_copied_pages(lowered: Lowered, checkpoint: Checkpoint, resident: Resident) -> None:
-    """After compiling, let go of the file's pages that providers have made their own copies of."""
-    if any(part.weight_copies for part in lowered.runs):
+def _release_pages(checkpoints: Sequence[Checkpoint]) -> None:
+    for checkpoint in checkpoints:
         checkpoint.release_pages()
-        _map_in(lowered, resident)
+
+
+def drop_copied_pages(
+    graphs: Collection[Lowered], checkpoints: Sequence[Checkpoint], resident: Resident
+) -> None:
+    """After compiling, let go of the file's pages that providers have made their own copies of."""
+    if any(part.weight_copies for lowered in graphs for part in lowered.runs):
+        _release_pages(checkpoints)
+        for lowered in graphs:
+            _map_in(lowered, resident)
 
 
 def bring_in(
-    lowered: Lowered, checkpoint: Checkpoint, resident: Resident, trace: Trace | None
+    graphs: Collection[Lowered],
+    checkpoints: Sequence[Checkpoint],
+    resident: Resident,
+    trace: Trace | None,
 ) -> None:
     """Run the adapters, and bring in the mapped weights that are to be `resident`."""
-    graph = lowered.graph
-    for tensor in graph.tensors:
+    for tensor in dict.fromkeys(tensor for each in graphs for tensor in each.graph.tensors):
         if tensor.adapter:
-            _adapt(tensor, checkpoint, trace)
-    _map_in(lowered, resident)
+            _adapt(tensor, checkpoints, trace)
+    for lowered in graphs:
+        _map_in(lowered, resident)
     if trace:
         sizes = {
-            "mapped weights": mapped_bytes(lowered.mapped_tensors, checkpoint.tensors),
-            "copied weights": copied_bytes(lowered),
+            "mapped weights": viewed_bytes(graphs, checkpoints),
+            "copied weights": copied_bytes(graphs),
         }
+        owner = next(iter(graphs)).graph
         for name, nbytes in sizes.items():
             if nbytes:
-                trace.allocated(Label("allocation", name, "model"), nbytes, owner=graph)
+                trace.allocated(Label("allocation", name, "model"), nbytes, owner=owner)

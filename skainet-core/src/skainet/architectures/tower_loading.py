@@ -1,0 +1,128 @@
+"""Finds a checkpoint's vision tower, runs its forward pass, and describes the result."""
+
+import importlib
+import pkgutil
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+
+from skainet.architectures import towers
+from skainet.architectures.config import ConfigValue
+from skainet.architectures.vision import Tower, TowerLayout, TowerNetwork, Vision
+from skainet.architectures.weights import Weights, target_encoding
+from skainet.errors import UnsupportedModelError
+from skainet.formats import Checkpoint
+from skainet.graph import Graph
+from skainet.tensors import Encoding, PackedTensor
+
+_LAYER = re.compile(r"v\.blk\.([0-9]{1,9})\.(.+)")
+
+
+@dataclass(frozen=True)
+class TowerDescription:
+    """A tower, checked against its file's header. No tensor data has been read."""
+
+    graphs: Mapping[str, Graph]
+    """As `TowerNetwork.finish_tower` gives them."""
+    patches_per_token: int
+    vision: Vision
+    config: ConfigValue
+
+
+class TowerWeights(Weights):
+    """The tensors of an `mmproj` file. An optional one may be in some layers and not in others."""
+
+    def __init__(self, checkpoint: Checkpoint, encoding: Encoding | None) -> None:
+        super().__init__(checkpoint, encoding)
+        self._ignored = r"(?!v\.|mm\.(?!a\.))"  # the audio tower, or a text model in the same file
+        self._roles = set()
+
+    def has(self, name: str) -> bool:
+        layer = _LAYER.fullmatch(name)
+        return name in self or (layer[2] if layer else name) in self._roles
+
+
+class _HFTowerWeights(TowerWeights):
+    """A tower in a checkpoint that has transformers' names, asked for by GGUF's."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, encoding: Encoding | None, layout: TowerLayout
+    ) -> None:
+        if layout.repack:
+            checkpoint = replace(checkpoint, tensors=layout.repack(checkpoint.tensors))
+        super().__init__(checkpoint, encoding)
+        self._layout = layout
+        self._ignored = rf"(?!(.*\.)?{re.escape(layout.layer_prefix.partition('{}')[0])})"
+        self._by_ending: dict[str, str] = {}
+        for name in sorted(checkpoint.tensors, key=len, reverse=True):  # the shortest name wins
+            parts = name.split(".")
+            self._by_ending |= {".".join(parts[start:]): name for start in range(len(parts))}
+
+    def tensor(self, name: str, *shape: int) -> PackedTensor:
+        tensor = super().tensor(name, *shape)
+        if adapt := self._layout.adapt_tensor:
+            self.taken[name] = tensor = adapt(name, tensor)
+        return tensor
+
+    def _file_name(self, name: str) -> str:
+        layer, names = _LAYER.fullmatch(name), self._layout.tensor_names
+        role = layer[2] if layer else name
+        stem, dot, suffix = role.rpartition(".")
+        ending = names.get(role) or names.get(stem, stem) + dot + suffix
+        ending = self._layout.layer_prefix.format(layer[1]) + ending if layer else ending
+        return self._by_ending.get(ending, ending)
+
+
+@cache
+def _towers() -> list[Tower]:
+    names = (f"{towers.__name__}.{each.name}" for each in pkgutil.iter_modules(towers.__path__))
+    return [tower for name in names for tower in importlib.import_module(name).TOWERS]
+
+
+def _processor_config(checkpoint: Checkpoint) -> ConfigValue:
+    """The image processor's settings, which transformers 5 nests in the processor's."""
+    old, new = (
+        ConfigValue(checkpoint.side_files.get(name), str(checkpoint.path / name))
+        for name in ("preprocessor_config.json", "processor_config.json")
+    )
+    return new["image_processor"] if new["image_processor"].given else old
+
+
+def _network(checkpoint: Checkpoint, encoding: Encoding | None) -> tuple[Tower, TowerNetwork]:
+    if checkpoint.dialect == "gguf":
+        names = (key for key in checkpoint.config if key.startswith("clip."))
+        keys = {key.removeprefix("clip."): checkpoint.config[key] for key in names}
+        config = ConfigValue(keys, str(checkpoint.path), "clip")
+        known = {tower.name: tower for tower in _towers()}
+        name = config["vision.projector_type"].otherwise(config["projector_type"]).choice(known)
+        return known[name], TowerNetwork(config, TowerWeights(checkpoint, encoding))
+    outer = ConfigValue(checkpoint.config, str(checkpoint.path / "config.json"))
+    for tower in _towers():
+        for layout in tower.hf:
+            if checkpoint.architecture in layout.model_types:
+                keys = layout.translate(outer, _processor_config(checkpoint))
+                weights = _HFTowerWeights(checkpoint, encoding, layout)
+                return tower, TowerNetwork(ConfigValue(keys, outer.origin), weights, hf_order=True)
+    types = sorted(name for tower in _towers() for each in tower.hf for name in each.model_types)
+    raise UnsupportedModelError(
+        f"{checkpoint.name} has a vision tower of the type {checkpoint.architecture[:200]!r}, "
+        f"which is not supported; these are: {', '.join(types)}."
+    )
+
+
+def build_tower(
+    checkpoint: Checkpoint, encoding: Encoding | None
+) -> tuple[Tower, TowerNetwork, Vision]:
+    """Run the forward pass of the tower in an `mmproj` file or a checkpoint of transformers."""
+    tower, net = _network(checkpoint, encoding)
+    vision = tower.forward(net)
+    net.weights.check_all_used(tower.name)
+    return tower, net, vision
+
+
+def describe_tower(checkpoint: Checkpoint, quantize: str | None = None) -> TowerDescription:
+    """The tower in a checkpoint, from its header alone."""
+    _, net, vision = build_tower(checkpoint, target_encoding(quantize))
+    graphs = net.finish_tower(vision.results)
+    return TowerDescription(graphs, net.patches_per_token, vision, net.config)
