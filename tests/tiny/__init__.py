@@ -30,6 +30,11 @@ def model(name, *parts):
     return _generate(name).joinpath(*parts)
 
 
+def scratch(name):
+    """A path for generated files that last as long as the tests run."""
+    return Path(_GENERATED.name, name)
+
+
 def definition(name):
     return json.loads((HERE / "models" / f"{name}.json").read_bytes())
 
@@ -42,7 +47,7 @@ def case(name):
 
 @cache
 def _generate(name):
-    folder, defined = Path(_GENERATED.name, name), definition(name)
+    folder, defined = scratch(name), definition(name)
     shutil.copytree(HERE / "vocabularies" / defined["vocabulary"], folder / "hf")
     if defined["gguf"]["tokenizer.ggml.model"] != "llama":  # as Gemma 4 is published
         (folder / "hf" / "tokenizer.model").unlink(missing_ok=True)

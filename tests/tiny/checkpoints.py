@@ -62,9 +62,14 @@ def write_safetensors(weights, path, encoding="F32"):
     header, data = {"__metadata__": {"format": "pt"}}, bytearray()
     for name, values in weights.items():
         start = len(data)
-        data += gguf.quantize(values.ravel(), gguf.GGMLQuantizationType[encoding]).tobytes()
+        if values.dtype.kind == "i":
+            dtype, stored = "I64", values.astype("<i8")
+        else:
+            dtype = encoding
+            stored = gguf.quantize(values.ravel(), gguf.GGMLQuantizationType[encoding])
+        data += stored.tobytes()
         offsets = [start, len(data)]
-        header[name] = {"dtype": encoding, "shape": values.shape, "data_offsets": offsets}
+        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": offsets}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)

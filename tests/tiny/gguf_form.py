@@ -16,7 +16,10 @@ ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding", "mask":
 
 
 def write(folder, weights, settings, path):
-    """Write the model with these weights, and with the config and the tokenizer in `folder`."""
+    """Write the model with these weights, and with the config and the tokenizer in `folder`.
+
+    A name that the package does not know is taken to be GGUF's already.
+    """
     config = json.loads((folder / "config.json").read_bytes())
     architecture = settings["general.architecture"]
     writer = gguf.GGUFWriter(path, architecture)
@@ -28,11 +31,12 @@ def write(folder, weights, settings, path):
             writer.add_key_value(key, value, kind or gguf.GGUFValueType.get_type(value))
     if (divisors := _rope_divisors(config)) is not None:
         writer.add_tensor("rope_freqs.weight", np.float32(divisors))
-    names = gguf.get_tensor_name_map(ARCHITECTURES[architecture], config["num_hidden_layers"])
+    family = ARCHITECTURES[architecture.removesuffix("-assistant")]
+    names = gguf.get_tensor_name_map(family, settings[f"{architecture}.block_count"])
     for name, values in _with_stacked_experts(weights).items():
         values = _converted(name, values, config, architecture)
         name = name.replace("dt_bias", "dt_proj.bias").replace("_scalar", "_scalar.weight")
-        name = names.get_name(name, try_suffixes=(".weight", ".bias"))
+        name = names.get_name(name, try_suffixes=(".weight", ".bias")) or name
         writer.add_tensor(name, np.ascontiguousarray(values))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

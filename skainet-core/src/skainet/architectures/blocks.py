@@ -5,12 +5,12 @@ tensor's name without ".weight" or ".bias". `blk` is the prefix of a layer's ten
 "blk.3", to which a block adds GGUF's usual names.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from skainet.architectures.network import Network
 from skainet.architectures.weights import Experts
 from skainet.graph import Value, ops
-from skainet.tensors import PackedTensor
+from skainet.tensors import F32, Bytes, PackedTensor
 
 
 def _bias(net: Network, name: str, size: int) -> PackedTensor | None:
@@ -21,6 +21,22 @@ def linear(net: Network, x: Value, name: str, size: int) -> Value:
     """A projection to `size` columns, with its bias if the model has one."""
     weight = net.weights.matrix(f"{name}.weight", size, x.width)
     return _project(net, x, name, weight, _bias(net, name, size))
+
+
+def linear_of_pair(net: Network, a: Value, b: Value, name: str, size: int) -> Value:
+    """A projection of two equally wide values side by side, by a copy of each half of a matrix."""
+    whole = net.weights.matrix(f"{name}.weight", size, 2 * a.width)
+    if a.width % whole.encoding.block_size:
+        whole = whole.encoded(F32)
+
+    def half(index: int) -> PackedTensor:
+        def read() -> Bytes:
+            return replace(whole).data.reshape(size, 2, -1)[:, index].copy()
+
+        return replace(whole, shape=(size, a.width), read=read, adapter="half of the columns")
+
+    first = _project(net, a, name, half(0), _bias(net, name, size))
+    return net.add(first, _project(net, b, name, half(1), None))
 
 
 def _project(

@@ -2,13 +2,23 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
-from skainet.graph import Graph
+import numpy as np
+
+from skainet.graph import Builder, Graph, Value
+from skainet.tensors import Ints, PackedTensor
 
 N_CANDIDATES = 64
 
 Task = Literal["generate", "embed"]
+
+
+def decoder_results(builder: Builder, logits: Value) -> dict[str, Value]:
+    """Append the op that picks the best logits, and name what a sampler reads."""
+    ids, best, totals = builder.candidates(logits, N_CANDIDATES)
+    return {"logits": logits, "top_ids": ids, "top_logits": best, "totals": totals}
 
 
 @dataclass(frozen=True)
@@ -17,6 +27,20 @@ class Pooling:
 
     method: Literal["mean", "cls", "last"]
     normalize: bool
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """A vocabulary in groups of equal size, of which a clustered output head scores a few."""
+
+    ordering: PackedTensor
+    """(clusters, size): the tokens of each."""
+
+    @cached_property
+    def tokens(self) -> Ints:
+        """`ordering` as ids. A damaged one gives wrong drafts, but none outside the vocabulary."""
+        ids = np.nan_to_num(self.ordering.decode())
+        return np.asarray(ids.clip(0, ids.size - 1), np.int32)
 
 
 @dataclass(frozen=True)
@@ -36,9 +60,13 @@ class Description:
 
     A "decoder" has the results "logits" and those of `ops.Candidates` with `N_CANDIDATES`:
     "top_ids", "top_logits" and "totals". An "encoder" has "hidden", for every row of the step.
+    A "head" drafts for the decoder, and shares its caches. Both then have the result "hidden",
+    which the head takes as its input of that name.
     """
     pooling: Pooling | None = None
     """For the task "embed"."""
+    clusters: Clusters | None = None
+    """For a "head" whose logits are those of the tokens in its result "clusters", side by side."""
 
     @property
     def is_encoder(self) -> bool:

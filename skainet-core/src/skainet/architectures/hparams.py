@@ -60,15 +60,18 @@ class HParams:
     """The sizes of any transformer. `activation` applies if the file names none."""
 
     def __init__(self, net: Network, activation: str = "silu") -> None:
-        config = net.config
+        self._net, config = net, net.config
         self.n_layers = config["block_count"].count(most=MAX_LAYERS)
         self.width = config["embedding_length"].count()
         self.n_heads = config["attention.head_count"].count()
         self.head_dim = head_size(config["attention.key_length"], self.width, self.n_heads)
-        self.n_vocab = vocab_size(net)
         self.context, _ = context_lengths(config, net.weights)
         """The longest sequence that the model was trained for."""
         self.activation = ACTIVATIONS[config["hidden_activation"].choice(ACTIVATIONS, activation)]
+
+    @cached_property
+    def n_vocab(self) -> int:
+        return vocab_size(self._net)
 
 
 class DecoderHParams(HParams):
@@ -78,10 +81,14 @@ class DecoderHParams(HParams):
     """
 
     def __init__(
-        self, net: Network, activation: str = "silu", window_period: int = MAX_LAYERS + 1
+        self,
+        net: Network,
+        activation: str = "silu",
+        window_period: int = MAX_LAYERS + 1,
+        *,
+        for_head: bool = False,
     ) -> None:
         super().__init__(net, activation)
-        self._net = net
         self._config = config = net.config
         if not config["attention.causal"].flag(True):
             raise UnsupportedModelError(
@@ -96,9 +103,10 @@ class DecoderHParams(HParams):
             config["attention.sliding_window_pattern"], self.n_layers, window_period
         )
         self.is_sliding = [bool(self.window) and flag for flag in flags]
-        n_draft_layers = config["nextn_predict_layers"].count(0, most=self.n_layers - 1)
-        self.layers = range(self.n_layers - n_draft_layers)
-        """The layers to run: all but those for multi-token prediction."""
+        stated, end = config["nextn_predict_layers"], self.n_layers
+        start = end - (stated.count(most=end) if for_head else stated.count(0, most=end - 1))
+        self.layers = range(start, end) if for_head else range(start)
+        """The layers to run: the model's, or `for_head` the last ones, of its prediction head."""
         net.weights.skip_layers(range(self.layers.stop, self.n_layers))
 
     @cached_property

@@ -1,14 +1,18 @@
 """Runs a family's forward pass over a checkpoint of either dialect, and describes the result."""
 
 from collections.abc import Mapping
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 from gguf import TokenType
 
 from skainet.architectures.config import ConfigValue
-from skainet.architectures.description import N_CANDIDATES, Description
+from skainet.architectures.description import Description, decoder_results
 from skainet.architectures.family import Family, Outputs
+from skainet.architectures.heads.head import Head
+from skainet.architectures.heads.linking import BuiltHead, link
+from skainet.architectures.heads.registry import find_head, is_head_alone
 from skainet.architectures.hf import HFLayout
 from skainet.architectures.hf.checkpoint import HFWeights, text_config
 from skainet.architectures.hparams import vocab_size
@@ -16,7 +20,7 @@ from skainet.architectures.network import Network
 from skainet.architectures.registry import find_family
 from skainet.architectures.rope import context_lengths
 from skainet.architectures.weights import Weights, target_encoding
-from skainet.errors import ModelFileError, SkainetError, UnsupportedModelError
+from skainet.errors import ArgumentError, ModelFileError, SkainetError, UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.graph import Graph
 from skainet.tensors import Encoding
@@ -32,6 +36,8 @@ def open_supported(source: Source) -> Checkpoint:
 
 def refuse_unsupported(preview: Checkpoint) -> None:
     """Raise what loading would, if the model is unsupported. A preview may lack any tensor."""
+    if is_head_alone(preview):
+        return
     for attempt in (lambda: build(preview, None), preview.read_vocabulary):
         try:
             attempt()
@@ -41,21 +47,25 @@ def refuse_unsupported(preview: Checkpoint) -> None:
             continue
 
 
-def describe(checkpoint: Checkpoint, quantize: str | None = None) -> Description:
+def describe(
+    checkpoint: Checkpoint, quantize: str | None = None, head: Checkpoint | None = None
+) -> Description:
     """The model in a checkpoint, from its header alone.
 
-    With `quantize`, matrices are re-encoded when their data is first used.
+    With `quantize`, matrices are re-encoded when their data is first used. `head` holds a
+    prediction head to draft with, and may be the model's own checkpoint.
     """
     encoding = target_encoding(quantize)
     family, net, outputs = build(checkpoint, encoding)
     longest, longest_short = context_lengths(net.config, net.weights)
     default_context = min(net.config["default_context_length"].count(longest_short), longest_short)
-    # Beyond the default context LongRoPE has other factors, and so the model another graph.
-    short_graph = _finish(net, outputs)
-    long_graph = cache(lambda: _finish(*build(checkpoint, encoding, long_context=True)[1:]))
+    built_head = build_head(head, encoding) if head else None
+    # Beyond the default context LongRoPE has other factors, and so the model other graphs.
+    short = _finish(family, net, outputs, built_head)
+    long = cache(lambda: _finish(*build(checkpoint, encoding, long_context=True), built_head))
 
-    def graph(context: int) -> Graph:
-        return long_graph() if context > default_context else short_graph
+    def graph(name: str, context: int) -> Graph:
+        return (long() if context > default_context else short)[name]
 
     return Description(
         family=family.name,
@@ -63,8 +73,9 @@ def describe(checkpoint: Checkpoint, quantize: str | None = None) -> Description
         n_vocab=vocab_size(net),
         trained_context=longest,
         default_context=default_context,
-        graphs={"decoder" if outputs.logits else "encoder": graph},
+        graphs={name: partial(graph, name) for name in short},
         pooling=outputs.pooling,
+        clusters=built_head.outputs.clusters if built_head else None,
     )
 
 
@@ -72,22 +83,45 @@ def build(
     checkpoint: Checkpoint, encoding: Encoding | None, *, long_context: bool = False
 ) -> tuple[Family, Network, Outputs]:
     """Run the forward pass, which checks every setting and tensor against the others."""
+    if is_head_alone(checkpoint):
+        raise ArgumentError(
+            f"{checkpoint.name} is a prediction head, not a whole model; load the model that it "
+            "belongs to, with this as its draft."
+        )
     family, layout = find_family(checkpoint)
     if layout:
         net = _from_hf(checkpoint, encoding, layout, long_context)
     else:
         net = _from_gguf(checkpoint, encoding, family, long_context)
+        _check_embeddings(checkpoint, vocab_size(net))
     outputs = family.forward(net)
     net.weights.check_all_used(family.name)
     return family, net, outputs
 
 
-def _finish(net: Network, outputs: Outputs) -> Graph:
-    """Name the graph's results. A decoder also gets the op that picks its best logits."""
+def build_head(checkpoint: Checkpoint, encoding: Encoding | None) -> BuiltHead:
+    """Run the forward pass of the prediction head that a checkpoint holds."""
+    head = find_head(checkpoint)
+    assert head
+    if checkpoint.dialect == "hf":  # a head has settings both in and beside `text_config`
+        inner = {**checkpoint.config, **text_config(checkpoint, head.hf).value, "text_config": None}
+        net = _from_hf(replace(checkpoint, config=inner), encoding, head.hf, False)
+    else:
+        net = _from_gguf(checkpoint, encoding, head, False)
+    return BuiltHead(checkpoint.name, head, net, head.forward(net))
+
+
+def _finish(
+    family: Family, net: Network, outputs: Outputs, head: BuiltHead | None
+) -> dict[str, Graph]:
+    """Name the graphs and their results. A decoder also gets the op that picks its best logits."""
     if outputs.logits is None:
-        return net.finish_all_rows(hidden=outputs.hidden)
-    ids, best, totals = net.candidates(outputs.logits, N_CANDIDATES)
-    return net.finish(logits=outputs.logits, top_ids=ids, top_logits=best, totals=totals)
+        return {"encoder": net.finish_all_rows(hidden=outputs.hidden)}
+    results = decoder_results(net, outputs.logits)
+    if not head:
+        return {"decoder": net.finish(**results)}
+    hidden, drafting = link(head, family.name, net, outputs.hidden, outputs.logits)
+    return {"decoder": net.finish(**results, hidden=hidden), "head": drafting}
 
 
 def _from_hf(
@@ -101,7 +135,7 @@ def _from_hf(
 
 
 def _from_gguf(
-    checkpoint: Checkpoint, encoding: Encoding | None, family: Family, long_context: bool
+    checkpoint: Checkpoint, encoding: Encoding | None, family: Family | Head, long_context: bool
 ) -> Network:
     if "prism.hadamard.version" in checkpoint.config:
         raise UnsupportedModelError(
@@ -112,12 +146,11 @@ def _from_gguf(
     weights = Weights(checkpoint, encoding)
     if (required := config[REQUIRED_TENSORS]).given:
         weights.require(*(str(entry.value) for entry in required.items()))
-    net = Network(config, weights, rope_pairing=family.gguf.rope_pairing, long_context=long_context)
-    _check_embeddings(checkpoint, vocab_size(net))
-    return net
+    pairing = family.gguf.rope_pairing
+    return Network(config, weights, rope_pairing=pairing, long_context=long_context)
 
 
-def _gguf_keys(metadata: Mapping[str, Any], family: Family) -> dict[str, Any]:
+def _gguf_keys(metadata: Mapping[str, Any], family: Family | Head) -> dict[str, Any]:
     """The family's keys without their prefix, over those that are implied and the defaults."""
     prefix, layout = f"{family.name}.", family.gguf
     stated = {key.removeprefix(prefix): metadata[key] for key in metadata if key.startswith(prefix)}

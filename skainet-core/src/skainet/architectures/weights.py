@@ -4,7 +4,7 @@ import re
 
 from skainet.errors import ArgumentError, ModelFileError, UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
-from skainet.tensors import Encoding, PackedTensor, encoding_named
+from skainet.tensors import F32, Bytes, Encoding, PackedTensor, encoding_named
 
 Experts = tuple[PackedTensor, ...]
 
@@ -87,6 +87,20 @@ class Weights:
         """A tensor that `quantize=` applies to."""
         self.matrices.add(name)
         return quantized(self.tensor(name, *shape), self._encoding)
+
+    def integers(self, name: str, count: int) -> PackedTensor:
+        """A list of token ids as F32, which holds them exactly, in whatever type the file has."""
+        stored = self._find(self._file_name(name))
+        if stored.encoding.name not in ("I32", "I64") or stored.shape != (count,):
+            return self.tensor(name, count)
+
+        def read() -> Bytes:
+            ids = stored.data.view(f"<i{stored.encoding.block_bytes}")
+            return ids.astype("<f4").view("u1")
+
+        self.skip(name)
+        self.taken[name] = tensor = PackedTensor(stored.name, (count,), F32, read, "integers")
+        return tensor
 
     def experts(self, name: str, count: int, rows: int, columns: int) -> Experts:
         """The matrix of each expert, as views of their stack."""

@@ -121,6 +121,8 @@ def _extent(path: Path, entry: TensorEntry, data_start: int) -> Extent:
 
 def _encoding(path: Path, entry: TensorEntry) -> Encoding:
     name = type_name(entry.ggml_type)
+    if name in ("I32", "I64") and len(entry.shape) == 1:  # a list of token ids
+        return Encoding(name, 1, int(name[1:]) // 8, entry.ggml_type)
     try:
         return encoding_named(name)
     except ArgumentError:

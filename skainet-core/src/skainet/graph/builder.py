@@ -1,5 +1,6 @@
 """The calls with which an architecture writes its forward pass."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from skainet.graph import ops
@@ -41,6 +42,24 @@ class Builder:
         out = Value(width or inputs[0].width)
         self._nodes.append(Node(op, inputs, (out,)))
         return out
+
+    def replay(
+        self, graph: Graph, wanted: Sequence[Value], given: Mapping[Value, Value]
+    ) -> list[Value]:
+        """Append the ops by which another graph makes `wanted`, from values of this one.
+
+        `given` has ours for some of its values. Weights and caches are shared, not copied.
+        """
+        needed, nodes, ours = set(wanted), [], dict(given)
+        for node in reversed(graph.nodes):
+            if any(value in needed and value not in given for value in node.outputs):
+                needed.update(node.inputs)
+                nodes.append(node)
+        for node in reversed(nodes):
+            outputs = tuple(replace(value) for value in node.outputs)
+            ours.update(zip(node.outputs, outputs, strict=True))
+            self._nodes.append(Node(node.op, tuple(ours[value] for value in node.inputs), outputs))
+        return [ours[value] for value in wanted]
 
     def input(self, width: int, name: str | None = None) -> Value:
         """Declare a float input. Those without a name are called "0", "1" and so on."""

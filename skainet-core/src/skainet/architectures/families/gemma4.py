@@ -22,34 +22,45 @@ def forward(net: Network) -> Outputs:
     hp = DecoderHParams(net, gemma.ACTIVATION, gemma.WINDOW_PERIOD[VERSION])
     layers = attention_layers(net, hp)
     input_size = net.config["embedding_length_per_layer_input"].count(default=0)
-    has_experts = net.config["expert_count"].count(default=0) > 0
 
     x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width, scale=hp.width**0.5)
     layer_inputs = per_layer_inputs(net, x, hp, input_size) if input_size else None
     for i in hp.layers:
-        blk = f"blk.{i}"
-        h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
-        h = attention(net, h, blk, layers[i], hp.eps)
-        x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_attention_norm", hp.eps))
-
-        h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
-        h = blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation)
-        if has_experts:  # the experts run beside the MLP
-            sparse = experts(net, x, hp, i)
-            h = blocks.rms_norm(net, h, f"{blk}.post_ffw_norm_1", hp.eps)
-            h = net.add(h, blocks.rms_norm(net, sparse, f"{blk}.post_ffw_norm_2", hp.eps))
-        x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_ffw_norm", hp.eps))
-
-        if layer_inputs:  # the per-layer input, gated by the hidden state
-            own_input = net.slice(layer_inputs, i * input_size, input_size)
-            gate = blocks.linear(net, x, f"{blk}.inp_gate", input_size)
-            h = blocks.gated(net, gate, own_input, hp.activation)
-            h = blocks.linear(net, h, f"{blk}.proj", hp.width)
-            x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_norm", hp.eps))
-        x = net.affine(x, weight=blocks.repeated(net, f"{blk}.layer_output_scale.weight", x.width))
+        x = decoder_layer(net, x, hp, i, layers[i], layer_inputs)
     x = blocks.rms_norm(net, x, "output_norm", hp.eps)
     softcap = net.config["final_logit_softcapping"].number(default=0)
     return Outputs(x, blocks.lm_head(net, x, table, softcap))
+
+
+def decoder_layer(
+    net: Network,
+    x: Value,
+    hp: DecoderHParams,
+    i: int,
+    attention_layer: "AttentionLayer",
+    layer_inputs: Value | None = None,
+) -> Value:
+    blk = f"blk.{i}"
+    h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
+    h = attention(net, h, blk, attention_layer, hp.eps)
+    x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_attention_norm", hp.eps))
+
+    h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
+    h = blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation)
+    if net.config["expert_count"].count(default=0):  # the experts run beside the MLP
+        sparse = experts(net, x, hp, i)
+        h = blocks.rms_norm(net, h, f"{blk}.post_ffw_norm_1", hp.eps)
+        h = net.add(h, blocks.rms_norm(net, sparse, f"{blk}.post_ffw_norm_2", hp.eps))
+    x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_ffw_norm", hp.eps))
+
+    if layer_inputs:  # the per-layer input, gated by the hidden state
+        input_size = layer_inputs.width // hp.n_layers
+        own_input = net.slice(layer_inputs, i * input_size, input_size)
+        gate = blocks.linear(net, x, f"{blk}.inp_gate", input_size)
+        h = blocks.gated(net, gate, own_input, hp.activation)
+        h = blocks.linear(net, h, f"{blk}.proj", hp.width)
+        x = net.add(x, blocks.rms_norm(net, h, f"{blk}.post_norm", hp.eps))
+    return net.affine(x, weight=blocks.repeated(net, f"{blk}.layer_output_scale.weight", x.width))
 
 
 def per_layer_inputs(net: Network, x: Value, hp: DecoderHParams, size: int) -> Value:

@@ -62,13 +62,17 @@ def forward(net: Network, *, is_sparse: bool = False, project: Project | None = 
             x = net.add(x, delta_net(net, inputs, blk, hp, sizes))
         else:
             x = net.add(x, gated_attention(net, h, hp, i))
-        h = blocks.rms_norm(net, x, f"{blk}.post_attention_norm", hp.eps)
-        if is_sparse and has_experts[i]:
-            x = net.add(x, shared_and_routed_experts(net, h, hp, i))
-        else:
-            x = net.add(x, blocks.gated_mlp(net, h, blk, hp.ffn_size(i), hp.activation))
+        x = net.add(x, feed_forward(net, x, hp, i, is_sparse=is_sparse and has_experts[i]))
     x = blocks.rms_norm(net, x, "output_norm", hp.eps)
     return Outputs(x, blocks.lm_head(net, x, table))
+
+
+def feed_forward(net: Network, x: Value, hp: DecoderHParams, i: int, *, is_sparse: bool) -> Value:
+    """A layer's second norm, and then its experts or its MLP."""
+    h = blocks.rms_norm(net, x, f"blk.{i}.post_attention_norm", hp.eps)
+    if is_sparse:
+        return shared_and_routed_experts(net, h, hp, i)
+    return blocks.gated_mlp(net, h, f"blk.{i}", hp.ffn_size(i), hp.activation)
 
 
 def gated_attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:

@@ -1,0 +1,1 @@
+"""A model's own drafters: small networks that predict from its hidden state and its next token."""

@@ -1,0 +1,36 @@
+"""Tells which head a checkpoint holds, and whether it holds a model too."""
+
+import re
+
+from skainet.architectures.heads.head import Head
+from skainet.architectures.hf.checkpoint import model_type
+from skainet.formats.checkpoint import Checkpoint
+
+_HEAD_TENSOR = re.compile(r"\b(mtp|nextn)\.")
+_FIRST_LAYER = re.compile(r"^blk\.0\.|(?<!mtp\.)\blayers\.0\.")
+
+
+def find_head(checkpoint: Checkpoint) -> Head | None:
+    """The kind of head in a checkpoint. A setting alone does not count: many outlive the head."""
+    from skainet.architectures.heads import gemma4, qwen35  # like families, they use this package
+
+    for head in (*qwen35.HEADS, *gemma4.HEADS):
+        if checkpoint.dialect == "gguf":
+            matches = checkpoint.architecture == head.name
+        else:
+            matches = not {checkpoint.architecture, model_type(checkpoint)}.isdisjoint(
+                head.hf.model_types
+            )
+        if matches and (head.name != head.family or _has(checkpoint, _HEAD_TENSOR)):
+            return head
+    return None
+
+
+def is_head_alone(checkpoint: Checkpoint) -> bool:
+    """Whether a checkpoint holds a head without its model."""
+    head = find_head(checkpoint)
+    return head is not None and (head.name != head.family or not _has(checkpoint, _FIRST_LAYER))
+
+
+def _has(checkpoint: Checkpoint, tensor: re.Pattern[str]) -> bool:
+    return any(map(tensor.search, checkpoint.tensors))
