@@ -75,7 +75,11 @@ class Jobs {
     queries.index[t] = row * n_heads_ + head;
     const float* q = args_.q[row] + head * head_dim;
     float scale = scale_of(row);
-    for (int i = 0; i < head_dim; i++) queries.columns[i][t] = q[i] * scale;
+    for_vectors(head_dim,
+                [&](int i, int count) { store(queries.rows[t] + i, load(q + i, count) * scale); });
+    // The head's columns are a strip that the hardware does not follow.
+    prefetch_below(args_.q, row, head * head_dim, head_dim, rows_per_job_);
+    prefetch_below(args_.out, row, head * head_dim, head_dim, 0);
   }
 
   const Attend& args_;
@@ -146,7 +150,7 @@ void attend_split(const Attend& args, const Context& context, const Jobs& jobs, 
         AttentionTile tile(args, queries, first + slot);
         for (int t = 0; t < queries.count; t++) {
           slots.softmax(queries.index[t], slot) = tile.softmax(t);
-          __builtin_memcpy(slots.values(queries.index[t], slot), tile.values(t), 4 * head_dim);
+          copy(tile.values(t), slots.values(queries.index[t], slot), head_dim);
         }
       });
     });
@@ -159,6 +163,13 @@ void attend_split(const Attend& args, const Context& context, const Jobs& jobs, 
       if (first + n_tiles == end_tile) merged.divide(out[query], head_dim, jobs.sink_of(query));
     });
   }
+}
+
+// Prefetches one of kPageTokens shares of a head's keys and values in a page.
+void prefetch_share_of_page(const Pages& pages, int sequence, int head, int position, int share) {
+  int size = 2 * pages.part_bytes / kPageTokens;
+  auto start = reinterpret_cast<uintptr_t>(keys_at(pages, sequence, head, position)) + share * size;
+  for (int at = 0; at < size; at += kCacheLine) prefetch(start + at);
 }
 
 }  // namespace
@@ -181,26 +192,30 @@ void attend(const Attend& args, const Context& context) {
 }
 
 // A task writes one head for a page's worth of rows, so that threads seldom share a line of keys.
+// As in `attend`, tasks go head by head, so a thread mostly reads what it wrote.
 void store_kv(const StoreKV& args, const Context& context) {
   const Rows& rows = context.rows;
   int head_dim = args.pages.head_dim, n_heads = args.pages.n_heads;
-  int n_parts = ceil_div(rows.count, kPageTokens) * n_heads;
+  int parts_per_head = ceil_div(rows.count, kPageTokens);
   // A key touches as many lines as a page of them, and in decoding those are seldom in a cache.
-  parallel_rows(context, n_parts, kPageTokens * head_dim, [&](int part) {
-    int head = part % n_heads, first = part / n_heads * kPageTokens;
+  parallel_rows(context, parts_per_head * n_heads, kPageTokens * head_dim, [&](int part) {
+    int head = part / parts_per_head, first = part % parts_per_head * kPageTokens;
     for (int row = first; row < min(rows.count, first + kPageTokens); row++) {
       int position = rows.positions[row], slot = position % kPageTokens;
       prefetch_below(args.k, row, head * head_dim, head_dim);
       prefetch_below(args.v, row, head * head_dim, head_dim);
+      if (int later = row + kPageTokens; later < rows.count) {
+        prefetch_share_of_page(args.pages, rows.sequences[later], head, rows.positions[later],
+                               slot);
+      }
       uint8_t* keys = keys_at(args.pages, rows.sequences[row], head, position);
       uint8_t* values = keys + args.pages.part_bytes;
       with_items(args.pages, [&]<class Items>() {
         typename Items::Item encoded[kMaxHeadDim];
         Items::encode(args.k[row] + head * head_dim, head_dim, encoded, keys, slot);
+        Items::encode(args.v[row] + head * head_dim, head_dim,
+                      items<Items>(values) + slot * head_dim, values, slot);
         for (int i = 0; i < head_dim; i++) items<Items>(keys)[i * kPageTokens + slot] = encoded[i];
-        Items::encode(args.v[row] + head * head_dim, head_dim, encoded, values, slot);
-        __builtin_memcpy(items<Items>(values) + slot * head_dim, encoded,
-                         head_dim * sizeof *encoded);
       });
     }
   });

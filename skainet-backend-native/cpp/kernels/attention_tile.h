@@ -21,7 +21,7 @@ struct Softmax {
     if (later.total == 0.0f) return;
     if (total == 0.0f) {
       *this = later;
-      __builtin_memcpy(values, more, 4 * size);
+      copy(more, values, size);
       return;
     }
     float both = max(largest, later.largest);
@@ -35,7 +35,7 @@ struct Softmax {
 
   // `sink` is the score of one more position, which has no value.
   void divide(float* values, int size, float sink) const {
-    float factor = 1.0f / (total + exp(splat(sink - largest))[0]);
+    float factor = 1.0f / (sink == -kInfinity ? total : total + exp(splat(sink - largest))[0]);
     for_vectors(size, [&](int i, int count) {
       store(values + i, load(values + i, count) * factor, count);
     });
@@ -53,20 +53,22 @@ struct Queries {
   int position[kMostQueries], begin[kMostQueries], end[kMostQueries];
   int index[kMostQueries];  // row * n_heads + query head
   KVRange following;        // what the thread is likely to read after these queries' keys
-  // Scaled, and side by side so that one pointer serves a register tile.
-  float columns[kMaxHeadDim][kMostQueries];
+  // Scaled. The rows are a line longer than can be needed, so that they fall in different sets of
+  // L1.
+  static constexpr int kStride = kMaxHeadDim + kCacheLine / 4;
+  alignas(kCacheLine) float rows[kMostQueries][kStride];
 
   int first_position() const { return begin[0]; }
   int end_position() const { return end[count - 1]; }
 };
 
-// tile[t] += sum over i < steps of a[t * a_row + i * a_step] * b[i * b_step + 0 .. kChunk).
+// tile[t] += sum over i < steps of a[t * kARow + i] * b[i * b_step + 0 .. kChunk).
 // Both q . K and p . V are this. It prefetches as many bytes from `ahead` on as it reads.
-template <class Items, int kRows, int kARow, int kAStep>
+template <class Items, int kRows, int kARow>
 INLINE void add_products(Floats (&tile)[kRows][kTileVectors], const float* a,
                          const typename Items::Item* b, int b_step, int steps,
                          const typename Items::Item* ahead) {
-  for (int i = 0; i < steps; i++, a += kAStep, b += b_step, ahead += kChunk) {
+  for (int i = 0; i < steps; i++, a++, b += b_step, ahead += kChunk) {
     prefetch(reinterpret_cast<uintptr_t>(ahead));
     Floats row[kTileVectors];
     UNROLLED_FOR (int v = 0; v < kTileVectors; v++) row[v] = Items::decode(b + v * kLanes);
@@ -86,7 +88,7 @@ class AttentionTile {
     if (begin_ == queries.first_position()) prefetch_keys();
     with_items(args.pages, [&]<class Items>() {
       with_constant<kMostQueries>(queries.count, [&]<int kRows>() { score<Items, kRows>(); });
-      for (int t = 0; t < queries.count; t++) softmaxes_[t] = exponentiate(t);
+      exponentiate();
       with_constant<kMostQueries>(queries.count, [&]<int kRows>() { weigh<Items, kRows>(); });
     });
   }
@@ -118,8 +120,8 @@ class AttentionTile {
       int slot = position % kPageTokens;
       for (int column = 0; column < head_dim; column += run) {
         Floats tile[kRows][kTileVectors] = {};
-        add_products<Items, kRows, 1, kMostQueries>(
-            tile, queries_.columns[column], items<Items>(keys) + column * kPageTokens + slot,
+        add_products<Items, kRows, Queries::kStride>(
+            tile, queries_.rows[0] + column, items<Items>(keys) + column * kPageTokens + slot,
             kPageTokens, min(run, head_dim - column),
             items<Items>(values) + slot * head_dim + column * kChunk);
         if (Items::kHasScales)
@@ -146,33 +148,42 @@ class AttentionTile {
     for (; i < end_; i++) scores_[t][i - start_] += bias[table.width - 1];
   }
 
-  // Turns a query's scores into weights, which are zero wherever it may not look.
-  Softmax exponentiate(int t) {
+  // Caps a query's scores, and makes them minus infinity wherever it may not look.
+  void adjust(int t, int first, int last) {
     int begin = queries_.begin[t] - start_, end = queries_.end[t] - start_;
-    int first = (begin_ - start_) / kLanes * kLanes, last = end_ - start_;
     float* scores = scores_[t];
-    float cap = args_.softcap;
     if (args_.position_bias.data) add_position_bias(t);
-    Floats largest = splat(-kInfinity);
-    for (int i = first; i < last; i += kLanes) {
-      Floats score = load(scores + i);
-      if (cap != 0.0f || i < begin || i + kLanes > end) {
-        if (cap != 0.0f) score = cap * tanh(score / cap);
-        Ints position = lane_numbers() + i;
-        score = (Words)(position - begin) < static_cast<uint32_t>(end - begin) ? score
-                                                                               : splat(-kInfinity);
-        store(scores + i, score);
+    if (float cap = args_.softcap) {
+      for (int i = first; i < last; i += kLanes)
+        store(scores + i, cap * tanh(load(scores + i) / cap));
+    }
+    auto mask = [&](int i) {
+      Ints position = lane_numbers() + i;
+      auto is_seen = (Words)(position - begin) < static_cast<uint32_t>(end - begin);
+      store(scores + i, is_seen ? load(scores + i) : splat(-kInfinity));
+    };
+    for (int i = first; i < min(begin, last); i += kLanes) mask(i);
+    for (int i = max(first, end) / kLanes * kLanes; i < last; i += kLanes) mask(i);
+  }
+
+  // Turns the scores into weights. Each pass takes all the queries, so that their waits overlap.
+  void exponentiate() {
+    int first = (begin_ - start_) / kLanes * kLanes, last = end_ - start_;
+    for (int t = 0; t < queries_.count; t++) {
+      adjust(t, first, last);
+      Floats largest = splat(-__FLT_MAX__);
+      for (int i = first; i < last; i += kLanes) largest = max(load(scores_[t] + i), largest);
+      softmaxes_[t].largest = reduce_max(largest);
+    }
+    for (int t = 0; t < queries_.count; t++) {
+      Floats top = splat(softmaxes_[t].largest), total{};
+      for (int i = first; i < last; i += kLanes) {
+        Floats weight = decay(load(scores_[t] + i) - top);
+        store(scores_[t] + i, weight);
+        total += weight;
       }
-      largest = max(score, largest);
+      softmaxes_[t].total = reduce_sum(total);
     }
-    float top = max(reduce_max(largest), -__FLT_MAX__);
-    Floats total{};
-    for (int i = first; i < last; i += kLanes) {
-      Floats weight = exp(load(scores + i) - top);
-      store(scores + i, weight);
-      total += weight;
-    }
-    return {top, reduce_sum(total)};
   }
 
   // The page that is read a tile later, by these queries or by the following ones.
@@ -218,7 +229,7 @@ class AttentionTile {
         uint8_t* ahead = keys_ahead_of(position);
         if (Items::kHasScales)
           prefetch(reinterpret_cast<uintptr_t>(scales_of(ahead, head_dim, column)));
-        add_products<Items, kRows, kTileTokens, 1>(
+        add_products<Items, kRows, kTileTokens>(
             tile, weights + position - start_, items<Items>(values) + slot * head_dim + column,
             head_dim, steps, items<Items>(ahead) + chunk * kPageTokens);
       }

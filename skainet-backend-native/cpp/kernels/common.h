@@ -66,6 +66,14 @@ INLINE void for_vectors(int size, const Body& body) {
   if (start < size) body(start, size - start);
 }
 
+// For a row so short that calling memcpy would take longer.
+INLINE void copy(const float* from, float* to, int size) {
+  for_vectors(size, [&](int i, int count) {
+    store(to + i, load(from + i, count), count);
+    asm("");  // or the compiler makes the loop that call
+  });
+}
+
 // body.operator()<count>(), for a count from 1 to kMost that is known only at run time.
 template <int kMost, class Body>
 INLINE void with_constant(int count, const Body& body) {
@@ -90,10 +98,9 @@ INLINE void prefetch_to_l2(uintptr_t address) {
 // For a kernel that walks down a strip of columns, which the hardware does not follow: prefetches
 // `size` floats of the row that is a few after `row`.
 template <class T>
-INLINE void prefetch_below(Matrix<T> matrix, int row, int column, int size) {
-  constexpr int kRowsAhead = 2;
+INLINE void prefetch_below(Matrix<T> matrix, int row, int column, int size, int rows_ahead = 2) {
   uintptr_t start =
-      reinterpret_cast<uintptr_t>(matrix[row] + column) + 4 * kRowsAhead * matrix.width;
+      reinterpret_cast<uintptr_t>(matrix[row] + column) + 4 * rows_ahead * matrix.width;
   for (int at = 0; at < 4 * size; at += kCacheLine) prefetch(start + at);
 }
 

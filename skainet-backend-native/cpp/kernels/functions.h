@@ -1,4 +1,4 @@
-// Elementary functions of vectors, each within a few units of float's last place.
+// Elementary functions of vectors, each within a few units of the last place of a float near 1.
 #pragma once
 
 #include "kernels/common.h"
@@ -27,24 +27,37 @@ INLINE Floats exp(Floats x) {
   return x < -87.0f ? Floats{} : series * power;
 }
 
+// exp(x) for x up to 0, in fewer steps: 0 below -88, and NaN for NaN.
+INLINE Floats decay(Floats x) {
+  constexpr float kLog2E = 1.44269504f, kBiased = kRounder + 127;
+  Floats clamped = max(splat(-88.0f), x);
+  Floats rounded = fma(clamped, splat(kLog2E), splat(kBiased));
+  Floats r = fma(clamped, splat(kLog2E), kBiased - rounded);
+  Floats series = splat(1.32647272e-03f);  // the best fit to 2^r on [-0.5, 0.5]
+  constexpr float kTerms[] = {9.67151281e-03f, 5.55073374e-02f, 2.40222421e-01f, 6.93146978e-01f,
+                              1.0f};
+  UNROLLED_FOR (float term : kTerms) series = fma(series, r, splat(term));
+  return series * (Floats)((Words)rounded << 23);
+}
+
 INLINE Floats tanh(Floats x) { return 1.0f - 2.0f / (exp(x + x) + 1.0f); }
 
-// The normal distribution function, by formula 7.1.26 of Abramowitz and Stegun.
-INLINE Floats normal_cdf(Floats x) {
-  Floats z = abs(x) * 0.70710678f;
-  Floats t = 1.0f / fma(z, splat(0.3275911f), splat(1.0f));
-  Floats series = splat(1.061405429f);
-  constexpr float kTerms[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
-  UNROLLED_FOR (float term : kTerms) series = fma(series, t, splat(term));
-  Floats tail = 0.5f * series * t * exp(-z * z);
-  return x < 0.0f ? tail : 1.0f - tail;
+// x times the normal distribution function, whose tail is formula 7.1.28 of Abramowitz and Stegun
+// at |x| / sqrt(2). That is within 3e-7, and takes no exponential.
+INLINE Floats gelu(Floats x) {
+  Floats z = abs(x), series = splat(5.38297500e-6f);
+  constexpr float kTerms[] = {4.88906356e-5f, 3.80035750e-5f, 3.27762632e-3f,
+                              2.11410061e-2f, 4.98673470e-2f, 1.0f};
+  UNROLLED_FOR (float term : kTerms) series = fma(series, z, splat(term));
+  UNROLLED_FOR (int i = 0; i < 4; i++) series *= series;
+  return fma(z / series, splat(-0.5f), max(Floats{}, x));
 }
 
 // Models apply this to a few values a token, so the C library is quick enough.
 inline Floats softplus(Floats x) {
-  Floats decay = exp(-abs(x));
-  for (int i = 0; i < kLanes; i++) decay[i] = __builtin_log1pf(decay[i]);
-  return max(Floats{}, x) + decay;
+  Floats rest = exp(-abs(x));
+  for (int i = 0; i < kLanes; i++) rest[i] = __builtin_log1pf(rest[i]);
+  return max(Floats{}, x) + rest;
 }
 
 INLINE Floats apply(Function function, Floats x) {
@@ -56,7 +69,7 @@ INLINE Floats apply(Function function, Floats x) {
     case Function::gelu_tanh:  // (1 + tanh(u)) / 2 is sigmoid(2u)
       return x / (1.0f + exp(x * fma(x * x, splat(-0.0713548163f), splat(-1.5957691216f))));
     case Function::gelu_erf:
-      return x * normal_cdf(x);
+      return gelu(x);
     case Function::sigmoid:
       return 1.0f / (1.0f + exp(-x));
     case Function::tanh:
@@ -67,6 +80,16 @@ INLINE Floats apply(Function function, Floats x) {
       return max(Floats{}, x) * max(Floats{}, x);
   }
   return x;
+}
+
+// body.operator()<function>(), so that a loop in it has no choice to make.
+template <Function kFirst = Function::identity, class Body>
+INLINE void with_function(Function function, const Body& body) {
+  if constexpr (kFirst != Function::relu2) {
+    constexpr auto kNext = static_cast<Function>(static_cast<int>(kFirst) + 1);
+    if (function != kFirst) return with_function<kNext>(function, body);
+  }
+  body.template operator()<kFirst>();
 }
 
 INLINE Floats apply(Swiglu swiglu, Floats gate, Floats up) {

@@ -28,6 +28,15 @@ INLINE uint16_t* scales_of(uint8_t* part, int head_dim, int column) {
   return scales + column / kCacheBlock * kPageTokens;
 }
 
+// What store(items, x) does, to the first `count` items only.
+template <class Item, class Vector>
+INLINE void store_some(Item* items, int count, void store(Item*, Vector), Vector x) {
+  if (count >= kLanes) return store(items, x);
+  Item all[kLanes];
+  store(all, x);
+  for (int i = 0; i < count; i++) items[i] = all[i];
+}
+
 struct F16Items {
   using Item = uint16_t;
   static constexpr bool kHasScales = false;
@@ -35,8 +44,9 @@ struct F16Items {
   INLINE static Floats decode(const Item* items) { return load_halves(items); }
 
   INLINE static void encode(const float* x, int head_dim, Item* items, uint8_t*, int) {
-    for_vectors(head_dim,
-                [&](int i, int count) { store_halves(items + i, saturated(load(x + i, count))); });
+    for_vectors(head_dim, [&](int i, int count) {
+      store_some(items + i, count, store_halves, saturated(load(x + i, count)));
+    });
   }
 };
 
@@ -60,8 +70,9 @@ struct Q8Items {
       Floats scale = load_halves(halves);
       UNROLLED_FOR (int v = 0; v < kCacheBlock / kLanes; v++) {
         Floats code = scale > 0.0f ? block[v] / scale : Floats{};
-        store_bytes(items + start + v * kLanes,
-                    nearest_ints(max(splat(-127.0f), min(splat(127.0f), code))));
+        int i = start + v * kLanes;
+        store_some(items + i, head_dim - i, store_bytes,
+                   nearest_ints(max(splat(-127.0f), min(splat(127.0f), code))));
       }
     }
   }

@@ -30,24 +30,37 @@ struct Epilogue {
   // `sums` are those of row `first` on.
   [[gnu::noinline]] void write(int first, int count, const TileRow* sums) const {
     const Projection& p = projection;
-    for_vectors(n_outputs, [&](int i, int lanes) ALWAYS_INLINE {
-      int column = first_output + i, v = i / kLanes;
-      auto bias_of = [&](const Weight& w) ALWAYS_INLINE {
-        return w.bias ? load(In{w.bias, p.out.width}[batch.expert] + column, lanes) : Floats{};
-      };
-      Floats bias = bias_of(p.weight), gate_bias = bias_of(p.gate);
-      for (int t = first; t < first + count; t++) {
-        Floats y = sums[t - first][v] + bias;
-        if (p.swiglu.limit != 0.0f) {
-          y = apply(p.swiglu, gates[t][v] + gate_bias, y);
-        } else {
-          Floats activated = apply(p.function, gates ? gates[t][v] + gate_bias : y);
-          y = gates ? activated * y : activated;
-        }
-        if (p.residual.data) y += load(p.residual[row(t)] + column, lanes);
-        store(p.out[row(t)] + column, y, lanes);
-      }
+    if (p.swiglu.limit != 0.0f) {
+      return write(first, count, sums,
+                   [&](Floats y, Floats gate) ALWAYS_INLINE { return apply(p.swiglu, gate, y); });
+    }
+    with_function(p.function, [&]<Function kFunction>() {
+      write(first, count, sums, [is_gated = bool(gates)](Floats y, Floats gate) ALWAYS_INLINE {
+        Floats activated = apply(kFunction, is_gated ? gate : y);
+        return is_gated ? activated * y : activated;
+      });
     });
+  }
+
+  // Works on copies of the members, which any store might otherwise have changed.
+  template <class Activate>
+  INLINE void write(int first, int count, const TileRow* sums, const Activate& activate) const {
+    const Epilogue self = *this;
+    const In residual = projection.residual;
+    const Out out = projection.out;
+    for (int v = 0; v * kLanes < self.n_outputs; v++) {
+      int column = self.first_output + v * kLanes, lanes = self.n_outputs - v * kLanes;
+      auto bias_of = [&](const Weight& w) ALWAYS_INLINE {
+        return w.bias ? load(In{w.bias, out.width}[batch.expert] + column, lanes) : Floats{};
+      };
+      Floats bias = bias_of(projection.weight), gate_bias = bias_of(projection.gate);
+      for (int t = first; t < first + count; t++) {
+        Floats y = activate(sums[t - first][v] + bias,
+                            self.gates ? self.gates[t][v] + gate_bias : Floats{});
+        if (residual.data) y += load(residual[self.row(t)] + column, lanes);
+        store(out[self.row(t)] + column, y, lanes);
+      }
+    }
   }
 
   INLINE int row(int t) const { return pairs ? pairs[batch.first + t] : batch.first + t; }

@@ -27,18 +27,38 @@ struct BfloatSpan {
 };
 #endif
 
-// Writes codes = x * (127 / max|x|), rounded to even, and returns the scale, max|x| / 127.
-// If x is not finite the scale is NaN, so that the fault reaches the logits.
+// The largest magnitude of kSize values; infinity if any is not finite.
 template <int kSize>
-INLINE float quantize(const Floats* x, int8_t* codes) {
+INLINE float largest_of(const Floats* x) {
   Ints largest{};  // compared as integers, NaN is above infinity
   UNROLLED_FOR (int i = 0; i < kSize / kLanes; i++) largest = max(largest, (Ints)abs(x[i]));
-  float limit = reduce_max((Floats)min(largest, (Ints)splat(kInfinity)));
-  float factor = limit > 1e-36f ? 127.0f / limit : 0.0f;  // which must not overflow
+  return reduce_max((Floats)min(largest, (Ints)splat(kInfinity)));
+}
+
+// NaN for values that are not finite, so that the fault reaches the logits.
+INLINE float scale_for(float largest) {
+  return largest < kInfinity ? largest / 127.0f : __builtin_nanf("");
+}
+
+// Writes codes = x * (127 / largest), rounded to even, and returns them summed lane by lane.
+template <int kSize>
+INLINE Ints write_codes(const Floats* x, float largest, int8_t* codes) {
+  float factor = largest > 1e-36f ? 127.0f / largest : 0.0f;  // which must not overflow
+  Words sums{};
   UNROLLED_FOR (int i = 0; i < kSize / kLanes; i++) {
-    store_bytes(codes + i * kLanes, nearest_ints(x[i] * factor));
+    Ints rounded = nearest_ints(x[i] * factor);
+    store_bytes(codes + i * kLanes, rounded);
+    sums += (Words)rounded;
   }
-  return limit < kInfinity ? limit / 127.0f : __builtin_nanf("");
+  return (Ints)sums;
+}
+
+// Writes the codes of kSize values, and returns their scale.
+template <int kSize>
+INLINE float quantize(const Floats* x, int8_t* codes) {
+  float largest = largest_of<kSize>(x);
+  write_codes<kSize>(x, largest, codes);
+  return scale_for(largest);
 }
 
 // out[i] = finish(the partial sum of the i-th 16 of 256 codes). Read as rows of 16 bytes, they need
@@ -100,11 +120,15 @@ struct alignas(kCacheLine) Q8Blocks {
   int32_t negated_sums[8];
 
   void fill(const Floats* x, int size) {
-    for (int i = 0; i < size / 32; i++)
-      scales[i] = quantize<32>(x + i * 32 / kLanes, codes + 32 * i);
-    int32_t sums[16];
-    sum_by_16(codes, sums);
-    for (int i = 0; i < 8; i++) negated_sums[i] = -(sums[2 * i] + sums[2 * i + 1]);
+    constexpr int kVectors = 32 / kLanes;
+    float largest[8];  // all first, so that the blocks' waits overlap
+    for (int i = 0; i < size / 32; i++) largest[i] = largest_of<32>(x + i * kVectors);
+    for (int i = 0; i < size / 32; i++) {
+      Ints sums = write_codes<32>(x + i * kVectors, largest[i], codes + 32 * i);
+      scales[i] = scale_for(largest[i]);
+      negated_sums[i] =
+          largest[i] < kInfinity ? static_cast<int32_t>(-reduce_sum(to_floats(sums))) : 0;
+    }
   }
 };
 

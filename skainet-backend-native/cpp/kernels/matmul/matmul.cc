@@ -145,9 +145,14 @@ size_t row_bytes(Encoding encoding, int columns) {
   return bytes;
 }
 
-// A row is decoded through the matmul's own unpackers, as lane 0 of a panel.
+// A row that needs decoding goes through the matmul's own unpackers, as lane 0 of a panel.
 void embed(const Embed& args, const Context& context) {
   int width = args.out.width;
+  if (args.encoding == Encoding::F32) {
+    return parallel_rows(context, context.rows.count, width, [&](int row) {
+      __builtin_memcpy(args.out[row], args.table + args.indices[row] * args.row_bytes, 4 * width);
+    });
+  }
   with_encoding(args.encoding, [&]<class E>() {
     using Pack = Packing<E>;
     constexpr int kCost = kLanes * Pack::kSpan;  // a whole panel is decoded

@@ -5,21 +5,29 @@
 namespace skainet::SKAINET_BUILD {
 namespace {
 
+constexpr int kReadAhead = 2048;  // bytes
+
 // Writes the spans [begin, end) of a row. `out` is its first span; the next is n_rows further on.
 template <class Span>
 void prepare_spans(const Prepare& args, const float* x, int begin, int end, Span* out, int n_rows) {
   int width = args.x.width;
-  float factor = args.norm_weight ? inverse_deviation(x, width, 0.0f, args.eps) : 1.0f;
+  const float* weight = args.norm_weight;
+  float factor = weight ? inverse_deviation(x, width, 0.0f, args.eps) : 1.0f;
   for (int index = begin; index < end; index++) {
     int start = index * Span::kSize, size = min(Span::kSize, width - start);
+    Span* to = out + ptrdiff_t{index} * n_rows;
+    // The next rows' spans lie in as many streams as a row has spans.
+    for (size_t at = 0; at < sizeof(Span); at += kCacheLine)
+      prefetch(reinterpret_cast<uintptr_t>(to + 2) + at);
     Floats span[Span::kSize / kLanes];
     for_vectors(size, [&](int i, int count) {
+      prefetch(reinterpret_cast<uintptr_t>(x + start + i) + kReadAhead);
       Floats value = load(x + start + i, count);
-      if (args.norm_weight) value = value * factor * load(args.norm_weight + start + i, count);
+      if (weight) value = value * factor * load(weight + start + i, count);
       span[i / kLanes] = value;
     });
     for (int i = ceil_div(size, kLanes); i < Span::kSize / kLanes; i++) span[i] = Floats{};
-    out[ptrdiff_t{index} * n_rows].fill(span, size);
+    to->fill(span, size);
   }
 }
 
