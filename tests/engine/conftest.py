@@ -9,6 +9,8 @@ import pytest
 import needs
 import skainet
 import tiny
+from skainet.engine.speculation.model_drafter import ModelDrafter
+from skainet.engine.speculation.step_costs import StepCosts
 from skainet.runtime.program import Program
 from tiny import chat
 
@@ -92,6 +94,25 @@ def steps(monkeypatch, load):
     monkeypatch.setattr(Program, "run", watched)
     yield watcher
     watcher.release()
+
+
+@pytest.fixture
+def fixed_costs(monkeypatch):
+    """No clock: steps cost what the prior says, and a draft model's a twentieth of one."""
+
+    def observe(costs, rows, seconds):
+        costs.unit_seconds = 1.0
+
+    monkeypatch.setattr(StepCosts, "observe", observe)
+    price = property(lambda _: 0.05, lambda *_: None)
+    monkeypatch.setattr(ModelDrafter, "step_seconds", price, raising=False)
+
+
+@pytest.fixture
+def cheap_drafts(fixed_costs, monkeypatch):
+    """Rows cost next to nothing, so all is tried; and a short head makes a draft model err."""
+    monkeypatch.setattr(StepCosts, "__call__", lambda _, rows: 1 + rows / 1000)
+    monkeypatch.setattr("skainet.graph.shortlist.SHORTLIST_ROWS", 256)
 
 
 @pytest.fixture

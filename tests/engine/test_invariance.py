@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tiny
+from skainet.engine.job import Work
 from skainet.engine.scheduler import DecoderScheduler
 from skainet.engine.speculation.policy import Speculator
 from skainet.runtime.caches.manager import CacheManager
@@ -89,12 +90,14 @@ def assert_nothing_leaked(managers):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("name", ["llama", "gemma3", "gemma4", "qwen35", "lfm2"])
-def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions, managers):
+def test_every_request_equals_a_cold_solitary_run(load, name, seed, preemptions, managers, request):
+    if seed == 1:  # otherwise the clock decides what is drafted
+        request.getfixturevalue("cheap_drafts")
     rng = random.Random(f"{name}{seed}")
     requests = list(random_requests(rng, 24))
     kv_type = "Q8_0" if seed in (1, 2) else "F16"
     reference = load(name, threads=1, context=CONTEXT, kv_type=kv_type)
-    expected = [cold(reference, *request) for request in requests]
+    expected = [cold(reference, *each) for each in requests]
     reference.close()
     managers.clear()
     model = load(
@@ -157,6 +160,33 @@ def test_stored_prefixes_change_no_token(load, name, seed, tmp_path, managers):
         n_restored += completion.usage.cached_tokens
     assert n_restored
     model.close()
+    assert_nothing_leaked(managers)
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma3", "gemma4", "qwen35"])
+def test_second_candidates_change_no_bit(load, name, cheap_drafts, tmp_path, monkeypatch, managers):
+    """A draft model errs, and its runners-up are tried. Later prompts resume from their pages."""
+    rng, taken, deliver = random.Random(f"second{name}"), [], Work.deliver
+    options = {"max_tokens": 50, "temperature": 0.3, "seed": 1, "ignore_eos": True, "logprobs": 0}
+    prompts = [[10 + n, *rng.choices(range(10, 340), k=rng.randrange(50))] for n in range(4)]
+    with load(name, threads=1, context=CONTEXT) as reference:
+        firsts = reference.generate_batch(prompts, speculate=False, **options)
+        longer = [p + first.tokens + [11] for p, first in zip(prompts, firsts, strict=True)]
+        seconds = reference.generate_batch(longer, speculate=False, **options)
+
+    def watched(work, *arguments):
+        deliver(work, *arguments)
+        if work.is_fork:
+            taken.append(work.is_taken)
+
+    monkeypatch.setattr(Work, "deliver", watched)
+    loading = {"context": CONTEXT, "cache_tokens": 2048, "prefix_store": tmp_path}
+    with load(name, draft=tiny.model(name, "hf"), **loading) as model:
+        for batch, expected in [(prompts, firsts), (longer, seconds)]:
+            drafted = model.generate_batch(batch, **options)
+            assert [c.logprobs for c in drafted] == [c.logprobs for c in expected]
+            assert all(c.usage.accepted_draft_tokens for c in drafted)
+    assert set(taken) == (set() if name in RECURRENT else {True, False})
     assert_nothing_leaked(managers)
 
 

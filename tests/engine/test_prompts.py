@@ -53,7 +53,7 @@ def test_the_draft_model_keeps_salts_apart(load, edited, ids, monkeypatch):
         return run(program, segments)
 
     monkeypatch.setattr(Program, "run", watched)
-    monkeypatch.setattr("skainet.engine.speculation.policy.Speculator._depth", lambda *_: 1)
+    monkeypatch.setattr("skainet.engine.speculation.prices.Prices.of_time", lambda *_: 0)
     for salt in "aba":
         firsts.append([])
         model.generate(list(range(10, 110)), cache_salt=salt, **FEW | {"speculate": True})

@@ -2,29 +2,17 @@
 
 import json
 from array import array
+from itertools import product
 from pathlib import Path
 
 import pytest
 
 import tiny
 from skainet.engine.speculation.lookup import NgramIndex
-from skainet.engine.speculation.model_drafter import ModelDrafter
 from skainet.engine.speculation.step_costs import StepCosts
 from skainet.graph import MAX_ROLLBACK
 
 LONG = {"max_tokens": 200, "ignore_eos": True, "seed": 1}
-
-
-@pytest.fixture
-def fixed_costs(monkeypatch):
-    """No clock: steps cost what the prior says, and a draft model's a twentieth of one."""
-
-    def observe(costs, rows, seconds):
-        costs.unit_seconds = 1.0
-
-    monkeypatch.setattr(StepCosts, "observe", observe)
-    price = property(lambda _: 0.05, lambda *_: None)
-    monkeypatch.setattr(ModelDrafter, "step_seconds", price, raising=False)
 
 
 @pytest.mark.parametrize("number", range(4))
@@ -40,34 +28,49 @@ def test_the_real_model_copies_in_few_steps(real_model, steps, fixed_costs, numb
         assert sum(map(StepCosts(), decoding)) < 1.03 * len(tokens)
 
 
-@pytest.mark.parametrize("temperature", [0, 1])
-@pytest.mark.parametrize("name", ["llama", "gemma3"])
-def test_a_good_draft_model_saves_most_steps(load, name, temperature, fixed_costs, monkeypatch):
-    expected = load(name).generate("Hi", temperature=temperature, speculate=False, **LONG).tokens
-    model = load(name, draft=tiny.model(name, "model.gguf"))
-    observed = []
-    monkeypatch.setattr(
-        StepCosts,
-        "observe",
-        lambda c, rows, _: observed.append(rows) or setattr(c, "unit_seconds", 1),
-    )
-    assert model.generate("Hi", temperature=temperature, **LONG).tokens == expected
-    assert len(observed) < 60
+@pytest.mark.parametrize(
+    ("name", "sampling"),
+    [
+        *product(["llama", "gemma3", "qwen35"], [{"temperature": 0}, {"temperature": 0.3}]),
+        ("llama", {"temperature": 1, "top_k": 20}),
+        ("llama", {"temperature": 0.3, "top_p": 0.8}),
+        ("llama", {"temperature": 1, "min_p": 0.3}),
+        ("llama", {"temperature": 1, "top_k": 5, "logit_bias": {20: 1, 21: -5}}),
+    ],
+)
+def test_a_good_draft_model_saves_most_steps(load, name, sampling, fixed_costs):
+    """The model drafts for itself, so this takes the same random numbers for each token."""
+    plain = load(name).generate("Hi", speculate=False, **sampling, **LONG)
+    drafted = load(name, draft=tiny.model(name, "model.gguf")).generate("Hi", **sampling, **LONG)
+    assert drafted.tokens == plain.tokens
+    assert drafted.usage.accepted_draft_tokens > 120
+    assert plain.usage.draft_tokens == plain.usage.accepted_draft_tokens == 0
 
 
-def test_a_bad_draft_model_is_left_alone(load, edited, fixed_costs, monkeypatch):
-    def spoil(tensors):
-        tensors["lm_head.weight"] = -tensors["lm_head.weight"]
+def test_usage_counts_the_rows_of_drafts_and_the_steps_that_they_save(model, steps, fixed_costs):
+    few = dict.fromkeys(range(20, 23), 20)
+    usage = model.generate("Hi", temperature=1, logit_bias=few, **LONG).usage
+    assert 0 < usage.accepted_draft_tokens < usage.draft_tokens
+    assert usage.accepted_draft_tokens == 200 - len(steps.rows)
+    assert usage.draft_tokens == sum(rows - 1 for (rows,) in steps.rows[1:])
 
-    model, asked, guess = load(draft=edited("llama", spoil)), [], ModelDrafter.propose
-    monkeypatch.setattr(
-        ModelDrafter, "propose", lambda *args: asked.append(args[2]) or guess(*args)
-    )
-    assert (
-        model.generate("Hi", temperature=1, **LONG).tokens
-        == load().generate("Hi", temperature=1, **LONG).tokens
-    )
-    assert 0 < len(asked) < 60
+
+def test_the_tokens_that_a_grammar_forces_are_no_drafts(model, steps):
+    done = model.generate("Hi", regex="[ab] and then a long fixed text", speculate=False)
+    assert len(steps.rows) < len(done.tokens) / 2
+    assert done.usage.draft_tokens == done.usage.accepted_draft_tokens == 0
+
+
+def test_the_first_token_does_not_wait_for_the_draft_model(load, ids, steps, fixed_costs):
+    model = load(draft=tiny.model("llama", "hf"))
+    model.generate("Hi", **LONG)
+    steps.rows.clear()
+    steps.hold(after=1)
+    with model.stream(ids(100), **LONG) as stream:
+        steps.wait()
+        assert next(stream).tokens
+        assert steps.rows == [[100], [101]]  # the model's prefill, and the draft's, held back
+        steps.release()
 
 
 def test_a_draft_model_may_lack_the_last_tokens(chat_model, steps, fixed_costs):
@@ -107,4 +110,4 @@ def test_lookup_prefers_the_longest_match_and_continues_a_loop():
     tokens = array("i", [1, 2, 3, 4, 50, 51, 9, 4, 60, 1, 2, 3, 4])
     assert NgramIndex(tokens).draft(2).tokens == [50, 51]
     assert NgramIndex(array("i", [7, 8] * 4)).draft(5).tokens == [7, 8, 7, 8, 7]
-    assert NgramIndex(array("i", [1, 2, 3])).draft(5) == ([], [])
+    assert NgramIndex(array("i", [1, 2, 3])).draft(5).tokens == []

@@ -119,4 +119,6 @@ def _usage(job: Generation, output: Sequence[OutputToken]) -> Usage:
         completion_tokens=len(times),
         prompt_seconds=output[0].time - job.created if output else 0.0,
         completion_seconds=times[-1] - times[0] if times else 0.0,
+        draft_tokens=job.n_drafted,
+        accepted_draft_tokens=job.n_accepted,
     )

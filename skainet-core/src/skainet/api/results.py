@@ -25,6 +25,10 @@ class Usage:
     """From the call to the first token, including any wait for other requests."""
     completion_seconds: float = field(compare=False)
     """From the first token to the last."""
+    draft_tokens: int = field(default=0, compare=False)
+    """How many guessed tokens the model checked. It depends on timing, as the text does not."""
+    accepted_draft_tokens: int = field(default=0, compare=False)
+    """How many of those were right, each of which saved a step."""
 
     @property
     def total_tokens(self) -> int:

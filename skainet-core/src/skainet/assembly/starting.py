@@ -18,7 +18,6 @@ from skainet.engine.speculation.policy import Speculator
 from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError
 from skainet.formats.watch import Watch
-from skainet.graph import StateCache
 from skainet.runtime.caches.manager import CacheManager
 from skainet.runtime.tracing.trace import phase
 from skainet.text import Tokenizer
@@ -72,8 +71,9 @@ def _decoder_stepper(
         if drafting:
             model = DraftModel(drafting[0], CacheManager(drafting[1], budget), n_draft_vocab)
             drafters.append(ModelDrafter(model, program.results))
+        speculator = Speculator(drafters, caches.max_rollback, can_fork=caches.can_fork)
         return DecoderScheduler(
-            program.lowered.limits, caches, Speculator(drafters), batch_invariant=batch_invariant
+            program.lowered.limits, caches, speculator, batch_invariant=batch_invariant
         )
 
     return Stepper([program, drafting[0]] if drafting else [program], new_scheduler, watch)
@@ -103,9 +103,6 @@ def _allocate_draft(prepared: Prepared, tokenizer: Tokenizer) -> Allocated | Non
         raise ArgumentError(
             f"The draft model {name} has another vocabulary; use a small model of the same family."
         )
-    if any(isinstance(spec, StateCache) for spec in draft.cache_layout.specs):
-        _log.warning("The draft model %s is not used: recurrent state cannot roll back.", name)
-        return None
     if not prepared.lowered.batch_invariant:
         _log.warning("The draft model %s is not used: the backend is not batch-invariant.", name)
         return None

@@ -128,6 +128,7 @@ class Generation(Job):
         return self._constraint.forced[: self.longest_draft] if self._constraint else ()
 
     def receive(self, results: Results, rows: range, draft: Sequence[int]) -> None:
+        is_guessed = bool(draft) and not self.forced_tokens()
         for index, row in enumerate(rows):
             check_finite(results, row)
             self.wanted_from += 1
@@ -139,6 +140,7 @@ class Generation(Job):
             self._advance(results, row)
             if self.is_done or index >= len(draft) or draft[index] != self.tokens[-1]:
                 break
+            self.n_accepted += is_guessed
         if self.is_watched:
             self.changed.notify()
 

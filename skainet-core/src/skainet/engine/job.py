@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from skainet.engine.prompt import Prompt
 from skainet.engine.waiting import Signal
 from skainet.runtime.caches.prefixes import SpanKey
+from skainet.runtime.caches.sequences import CachedSequence
 from skainet.runtime.program import Segment
 
 Results = Mapping[str, NDArray[Any]]
@@ -37,6 +38,10 @@ class Job(ABC):
     """Whether its caller expects the same tokens every time."""
     is_isolated = False
     """Whether it runs in steps of its own, whose sizes depend on nothing but its prompt."""
+    n_drafted = 0
+    """How many guessed tokens steps have checked for it. A grammar's forced ones are no guesses."""
+    n_accepted = 0
+    """How many of those were right, and so saved a step."""
 
     def __init__(self, prompt: Prompt, wanted_from: int) -> None:
         self.prompt, self.key = prompt, prompt.key
@@ -98,6 +103,22 @@ class Work:
     """Whether the program must run it apart from the rest of the step."""
     draft: Sequence[int] = ()
     """The tokens at the end of the segment that the job has not chosen yet."""
+    sequence: CachedSequence | None = None
+    """A decoder's sequence, which the segment continues."""
+    is_fork: bool = False
+    """Whether it is a job's second work, in a twin of its sequence, to try a draft's runner-up."""
+    is_taken: bool = False
+    """Whether the job has chosen that runner-up, and gone on from this work's last row."""
+
+    def deliver(self, results: Results, rows: range) -> None:
+        """Give the job its rows. A fork must come after the job's first."""
+        job = self.job
+        if not self.is_fork:
+            job.receive(results, rows, self.draft)
+        elif list(job.tokens[self.segment.start + 1 :]) == list(self.draft):
+            self.is_taken = True
+            job.n_accepted += 1
+            job.receive(results, rows[-1:], ())
 
 
 class Scheduler(Protocol):

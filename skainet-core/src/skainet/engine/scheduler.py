@@ -5,7 +5,7 @@ gets half, so that it finishes, and the rest go to the calls with the least to d
 not wait. When the caches are full, the request of the lowest priority is preempted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from skainet.engine.call_queue import CallQueue, RunningRequest
@@ -88,14 +88,14 @@ class DecoderScheduler:
 
     def complete(self, step: Sequence[Work], seconds: float) -> None:
         self._speculator.observe(step, seconds)
-        for work in step:
+        for work in self._drop_forks(step):
             n_valid = len(work.job.tokens) - bool(work.draft)
             self._caches.commit(
                 self._sequence_of(work), work.segment, n_valid, is_crowded=self._is_crowded
             )
 
     def abandon(self, step: Sequence[Work]) -> None:
-        for work in step:
+        for work in self._drop_forks(step):
             self._caches.abort(self._sequence_of(work))
 
     def clear_cache(self) -> None:
@@ -107,11 +107,21 @@ class DecoderScheduler:
         assert sequence is not None
         return sequence
 
+    def _drop_forks(self, step: Sequence[Work]) -> Iterable[Work]:
+        """Free a step's forks, and return for each job the work that it goes on from."""
+        for work in step:
+            if work.is_fork and work.sequence is not None:
+                heir = self._sequence_of(work) if work.is_taken else None
+                self._caches.drop_fork(work.sequence, heir)
+        return {work.job: work for work in step if work.is_taken or not work.is_fork}.values()
+
     def _plan_decode(self, request: RunningRequest) -> None:
         job, sequence = request.job, request.sequence
         if sequence is not None and self._make_room(request, sequence, 1):
             segment = _segment(job, sequence, [job.tokens[-1]], 1)
-            self._step[request] = Work(job, segment, 1, is_decode=True, is_alone=job.is_isolated)
+            self._step[request] = Work(
+                job, segment, 1, is_decode=True, is_alone=job.is_isolated, sequence=sequence
+            )
 
     def _plan_prompts(self, budget: _TokenBudget) -> None:
         calls = {call: r for call in self._queue.calls.values() if (r := call.prefilling())}
@@ -152,7 +162,9 @@ class DecoderScheduler:
         elif self._make_room(request, sequence, n_rows):
             segment = _segment(job, sequence, job.tokens[start:end], n_outputs)
             is_alone = job.is_isolated or n_rows > budget.rows or n_outputs > budget.outputs
-            self._step[request] = Work(job, segment, n_outputs, is_alone=is_alone)
+            self._step[request] = Work(
+                job, segment, n_outputs, is_alone=is_alone, sequence=sequence
+            )
             budget.add(-n_rows, -n_outputs)
 
     def _chunk_end(self, job: Job, sequence: CachedSequence, budget: _TokenBudget) -> int:
@@ -254,12 +266,26 @@ class DecoderScheduler:
 
     def _add_drafts(self, step: list[Work], spare_rows: int) -> None:
         """Let decoding jobs evaluate the tokens that are sure or likely to come next, too."""
-        for work, proposed in self._speculator.propose(step, spare_rows):
-            sequence, draft = self._sequence_of(work), proposed[: self._caches.max_rollback]
-            if self._caches.reserve(sequence, 1 + len(draft)):
+        for work, draft in self._speculator.propose(step, spare_rows):
+            job, sequence = work.job, self._sequence_of(work)
+            if work.draft:
+                self._add_fork(step, job, sequence, draft)
+            elif self._caches.reserve(sequence, 1 + len(draft)):
+                job.n_drafted += 0 if job.forced_tokens() else len(draft)
                 work.draft, work.n_results = draft, 1 + len(draft)
-                tokens = [work.job.tokens[-1], *draft]
-                work.segment = _segment(work.job, sequence, tokens, len(tokens), len(draft))
+                work.segment = _draft_segment(job, sequence, draft)
+
+    def _add_fork(
+        self, step: list[Work], job: Job, sequence: CachedSequence, draft: Sequence[int]
+    ) -> None:
+        """Try a second draft, which differs from a job's first in its last token alone."""
+        n_rows, has_room = 1 + len(draft), len(step) < self._limits.sequences
+        if has_room and (fork := self._caches.fork(sequence, n_rows)) is not None:
+            job.n_drafted += 1
+            segment = _draft_segment(job, fork, draft)
+            step.append(
+                Work(job, segment, n_rows, is_decode=True, draft=draft, sequence=fork, is_fork=True)
+            )
 
 
 def _segment(
@@ -269,3 +295,7 @@ def _segment(
     if job.key.spans:
         segment.inputs = job.prompt.inputs(segment.start, segment.start + len(tokens))
     return segment
+
+
+def _draft_segment(job: Job, sequence: CachedSequence, draft: Sequence[int]) -> Segment:
+    return _segment(job, sequence, [job.tokens[-1], *draft], 1 + len(draft), len(draft))

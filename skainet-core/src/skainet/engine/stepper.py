@@ -199,7 +199,7 @@ class Stepper:
             rows = range(row, row := row + work.n_results)
             if rows and not work.job.is_done:
                 try:
-                    work.job.receive(self._program.results, rows, work.draft)
+                    work.deliver(self._program.results, rows)
                 except Exception as error:
                     is_expected = isinstance(error, SkainetError)  # frames would hold the slab
                     work.job.end(error.with_traceback(None) if is_expected else error)

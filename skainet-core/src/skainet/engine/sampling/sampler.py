@@ -9,6 +9,7 @@ import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +20,21 @@ from skainet.engine.sampling.draws import uniforms
 from skainet.engine.sampling.penalties import Penalties
 from skainet.engine.sampling.vocabulary_scores import BLOCK, VocabularyScores
 from skainet.errors import ArgumentError
+from skainet.tensors import Floats, Ints
 
 _COLDEST = 1e-5
 _NEGLIGIBLE = 1e-9
+_GREEDY_CONFIDENCE = 0.7  # the temperature at which a draft's odds best foretell a greedy choice
+
+
+class Guess(NamedTuple):
+    """The token that a sampler would choose from a draft's logits, and the likeliest other."""
+
+    token: int
+    confidence: float
+    """Its probability by those logits."""
+    runner_up: int
+    runner_up_confidence: float
 
 
 class Sampler:
@@ -52,16 +65,49 @@ class Sampler:
             return int(results["top_ids"].item(row, 0))
         return self._from_candidates(results, row, draws)
 
+    def guess(self, ids: Ints, logits: Floats, position: int) -> Guess | None:
+        """Foretell `choose` from a draft's best logits, with the random numbers that it will use.
+
+        None if they are not finite, or if this model cannot choose their tokens.
+        """
+        if ids.max() >= self._scores.n_vocab:  # the draft's vocabulary is longer
+            ids, logits = ids[ids < self._scores.n_vocab], logits[ids < self._scores.n_vocab]
+        falling, draws = logits.tolist(), uniforms(self._seed, position)
+        if len(falling) < 2 or not math.isfinite(sum(falling)):
+            return None
+        weights = self._weights(falling)
+        if self._penalties or self._top_k > len(ids):
+            row = np.full(self._scores.n_vocab, -np.inf, np.float32)
+            row[ids] = logits
+            try:
+                index = ids.tolist().index(self._from_vocabulary(row, None, draws))
+            except ArgumentError:
+                return None
+        elif self.temperature:
+            is_filtered = self._top_k or self._top_p < 1 or self._min_p
+            if not (is_filtered or self._are_others_negligible(weights)):
+                next(draws)  # that one decides between the candidates and all other tokens
+            kept = weights[: self._top_k or None]
+            index = self._draw_sorted(kept, sum(kept), draws)
+        else:
+            index = 0
+        other, total = int(not index), sum(weights)
+        return Guess(
+            ids.item(index), weights[index] / total, ids.item(other), weights[other] / total
+        )
+
+    def _are_others_negligible(self, weights: list[float]) -> bool:
+        return weights[-1] * (self._scores.n_vocab - len(weights)) < _NEGLIGIBLE
+
     def _weights(self, falling_logits: list[float]) -> list[float]:
         """Softmax weights, as a list: a step evicts NumPy's code, so arrays take twice as long."""
-        best, temperature = falling_logits[0], self.temperature
+        best, temperature = falling_logits[0], self.temperature or _GREEDY_CONFIDENCE
         return [math.exp((logit - best) / temperature) for logit in falling_logits]
 
     def _from_candidates(self, results: Results, row: int, draws: Iterator[float]) -> int:
         ids, logits = results["top_ids"][row], results["top_logits"][row].tolist()
         weights = self._weights(logits[: self._top_k or None])
-        n_others = self._scores.n_vocab - len(ids)
-        if 0 < self._top_k <= len(ids) or weights[-1] * n_others < _NEGLIGIBLE:
+        if 0 < self._top_k <= len(ids) or self._are_others_negligible(weights):
             return int(ids[self._draw_sorted(weights, sum(weights), draws)])
         if self._top_k:  # the mass of the top k is not known
             return self._from_vocabulary(results["logits"][row], None, draws)

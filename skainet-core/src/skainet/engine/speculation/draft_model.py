@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from skainet.engine.generation import Generation
 from skainet.engine.job import Job, Work
@@ -21,7 +22,7 @@ class _DraftSequence:
 
 
 class DraftModel:
-    """A `Predictor` whose caches must be able to roll back. It has `n_vocab` tokens."""
+    """The `Predictor` for a model of `n_vocab` tokens, with caches of its own."""
 
     def __init__(self, program: Program, caches: CacheManager, n_vocab: int) -> None:
         self._program, self._caches = program, caches
@@ -74,16 +75,18 @@ class DraftModel:
             return []
         for job, segment in segments.items():
             sequence = self._sequences[job]
-            sequence.cached.tokens.extend(segment.tokens)
+            sequence.cached.advance(segment)
             sequence.n_confirmed = min(len(sequence.cached), len(job.tokens))
         return [job for job, segment in segments.items() if segment.n_outputs]
 
     def _plan(self, pending: Mapping[Generation, Sequence[int]]) -> dict[Generation, Segment]:
         segments, room = {}, self._limits.rows
-        for job, tokens in pending.items():
+        for job, tokens in islice(pending.items(), self._limits.sequences):
             cached, chunk = self._sequences[job].cached, tokens[:room]
             end = len(cached) + len(chunk)
-            if chunk and end <= self._limits.context and self._caches.reserve(cached, len(chunk)):
-                segments[job] = cached.segment(chunk, int(end >= len(job.tokens)), job.temperature)
+            n_tentative = max(0, end - len(job.tokens) + 1)  # the job's last token, and the guesses
+            fits = end <= self._limits.context and n_tentative <= self._caches.max_rollback
+            if chunk and fits and self._caches.reserve(cached, len(chunk)):
+                segments[job] = cached.segment(chunk, min(1, n_tentative), 0.0, n_tentative)
                 room -= len(chunk)
         return segments

@@ -6,6 +6,7 @@ from itertools import count
 from skainet.engine.generation import Generation
 from skainet.engine.job import Job, Work
 from skainet.engine.speculation.drafter import Draft
+from skainet.engine.speculation.prices import Prices
 from skainet.runtime.caches.prefixes import Tokens
 
 _KEY_LENGTHS = (4, 2, 1)
@@ -22,22 +23,16 @@ class PromptLookup:
     def __init__(self) -> None:
         self._indexes: dict[Job, NgramIndex] = {}
 
-    def forecast(self) -> None:
-        return None
-
-    def propose(self, jobs: Sequence[Generation], depth: int) -> dict[Generation, Draft]:
+    def propose(self, jobs: Sequence[Generation], prices: Prices) -> dict[Generation, Draft]:
         drafts = {}
         for job in jobs:
             if job not in self._indexes:
                 self._indexes[job] = NgramIndex(job.tokens)
-            drafts[job] = self._indexes[job].draft(min(depth, job.longest_draft))
+            drafts[job] = self._indexes[job].draft(prices.longest(job))
         return drafts
 
     def follow(self, step: Sequence[Work]) -> None:
-        """Do nothing: an index reads its job's tokens."""
-
-    def observe(self, n_drafted: int, n_accepted: int) -> None:
-        """Do nothing: an index scores each of its guesses, drafted or not."""
+        """Do nothing: an index scores each of its guesses itself, drafted or not."""
 
     def release(self, job: Job) -> None:
         self._indexes.pop(job, None)

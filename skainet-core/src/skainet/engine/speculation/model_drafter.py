@@ -1,75 +1,155 @@
-"""The drafting loop of every network that predicts tokens."""
+"""The drafting loop of every network that predicts tokens: it goes on while a guess should pay."""
 
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from skainet.engine.generation import Generation
 from skainet.engine.job import Job, Results, Work
-from skainet.engine.speculation.drafter import Draft, Forecast
+from skainet.engine.sampling.sampler import Guess
+from skainet.engine.speculation.calibration import Calibration
+from skainet.engine.speculation.drafter import Draft
 from skainet.engine.speculation.predictor import Predictor
+from skainet.engine.speculation.prices import Prices
 
-_ACCEPTANCE_PRIOR = 0.7
-_LEARNING_RATE = 0.08  # the acceptance follows about a dozen of the latest tokens
-_FORGETTING = 0.005  # for each step in which the predictor is not used
+_ROWS_PER_STEP = 6  # a predictor's prefill reads about this many rows in the time of one guess
+_USUAL_ANSWER = 256  # tokens, over which a prefill must pay off; an answer beyond it may double
+_TRIAL_SHARE = 0.005  # of the main model's time, for trying a predictor that has not been paying
+_GRACE = 0.5  # the steps' time that it gets for trials at once when it stops paying
+
+
+@dataclass(slots=True)
+class _Guesses:
+    """What was guessed of a job's tokens from `start` on."""
+
+    start: int
+    guesses: list[Guess] = field(default_factory=list)
+    chances: list[float] = field(default_factory=list)
+    runners_up: list[tuple[int, float]] = field(default_factory=list)
+    reach: float = 1.0
+    """The chance that all of them are right."""
 
 
 class ModelDrafter:
     """The `Drafter` for a predictor. `main_results` are those of the main model's program."""
 
     def __init__(self, predictor: Predictor, main_results: Results) -> None:
-        self._predictor = predictor
+        self._predictor, self._main_ids = predictor, main_results["top_ids"]
         self._n_vocab = main_results["logits"].shape[1]
-        self._acceptance = _ACCEPTANCE_PRIOR
-        self._was_used = False
-        self.step_seconds = 0.0
+        self._first, self._second = Calibration(), Calibration()
+        self._pending: dict[Generation, _Guesses] = {}
+        self._known: set[Job] = set()  # the jobs whose prompts the shortlist has seen
+        self._n_main_rows = 0
+        self._durations: deque[float] = deque(maxlen=8)
+        self._allowance = _GRACE  # for trials, in steps of one row
 
-    def forecast(self) -> Forecast:
-        if not self._was_used:  # decay, so that a model measured as poor or slow is tried again
-            self._acceptance += (_ACCEPTANCE_PRIOR - self._acceptance) * _FORGETTING
-            self.step_seconds *= 0.998
-        self._was_used = False
-        return Forecast(self._acceptance, self.step_seconds)
+    @property
+    def step_seconds(self) -> float:
+        """How long a guess takes: the least of the latest times, as interruptions only add."""
+        return min(self._durations, default=0.0)
 
-    def propose(self, jobs: Sequence[Generation], depth: int) -> dict[Generation, Draft]:
-        self._was_used = True
-        predictor, shortlist = self._predictor, self._predictor.shortlist
-        drafts: dict[Generation, list[int]] = {job: [] for job in jobs}
-        if shortlist:
-            for job in jobs:
-                shortlist.admit(np.array(job.tokens[-predictor.backlog(job) :]))
-        predicted = predictor.start(jobs)
-        while predicted:
-            guesses = {}
-            for row, job in enumerate(predicted):
-                ids = predictor.results["top_ids"][row]
-                ids = shortlist.tokens[ids] if shortlist else ids
-                token = ids.item(0)
-                if job.temperature and predictor.results["logits"].shape[1] == self._n_vocab:
-                    position = len(job.tokens) - job.n_prompt + len(drafts[job])
-                    token = job.sampler.choose(predictor.results, row, position)
-                if token < self._n_vocab:
-                    drafts[job].append(token)
-                    if len(drafts[job]) < min(depth, job.longest_draft):
-                        guesses[job] = token
-            if not guesses:
-                break
-            started = time.perf_counter()
-            predicted = predictor.extend(guesses)
-            self.step_seconds += (time.perf_counter() - started - self.step_seconds) * 0.2
-        chances = [self._acceptance ** (n + 1) for n in range(depth)]
-        return {job: Draft(tokens, chances[: len(tokens)]) for job, tokens in drafts.items()}
+    def propose(self, jobs: Sequence[Generation], prices: Prices) -> dict[Generation, Draft]:
+        self._pending = {}
+        if prices.unit_seconds and (prefills := self._choose_jobs(jobs, prices)):
+            self._fill_shortlist(prefills)
+            self._pending = {job: _Guesses(len(job.tokens)) for job in prefills}
+            self._draft(prefills, prices)
+        return {
+            job: Draft([guess.token for guess in each.guesses], each.chances, each.runners_up)
+            for job, each in self._pending.items()
+        }
 
     def follow(self, step: Sequence[Work]) -> None:
+        """Score each guess whose token is now known, even if it got no row."""
         self._predictor.follow(step)
-
-    def observe(self, n_drafted: int, n_accepted: int) -> None:
-        for index in range(min(n_accepted + 1, n_drafted)):
-            self._acceptance += ((index < n_accepted) - self._acceptance) * _LEARNING_RATE
+        self._n_main_rows = sum(work.n_results for work in step)
+        self._allowance += _TRIAL_SHARE
+        for job, pending in self._pending.items():
+            for guess, token in zip(pending.guesses, job.tokens[pending.start :], strict=False):
+                self._first.score(guess.confidence, token == guess.token)
+                self._second.score(guess.runner_up_confidence, token == guess.runner_up)
+                if token != guess.token:
+                    break
+        self._pending = {}
 
     def release(self, job: Job) -> None:
+        self._known.discard(job)
         self._predictor.release(job)
 
     def clear_cache(self) -> None:
         self._predictor.clear_cache()
+
+    def _choose_jobs(self, jobs: Sequence[Generation], prices: Prices) -> dict[Generation, float]:
+        """The jobs that are worth guessing for, each with its prefill in the time of guesses.
+
+        If there is none, one gets a trial whenever the allowance has grown enough for it.
+        """
+        cost = self.step_seconds / prices.unit_seconds
+        price = prices.of_time(cost)
+        prefills = {job: self._predictor.backlog(job) / _ROWS_PER_STEP for job in jobs}
+        gain = self._first.expected_gain(1.0, prices.of_rows(len(jobs)) / len(jobs))
+        gains = {job: max(0.0, gain - price * prefills[job] / _horizon(job)) for job in jobs}
+        if sum(gains.values()) > price:
+            self._allowance = max(self._allowance, _GRACE)
+            return {job: prefills[job] for job in jobs if gains[job]}
+        job = min(jobs, key=prefills.__getitem__)
+        if (trial_cost := cost * (1 + prefills[job])) > self._allowance:
+            return {}
+        self._allowance -= trial_cost
+        return {job: prefills[job]}
+
+    def _draft(self, prefills: Mapping[Generation, float], prices: Prices) -> None:
+        started, size, n_drafted = time.perf_counter(), max(1.0, *prefills.values()), 0
+        predicted = self._predictor.start(list(prefills))
+        while predicted:
+            jobs = [job for row, job in enumerate(predicted) if self._guess(job, row)]
+            self._durations.append((time.perf_counter() - started) / size)
+            started, size, n_drafted = time.perf_counter(), 1.0, n_drafted + len(jobs)
+            guesses = self._worth_extending(jobs, prices, n_drafted)
+            predicted = self._predictor.extend(guesses) if guesses else ()
+
+    def _worth_extending(
+        self, jobs: Sequence[Generation], prices: Prices, n_drafted: int
+    ) -> dict[Generation, int]:
+        """The latest guesses of the jobs for which another should pay."""
+        pending = self._pending
+        jobs = [job for job in jobs if len(pending[job].guesses) < prices.longest(job)]
+        if not jobs or n_drafted >= prices.spare_rows:
+            return {}
+        row_price = prices.of_rows(len(jobs), n_drafted) / len(jobs)
+        gains = {job: self._first.expected_gain(pending[job].reach, row_price) for job in jobs}
+        if sum(gains.values()) <= prices.of_time(self.step_seconds / prices.unit_seconds):
+            return {}
+        return {job: pending[job].guesses[-1].token for job in jobs if gains[job]}
+
+    def _guess(self, job: Generation, row: int) -> bool:
+        """Add to a job's guesses from a row of the predictor's results, if that is usable."""
+        results, shortlist = self._predictor.results, self._predictor.shortlist
+        pending, ids = self._pending[job], results["top_ids"][row]
+        position = pending.start - job.n_prompt + len(pending.guesses)
+        tokens = shortlist.tokens[ids] if shortlist else ids
+        guess = job.sampler.guess(tokens, results["top_logits"][row], position)
+        if guess:
+            second_chance = pending.reach * self._second.chance(guess.runner_up_confidence)
+            pending.reach *= self._first.chance(guess.confidence)
+            pending.guesses.append(guess)
+            pending.chances.append(pending.reach)
+            pending.runners_up.append((guess.runner_up, second_chance))
+        return guess is not None
+
+    def _fill_shortlist(self, jobs: Iterable[Generation]) -> None:
+        """Admit new jobs' tokens, and whatever the main model has just found likely."""
+        if shortlist := self._predictor.shortlist:
+            for job in jobs:
+                if job not in self._known:
+                    self._known.add(job)
+                    shortlist.admit(np.array(job.tokens))
+            shortlist.admit(self._main_ids[: self._n_main_rows].ravel())
+
+
+def _horizon(job: Generation) -> int:
+    """How many more tokens a job is likely to generate."""
+    return min(job.longest_draft, max(_USUAL_ANSWER, len(job.tokens) - job.n_prompt))

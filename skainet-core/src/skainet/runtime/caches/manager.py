@@ -45,6 +45,8 @@ class CacheManager:
         self._states = Pool(states) if states else None
         self.max_rollback = MAX_ROLLBACK if states else sys.maxsize
         """The most tokens of a sequence that can be tentative, to be taken back after a step."""
+        self.can_fork = not states
+        """Whether `fork` is cheap: it copies a page, where a state would be copied whole."""
         self._uses_snapshots = bool(states) or any(paged)
         self._retained = RetainedPrefixes(retained_bytes, uses_snapshots=self._uses_snapshots)
         self._open: list[CachedSequence] = []
@@ -153,6 +155,25 @@ class CacheManager:
         if sequence.snapshots:
             self._take_snapshots(sequence, is_crowded)
         sequence.slide()
+
+    def fork(self, sequence: CachedSequence, n_rows: int) -> CachedSequence | None:
+        """A sequence's twin for one step, with its next rows writable, if there is room.
+
+        `drop_fork` must follow before the sequence itself is changed.
+        """
+        fork = CachedSequence(self._pages, self._states, sequence.key)
+        fork.share_from(sequence, len(sequence))
+        if self.reserve(fork, n_rows):
+            return fork
+        fork.truncate(0)
+        return None
+
+    def drop_fork(self, fork: CachedSequence, heir: CachedSequence | None = None) -> None:
+        """Free a fork. An `heir`, its twin, first takes what the fork's rows have written."""
+        if heir is not None:
+            for mine, theirs in zip(heir.tables, fork.tables, strict=True):
+                mine.blocks, theirs.blocks = theirs.blocks, mine.blocks
+        fork.truncate(0)
 
     def abort(self, sequence: CachedSequence) -> None:
         """Undo a step that was broken off. A state that it has half written is lost."""

@@ -1,0 +1,48 @@
+"""Learns the chance that a guess is right from its predictor's confidence in it."""
+
+from bisect import bisect
+
+_EDGES = (0.1, 0.25, 0.45, 0.65, 0.85, 0.95, 0.99)
+"""Bins of confidence. They narrow towards 1, where a small error misjudges a long draft."""
+_PRIOR = (0.08, 0.18, 0.32, 0.5, 0.68, 0.82, 0.9, 0.97)
+"""The chance in each bin, as measured for SmolLM2-135M drafting for the 1.7B at 0 and at 0.7."""
+_PRIOR_WEIGHT = 4  # in trials
+_MEMORY = 64  # a bin follows about this many of its latest trials
+_STREAK_MEMORY = 16  # `_found` and `_expected` follow about this many, whatever their bins
+_LEAST_BY_CHANCE = 0.6  # over so few trials, luck alone seldom gives less of the expected hits
+
+
+class Calibration:
+    """The share of hits in each bin of confidence, and how often each bin comes up.
+
+    Bins learn slowly, so all are marked down while far fewer guesses hit than they promise.
+    """
+
+    def __init__(self) -> None:
+        self._chances = list(_PRIOR)
+        self._trials = [_PRIOR_WEIGHT] * len(_PRIOR)
+        self._shares = [1 / len(_PRIOR)] * len(_PRIOR)
+        self._found = self._expected = 1.0
+        self._trust = 1.0
+
+    def chance(self, confidence: float) -> float:
+        return self._trust * self._chances[bisect(_EDGES, confidence)]
+
+    def expected_gain(self, reach: float, price: float) -> float:
+        """What one more guess should gain, if it gets a row only when it is worth the `price`.
+
+        `reach` is the chance that all guesses before it are right.
+        """
+        reach *= self._trust
+        bins = zip(self._shares, self._chances, strict=True)
+        return sum([share * (reach * hit - price) for share, hit in bins if reach * hit > price])
+
+    def score(self, confidence: float, is_right: bool) -> None:
+        index, chances = bisect(_EDGES, confidence), self._chances
+        self._found += is_right - self._found / _STREAK_MEMORY
+        self._expected += chances[index] - self._expected / _STREAK_MEMORY
+        self._trust = min(1.0, self._found / self._expected / _LEAST_BY_CHANCE)
+        self._trials[index] = min(self._trials[index] + 1, _MEMORY)
+        chances[index] += (is_right - chances[index]) / self._trials[index]
+        self._shares = [share - share / _MEMORY for share in self._shares]
+        self._shares[index] += 1 / _MEMORY
