@@ -43,14 +43,28 @@ class TowerWeights(Weights):
         return name in self or (layer[2] if layer else name) in self._roles
 
 
+class _SwappedTowerWeights(TowerWeights):
+    """The tensors of an older `mmproj` file, whose ffn_up and ffn_down have swapped names."""
+
+    def _file_name(self, name: str) -> str:
+        is_up = ".ffn_up." in name
+        return name.replace("ffn_up", "ffn_down") if is_up else name.replace("ffn_down", "ffn_up")
+
+
+def _gguf_weights(
+    checkpoint: Checkpoint, encoding: Encoding | None, config: ConfigValue
+) -> TowerWeights:
+    down = checkpoint.tensors.get("v.blk.0.ffn_down.weight")
+    is_swapped = down and down.shape[0] != down.shape[-1] == config["vision.embedding_length"].value
+    return (_SwappedTowerWeights if is_swapped else TowerWeights)(checkpoint, encoding)
+
+
 class _HFTowerWeights(TowerWeights):
     """A tower in a checkpoint that has transformers' names, asked for by GGUF's."""
 
     def __init__(
         self, checkpoint: Checkpoint, encoding: Encoding | None, layout: TowerLayout
     ) -> None:
-        if layout.repack:
-            checkpoint = replace(checkpoint, tensors=layout.repack(checkpoint.tensors))
         super().__init__(checkpoint, encoding)
         self._layout = layout
         self._ignored = rf"(?!(.*\.)?{re.escape(layout.layer_prefix.partition('{}')[0])})"
@@ -96,12 +110,14 @@ def _network(checkpoint: Checkpoint, encoding: Encoding | None) -> tuple[Tower, 
         config = ConfigValue(keys, str(checkpoint.path), "clip")
         known = {tower.name: tower for tower in _towers()}
         name = config["vision.projector_type"].otherwise(config["projector_type"]).choice(known)
-        return known[name], TowerNetwork(config, TowerWeights(checkpoint, encoding))
+        return known[name], TowerNetwork(config, _gguf_weights(checkpoint, encoding, config))
     outer = ConfigValue(checkpoint.config, str(checkpoint.path / "config.json"))
     for tower in _towers():
         for layout in tower.hf:
             if checkpoint.architecture in layout.model_types:
                 keys = layout.translate(outer, _processor_config(checkpoint))
+                if repack := layout.repack:
+                    checkpoint = replace(checkpoint, tensors=repack(checkpoint.tensors, keys))
                 weights = _HFTowerWeights(checkpoint, encoding, layout)
                 return tower, TowerNetwork(ConfigValue(keys, outer.origin), weights, hf_order=True)
     types = sorted(name for tower in _towers() for each in tower.hf for name in each.model_types)

@@ -18,6 +18,8 @@ from skainet.tensors import Ints, PackedTensor
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+Tensors = Mapping[str, PackedTensor]
+
 
 @dataclass(frozen=True, eq=False)
 class Tile:
@@ -105,8 +107,8 @@ class TowerLayout:
     """What stands for "v.blk.{}.", such as "vision_model.encoder.layers.{}."."""
     adapt_tensor: Callable[[str, PackedTensor], PackedTensor] | None = None
     """Gives a small tensor, by its GGUF name, the values that it has in GGUF."""
-    repack: Callable[[Mapping[str, PackedTensor]], Mapping[str, PackedTensor]] | None = None
-    """Replaces the file's tensors, before any is looked up."""
+    repack: Callable[[Tensors, Mapping[str, Any]], Tensors] | None = None
+    """Replaces the file's tensors, before any is looked up. It is also given the keys."""
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,10 @@ class Weights:
         shape = self._find(self._file_name(name)).shape
         return 1 if shape == (width,) else shape[0]
 
+    def length(self, name: str, axis: int) -> int:
+        """The length of a tensor's axis that no setting gives, or 1 if it has no such axis."""
+        return (*self._find(self._file_name(name)).shape[axis:], 1)[0]
+
     def tensor(self, name: str, *shape: int) -> PackedTensor:
         """A tensor that is never quantised: a vector, or a small matrix such as a router."""
         self.taken[name] = tensor = self._take(self._file_name(name), shape)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from skainet.tensors import Floats
+from skainet.tensors import Floats, Ints
 
 
 def normalized(image: Image, mean: Sequence[float], std: Sequence[float]) -> Floats:
@@ -23,6 +23,11 @@ def in_groups(grid: NDArray[Any], group: int) -> NDArray[Any]:
     rows, columns, *cell = grid.shape
     squares = grid.reshape(rows // group, group, columns // group, group, *cell).swapaxes(1, 2)
     return squares.reshape(rows * columns, *cell)
+
+
+def grid_positions(rows: int, columns: int, group: int = 1) -> Ints:
+    """The row and the column of each cell of a grid, ordered by `in_groups`."""
+    return in_groups(np.indices((rows, columns), np.int32).transpose(1, 2, 0), group)
 
 
 def patch_rows(pixels: Floats, size: int, group: int = 1) -> Floats:

@@ -10,8 +10,9 @@ from PIL.Image import Image, Resampling
 
 from skainet.architectures import ConfigValue, blocks, vit
 from skainet.architectures.config import require_multiple
+from skainet.architectures.pixels import Pixels, pixel_keys
 from skainet.architectures.vision import Tile, Tower, TowerLayout, TowerNetwork, Vision
-from skainet.pictures.patches import in_groups, normalized, patch_rows
+from skainet.pictures.patches import in_groups
 
 _LONGEST_EDGE = 4096  # whatever the settings say
 _BORDER = "<fake_token_around_image>"
@@ -30,7 +31,7 @@ def forward(net: TowerNetwork) -> Vision:
     def preprocess(image: Image) -> Iterator[dict[str, ArrayLike]]:
         positions = in_groups(np.arange(n_across**2).reshape(n_across, n_across), group)
         for tile in tiling.cut(image):
-            patches = patch_rows(normalized(tile, hp.mean, hp.std), hp.patch_size, group)
+            patches = tiling.pixels.patches(tile, hp.patch_size, group)
             yield {"patches": patches, "positions": positions}
 
     return Vision(
@@ -50,17 +51,17 @@ class _Tiling:
     side: int
     longest_edge: int
     splits: bool
-    resample: Resampling
+    pixels: Pixels
 
     @classmethod
     def read(cls, config: ConfigValue) -> "_Tiling":
         side = config["vision.image_size"].count(most=vit.MAX_IMAGE_SIZE)
-        stated, method = config["vision.preproc_image_size"], config["vision.resample"]
+        stated = config["vision.preproc_image_size"]
         return cls(
             side,
             stated.count(0) if stated.given else side,
             config["vision.image_splitting"].flag(True),
-            Resampling(method.count(0, most=5)) if method.given else Resampling.LANCZOS,
+            Pixels(config, Resampling.LANCZOS),
         )
 
     def _sizes(self, width: int, height: int) -> list[tuple[int, int]]:
@@ -87,12 +88,12 @@ class _Tiling:
 
     def cut(self, image: Image) -> Iterator[Image]:
         for size in self._sizes(*image.size):
-            image = image.resize(size, self.resample)
+            image = self.pixels.resized(image, *size)
         if max(image.size) > (side := self.side):
             for top in range(0, image.height, side):
                 for left in range(0, image.width, side):
                     yield image.crop((left, top, left + side, top + side))
-        yield image.resize((side, side), self.resample)
+        yield self.pixels.resized(image, side, side)
 
 
 def _rounded_up(length: int, multiple: int) -> int:
@@ -120,18 +121,17 @@ _DEFAULTS = {
 
 
 def idefics3_keys(config: ConfigValue, processor: ConfigValue) -> dict[str, Any]:
-    keys = vit.siglip_keys(config, processor, _DEFAULTS)
+    keys = vit.siglip_keys(config, _DEFAULTS)
     side, stated = keys["vision.image_size"], processor["max_image_size"]["longest_edge"]
     if stated.count(side) != side:
         stated.reject(f"the tower's image size, {side}")
     longest_edge = processor["size"]["longest_edge"].count(4 * side)
-    method = processor["resample"]
     return keys | {
         "vision.projection_dim": config["text_config"]["hidden_size"].count(),
         "vision.projector.scale_factor": config["scale_factor"].count(2),
         "vision.preproc_image_size": longest_edge if processor["do_resize"].flag(True) else 0,
         "vision.image_splitting": processor["do_image_splitting"].flag(True),
-        "vision.resample": method.count(0, most=5) if method.given else int(Resampling.LANCZOS),
+        **pixel_keys(processor, Resampling.LANCZOS),
     }
 
 
