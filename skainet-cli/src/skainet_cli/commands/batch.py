@@ -10,10 +10,11 @@ from typing import Any
 import click
 
 import skainet
+from skainet_cli.entries.file import EntryFile
+from skainet_cli.entries.lines import Line
 from skainet_cli.extras import needing_extra
+from skainet_cli.jobs.fields import LAYOUT
 from skainet_cli.jobs.job import Job, pinned
-from skainet_cli.jobs.lines import Line
-from skainet_cli.jobs.prompts import Prompts
 from skainet_cli.jobs.results import Results, open_results
 from skainet_cli.options import ModelSpec, model_options, sampling_options, system_option
 from skainet_cli.terminal import counted, note, one_line
@@ -30,7 +31,7 @@ def _records(job: Job, lines: Iterable[Line], address: str | None) -> Generator[
     return cluster.records(job, lines, address)
 
 
-def _answer_the_rest(job: Job, prompts: Prompts, results: Results, address: str | None) -> None:
+def _answer_the_rest(job: Job, prompts: EntryFile, results: Results, address: str | None) -> None:
     """Answer the lines whose records are to be redone, and then those that have none."""
     from tqdm import tqdm
 
@@ -103,7 +104,11 @@ def batch(
       skainet batch model.gguf prompts.jsonl results.jsonl --max-tokens 200
       skainet batch model.gguf questions.txt results.jsonl --chat --ray auto
     """
-    prompts, spec = Prompts(input_path), pinned(spec)
+    if not input_path.is_file():
+        raise click.ClickException(
+            f"{input_path} must be a regular file, so that a job can resume."
+        )
+    prompts, spec = EntryFile(input_path, LAYOUT), pinned(spec)
     job = Job(spec, skainet.fingerprint(spec.source), sampling, chat or system is not None, system)
     with open_results(output_path, input_path) as results:
         results.resume(job, prompts)

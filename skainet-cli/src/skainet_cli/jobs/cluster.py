@@ -17,8 +17,8 @@ import ray
 import ray.data
 
 import skainet
+from skainet_cli.entries.lines import Line
 from skainet_cli.jobs.job import Job
-from skainet_cli.jobs.lines import Line
 from skainet_cli.jobs.local import records_from
 from skainet_cli.terminal import one_line
 

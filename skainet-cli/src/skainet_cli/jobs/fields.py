@@ -3,14 +3,16 @@
 import difflib
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
 import skainet
+from skainet_cli.entries.layout import Layout
+from skainet_cli.entries.lines import Json
 from skainet_cli.inputs import with_whole_numbers
-from skainet_cli.jobs.lines import Json
 
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")  # 1,000 could be either
 _ALIASES = {
@@ -40,6 +42,7 @@ _FIXED = {
 }
 """Options of other programs, with the only value that a job can honour."""
 _OWN = ("id", "prompt", "messages", "system", "response_format", "top_logprobs")
+_TEXT_FIELDS = ("id", "prompt", "system", "suffix", "regex", "cache_salt")
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,27 @@ def spelled_value(text: str) -> object:
         with suppress(ValueError, RecursionError):
             return parse(bare)
     return text
+
+
+def _typed(column: str, cell: str) -> object:
+    """An option's cell is read as a value. A text that only looks like one stays a text."""
+    name = known_name(column)
+    if name is None or name in _TEXT_FIELDS:
+        return cell
+    value = spelled_value(cell)
+    return cell if name in ("stop", "messages") and not isinstance(value, list) else value
+
+
+def _row_fields(cells: Mapping[str, str]) -> Json:
+    return {column: _typed(column, cell) for column, cell in cells.items() if cell.strip()}
+
+
+LAYOUT = Layout(
+    required=("prompt", "messages"),
+    known_name=known_name,
+    row_fields=_row_fields,
+    hint="give it such a header, or name it .txt to make each line a prompt",
+)
 
 
 def flattened(fields: Json) -> Json:

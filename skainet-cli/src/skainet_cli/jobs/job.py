@@ -13,8 +13,8 @@ from typing import Any
 
 import skainet
 from skainet_cli.answers import opening
+from skainet_cli.entries.lines import Json, Line
 from skainet_cli.jobs.fields import Request, flattened, known_name, passed_through, request_of
-from skainet_cli.jobs.lines import Json, Line
 from skainet_cli.options import ModelSpec
 
 _SHAPING_OPTIONS = ("quantize", "kv_type", "chat_template")

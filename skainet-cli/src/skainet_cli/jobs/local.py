@@ -6,8 +6,8 @@ from collections.abc import Generator, Iterable
 from itertools import islice
 
 import skainet
+from skainet_cli.entries.lines import Line
 from skainet_cli.jobs.job import Job
-from skainet_cli.jobs.lines import Line
 
 _LINES_AHEAD = 256
 """Several batches, so that the model stays busy while a long answer holds up the output."""

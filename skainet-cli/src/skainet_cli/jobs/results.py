@@ -12,8 +12,8 @@ from typing import BinaryIO
 
 import click
 
+from skainet_cli.entries.lines import Json, Line
 from skainet_cli.jobs.job import Job
-from skainet_cli.jobs.lines import Json, Line
 
 _SECONDS_BETWEEN_REWRITES = 60
 

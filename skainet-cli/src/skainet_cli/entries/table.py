@@ -1,4 +1,4 @@
-"""Prompts in a CSV or TSV file, whose header names the fields of each row."""
+"""Entries in a CSV or TSV file, whose header names the fields of each row."""
 
 import csv
 from collections.abc import Iterable, Iterator
@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 import click
 
-from skainet_cli.jobs.fields import known_name, spelled_value
-from skainet_cli.jobs.lines import LONGEST_LINE, Json
+from skainet_cli.entries.layout import Layout
+from skainet_cli.entries.lines import LONGEST_LINE
 
 _SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 _SEPARATORS = "\t;|,"
 _NO_SEPARATOR = "\x1f"
-"""For a table of one column, whose prompts may hold any of the others without quotes."""
+"""For a table of one column, whose cells may hold any of the others without quotes."""
 _MAX_TITLE_LINES = 50
-_TEXT_FIELDS = ("id", "prompt", "system", "suffix", "regex", "cache_salt")
 
 
 class Header(NamedTuple):
@@ -30,8 +29,8 @@ class Header(NamedTuple):
     """Whether spaces follow the separators."""
 
 
-def find_header(path: Path, lines: Iterable[str]) -> Header | None:
-    """The row with a column "prompt" or "messages", or None if the file is not a table.
+def find_header(path: Path, lines: Iterable[str], layout: Layout) -> Header | None:
+    """The row with a required column, or None if the file is not a table.
 
     A file that is named as a table must have one, perhaps below a title. In any other it must come
     first, and look like no sentence.
@@ -39,30 +38,28 @@ def find_header(path: Path, lines: Iterable[str]) -> Header | None:
     is_named_table = path.suffix.lower() in _SUFFIXES
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
     for number, line in islice(filled, _MAX_TITLE_LINES if is_named_table else 1):
-        header = _as_header(number, line)
-        if header and (is_named_table or all(map(_is_one_name, header.names))):
+        header = _as_header(number, line, layout)
+        if header and (is_named_table or all(_is_one_name(n, layout) for n in header.names)):
             _refuse_repeated_names(path, header.names)
             return header
     if is_named_table:
-        raise click.ClickException(
-            f'{path} has no column named "prompt" or "messages"; give it such a header, or name it '
-            ".txt to make each line a prompt."
-        )
+        names = " or ".join(f'"{name}"' for name in layout.required)
+        raise click.ClickException(f"{path} has no column named {names}; {layout.hint}.")
     return None
 
 
-def _as_header(number: int, line: str) -> Header | None:
+def _as_header(number: int, line: str, layout: Layout) -> Header | None:
     csv.field_size_limit(LONGEST_LINE)
     for separator in [*(each for each in _SEPARATORS if each in line), _NO_SEPARATOR]:
         cells = next(csv.reader([line[:LONGEST_LINE]], delimiter=separator, skipinitialspace=True))
         names = [cell.strip() for cell in cells]
-        if {"prompt", "messages"} & set(map(known_name, names)):
+        if set(layout.required) & set(map(layout.known_name, names)):
             return Header(number, names, separator, f"{separator} " in line)
     return None
 
 
-def _is_one_name(name: str) -> bool:
-    return " " not in name or known_name(name) is not None
+def _is_one_name(name: str, layout: Layout) -> bool:
+    return " " not in name or layout.known_name(name) is not None
 
 
 def _refuse_repeated_names(path: Path, names: list[str]) -> None:
@@ -73,8 +70,10 @@ def _refuse_repeated_names(path: Path, names: list[str]) -> None:
         seen.add(name)
 
 
-def rows(path: Path, header: Header, lines: Iterable[str]) -> Iterator[tuple[int, Json, str]]:
-    """For each row that is not blank: its line's number, its fields, and any fault that it has."""
+def rows(
+    file_name: str, header: Header, lines: Iterable[str]
+) -> Iterator[tuple[int, dict[str, str], str]]:
+    """For each row that is not blank: its line's number, its cells by column, and any fault."""
     reader = csv.reader(
         islice(lines, header.number, None),
         delimiter=header.separator,
@@ -87,25 +86,15 @@ def rows(path: Path, header: Header, lines: Iterable[str]) -> Iterator[tuple[int
         for cells in reader:
             bare = [cell.strip().lstrip("\ufeff") for cell in cells]
             if any(bare) and bare != header.names:  # joined files repeat their header
-                pairs = zip(names, cells, strict=False)
-                fields = {name: _typed(name, cell) for name, cell in pairs if cell.strip()}
-                yield number, fields, _too_long(header) if any(bare[len(names) :]) else ""
+                fault = _too_long(header) if any(bare[len(names) :]) else ""
+                yield number, dict(zip(names, cells, strict=False)), fault
             number = header.number + reader.line_num + 1
     except csv.Error as error:
         raise click.ClickException(
-            f"The row at line {number} of {path} cannot be read ({error}); put a cell that has "
-            "quotes between quotes, and double those inside it."
+            f"The row at line {number} of {file_name} cannot be read ({error}); put a cell that "
+            "has quotes between quotes, and double those inside it."
         ) from None
 
 
 def _too_long(header: Header) -> str:
     return f"The row has more cells than the header; quote a cell that holds {header.separator!r}."
-
-
-def _typed(column: str, cell: str) -> object:
-    """An option's cell is read as a value. A text that only looks like one stays a text."""
-    name = known_name(column)
-    if name is None or name in _TEXT_FIELDS:
-        return cell
-    value = spelled_value(cell)
-    return cell if name in ("stop", "messages") and not isinstance(value, list) else value

@@ -1,4 +1,4 @@
-"""One request of a job's input, as it stands in the file."""
+"""One entry of an input file, as it stands in the file."""
 
 import json
 import math
@@ -22,10 +22,12 @@ class Line(NamedTuple):
     text: str
     is_json: bool
     fault: str = ""
-    """Why it cannot be answered, if that is known already."""
+    """Why it cannot be used, if that is known already."""
+    text_field: str = "prompt"
+    """The field that a line of plain text stands for."""
 
     def fields(self) -> Json:
-        """What the line asks for. Raises `ArgumentError` if it cannot be read."""
+        """The line's fields by name. Raises `ArgumentError` if it cannot be read."""
         if self.fault:
             raise skainet.ArgumentError(self.fault)
         if len(self.text) > LONGEST_LINE:
@@ -34,7 +36,11 @@ class Line(NamedTuple):
             self.text.encode()
         except UnicodeEncodeError:
             raise skainet.ArgumentError("The line is not UTF-8; save the file as UTF-8.") from None
-        return _parsed(self.text) if self.is_json else {"prompt": self.text}
+        fields = _parsed(self.text) if self.is_json else {self.text_field: self.text}
+        if not isinstance(fields, dict):
+            example = json.dumps({self.text_field: "Hello"})
+            raise skainet.ArgumentError(f"The line must be an object, such as {example}.")
+        return fields
 
 
 def _check_writable(value: object, depth: int = 0) -> None:
@@ -48,7 +54,7 @@ def _check_writable(value: object, depth: int = 0) -> None:
             _check_writable(item, depth + 1)
 
 
-def _parsed(text: str) -> Json:
+def _parsed(text: str) -> object:
     try:
         fields = json.loads(text.lstrip("\ufeff"))  # files joined by `cat` keep their BOMs
         _check_writable(fields)
@@ -61,6 +67,4 @@ def _parsed(text: str) -> Json:
         raise skainet.ArgumentError(f"The line is nested over {_DEEPEST} levels deep.") from None
     except ValueError as error:
         raise skainet.ArgumentError(f"The line is not valid JSON: {error}.") from None
-    if not isinstance(fields, dict):
-        raise skainet.ArgumentError('The line must be an object, such as {"prompt": "Hello"}.')
     return fields
