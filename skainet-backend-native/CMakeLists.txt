@@ -25,7 +25,8 @@ find_package(Threads REQUIRED)
 
 pybind11_add_module(_native NO_EXTRAS
   cpp/host/builds.cc cpp/host/pool.cc cpp/host/step.cc
-  cpp/python/matmul_kernels.cc cpp/python/module.cc cpp/python/other_kernels.cc)
+  cpp/python/matmul_kernels.cc cpp/python/module.cc cpp/python/other_kernels.cc
+  cpp/python/quantize_kernels.cc)
 target_link_libraries(_native PRIVATE Threads::Threads)
 install(TARGETS _native LIBRARY DESTINATION skainet_backend_native)
 
@@ -49,7 +50,8 @@ function(add_build name header)
   endif()
   add_library(${space} OBJECT
     cpp/kernels/matmul/matmul.cc cpp/kernels/matmul/prepare.cc cpp/kernels/attention.cc
-    cpp/kernels/recurrent.cc cpp/kernels/rowwise.cc cpp/kernels/selection.cc cpp/kernels/table.cc)
+    cpp/kernels/recurrent.cc cpp/kernels/rowwise.cc cpp/kernels/selection.cc cpp/kernels/table.cc
+    cpp/kernels/quantize/quantize.cc)
   target_compile_definitions(${space} PRIVATE SKAINET_BUILD=${space} SKAINET_ISA_HEADER="isa/${header}")
   # Contraction would let the compiler round a vector body and its tail differently. GCC's own
   # AVX-512 headers trip its warnings about uninitialised values.

@@ -114,7 +114,7 @@ def test_a_worker_keeps_to_its_cpus(monkeypatch):
         return {int(path.name) for path in Path("/proc/self/task").iterdir()}
 
     cpu, before = max(os.sched_getaffinity(0)), threads()
-    monkeypatch.setattr(runner, "_shared_pool", lambda: runner._native.Pool([[], [cpu]]))
+    monkeypatch.setattr(runner, "shared_pool", lambda: runner._native.Pool([[], [cpu]]))
     b = Builder()
     graph = b.finish_all_rows(y=b.matmul(b.input(256), random_weight("Q4_K", (256, 256))))
     program = one_row(graph, 2)

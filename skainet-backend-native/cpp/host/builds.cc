@@ -1,5 +1,7 @@
 #include "host/builds.h"
 
+#include <stdexcept>
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
@@ -96,6 +98,13 @@ const std::vector<Build>& builds() {
 #undef BUILD
   };
   return all;
+}
+
+const Build& usable_build(const std::string& name) {
+  for (const Build& build : builds()) {
+    if (build.name == name && build.is_usable) return build;
+  }
+  throw std::invalid_argument("the build " + name + " cannot run here");
 }
 
 std::string cpu_family() {

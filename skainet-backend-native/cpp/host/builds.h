@@ -17,6 +17,9 @@ struct Build {
 // Fastest first.
 const std::vector<Build>& builds();
 
+// Throws std::invalid_argument unless the build can run here.
+const Build& usable_build(const std::string& name);
+
 // An x86 CPU's vendor and family, such as "AuthenticAMD 26"; empty for any other.
 std::string cpu_family();
 

@@ -12,6 +12,8 @@ namespace skainet {
 Codebook codebooks[] = {SKAINET_ENCODINGS(EMPTY)};
 #undef EMPTY
 
+void define_quantizer(py::module_& module);
+
 namespace {
 
 void set_codebook(Encoding encoding, const std::vector<uint16_t>& entries,
@@ -22,12 +24,7 @@ void set_codebook(Encoding encoding, const std::vector<uint16_t>& entries,
   std::copy(values.begin(), values.end(), codebook.values);
 }
 
-const Kernels& kernels_named(const std::string& name) {
-  for (const Build& build : builds()) {
-    if (build.name == name && build.is_usable) return *build.kernels;
-  }
-  throw std::invalid_argument("the build " + name + " cannot run here");
-}
+const Kernels& kernels_named(const std::string& name) { return *usable_build(name).kernels; }
 
 // The items of a contiguous array of at least `bytes`. An `array_t` parameter would call malloc.
 template <class T>
@@ -157,4 +154,5 @@ PYBIND11_MODULE(_native, module) {
   program.def("run", run).def("multiply", multiply).def("time_tasks", time_tasks);
   define_matmul_kernels(program);
   define_other_kernels(program);
+  define_quantizer(module);
 }

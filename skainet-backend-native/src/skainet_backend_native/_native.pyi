@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from skainet.graph import Step
+from skainet.tensors.grids import Grid
 
 _Array: TypeAlias = NDArray[Any]
 
@@ -50,6 +51,25 @@ def grouping_size(n_pairs: int, n_experts: int, /) -> int: ...
 
 class Pool:
     def __init__(self, affinities: Sequence[Sequence[int]], /) -> None: ...
+
+class Quantizer:
+    """The kernels of cpp/quantize_api.h. Misfit arrays raise ValueError."""
+
+    def __init__(self, build: str, pool: Pool, threads: int, /) -> None: ...
+    def encode(
+        self,
+        grid: Grid,
+        trials: _Array,
+        rows: _Array,
+        source: Encoding,
+        importance: _Array,
+        order: _Array,
+        feedback: _Array | None,
+        out: _Array,
+        /,
+    ) -> _Array: ...
+    def add_moments(self, x: _Array, moments: _Array, /) -> None: ...
+    def factor(self, matrices: _Array, /) -> None: ...
 
 class Program:
     """Methods that are not listed here append a kernel. Misfit arrays raise ValueError."""

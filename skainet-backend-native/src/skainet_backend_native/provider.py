@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from skainet.backends import Kernel, Memory, Provider, Run, Runner
+from skainet.backends import Kernel, Memory, Provider, Quantizer, Run, Runner
 from skainet.graph import ops
 
 
@@ -57,6 +57,11 @@ class NativeProvider(Provider):
         from skainet_backend_native.lowering import lower
 
         return lower(run, self.instruction_set())
+
+    def quantizer(self, threads: int) -> Quantizer:
+        from skainet_backend_native.quantizer import NativeQuantizer
+
+        return NativeQuantizer(self.instruction_set(), threads)
 
     def compile(self, run: Run, kernels: Sequence[Kernel], memory: Memory) -> Runner:
         from skainet_backend_native.codebooks import load_codebook

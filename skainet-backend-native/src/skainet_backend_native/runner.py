@@ -55,7 +55,7 @@ _cores = cache(find_cores)
 _pools: weakref.WeakSet[_native.Pool] = weakref.WeakSet()
 
 
-def _shared_pool() -> _native.Pool:
+def shared_pool() -> _native.Pool:
     """The process's one pool, which lasts as long as a program does. Programs take it a step at a
     time, as two sets of spinning workers would take each other's cores."""
     pool = next(iter(_pools), None) or _native.Pool(_cores().affinities())
@@ -86,7 +86,7 @@ class NativeRunner(MatmulRunner):
     """Runs a program, and tunes it from its own steps."""
 
     def __init__(self, build: str, threads: int, kernels: Sequence[Kernel], memory: Memory) -> None:
-        self._pool = _shared_pool()
+        self._pool = shared_pool()
         self._step = memory.step
         self._program = _native.Program(build, self._pool, memory.step)
         for kernel in cast(Sequence[NativeKernel], kernels):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skainet.backends.quantizer import Quantizer
 from skainet.graph import CacheSpec, Limits, Node, Step, Value
 from skainet.graph.ops import Op
 from skainet.tensors import PackedTensor
@@ -113,6 +114,10 @@ class Provider(ABC):
         The memory plan counts the copy in place of the file's pages. Read no tensor data.
         """
         return {}
+
+    def quantizer(self, threads: int) -> Quantizer | None:
+        """Faster inner loops for `convert` and `quantize=`, if the provider has them."""
+        return None
 
     @abstractmethod
     def compile(self, run: Run, kernels: Sequence[Kernel], memory: Memory) -> Runner:

@@ -125,10 +125,7 @@ class PackedTensor:
         """Re-encode rows, on one thread: others would each keep heap beyond the memory plan."""
         values = self.encoding.decode(rows)
         if not np.isfinite(values).all():
-            raise ModelFileError(
-                f"The tensor {self.name} has values that are not finite, so the model's weights "
-                "are damaged; download it again."
-            )
+            raise not_finite(self.name)
         return encoding.encode(values)
 
     def encoded(self, encoding: Encoding) -> "PackedTensor":
@@ -145,6 +142,13 @@ class PackedTensor:
             return data
 
         return PackedTensor(self.name, self.shape, encoding, read, f"{self.encoding} to {encoding}")
+
+
+def not_finite(name: str) -> ModelFileError:
+    return ModelFileError(
+        f"The tensor {name} has values that are not finite, so the model's weights are damaged; "
+        "download it again."
+    )
 
 
 def count_values(tensors: Iterable[PackedTensor]) -> int:

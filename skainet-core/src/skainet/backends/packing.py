@@ -1,0 +1,78 @@
+"""Packs a matrix in another encoding, with the best quantiser that a provider offers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from skainet.backends.quantizer import Quantizer, Weighting
+from skainet.backends.registry import registry
+from skainet.tensors import Bytes, Encoding, Floats, PackedTensor
+from skainet.tensors.grids import GRIDS, Grid
+from skainet.tensors.packed import not_finite
+
+
+def best_quantizer(threads: int) -> Quantizer:
+    """The quantiser of the highest provider that has one, or else the reference."""
+    offers = (provider.quantizer(threads) for provider in registry().available())
+    return next(filter(None, offers), None) or Quantizer()
+
+
+@cache
+def trials_for(grid: Grid, *, thorough: bool) -> Floats:
+    """Where the search puts a group's anchors: around the ends of the grid, so that some trials
+    clip the extremes and others leave levels unused."""
+    if grid.block_bytes > grid.block_size:  # at 8 bits a search gains nothing
+        return np.empty((0, 2), np.float32)
+    step = grid.top / 15 if grid.levels else 1
+    if grid.has_offset:
+        beyond = np.linspace(-0.6, 0.9, 6) if thorough else np.linspace(-0.1, 0.4, 2)
+        return np.array(list(product(-beyond, grid.top + beyond)), np.float32)
+    reach = max(1, grid.zero / step / 8)
+    beyond = step * reach * (np.linspace(-1.2, 1.0, 18) if thorough else np.linspace(-0.6, 0.6, 4))
+    ends = [*-beyond, *(grid.top + beyond if thorough or grid.levels else ())]
+    return np.array([(grid.zero, end) for end in ends], np.float32)
+
+
+@dataclass(frozen=True)
+class Packer:
+    """Encodes matrices on a number of threads."""
+
+    threads: int = 1
+
+    def packed(self, matrix: PackedTensor, encoding: Encoding) -> PackedTensor:
+        """The matrix in an encoding, with no calibration. It is made when its data is first used."""
+        if encoding == matrix.encoding or encoding not in GRIDS:
+            return matrix.encoded(encoding)
+
+        def read() -> Bytes:
+            return self.encode(replace(matrix), encoding)[0]  # so that a copy between is not kept
+
+        adapter = f"{matrix.encoding} to {encoding}"
+        return PackedTensor(matrix.name, matrix.shape, encoding, read, adapter)
+
+    def encode(
+        self, matrix: PackedTensor, encoding: Encoding, weightings: Sequence[Weighting] = ()
+    ) -> tuple[Bytes, float]:
+        """The matrix's rows in one of `GRIDS`, and their weighted squared error.
+
+        The weightings are for equal shares of the rows: one for a matrix, or one for each expert.
+        """
+        grid, quantizer, columns = GRIDS[encoding], best_quantizer(self.threads), matrix.shape[-1]
+        trials = trials_for(grid, thorough=bool(weightings))
+        weightings = weightings or [Weighting.of(np.ones(columns, np.float32))]
+        out = np.empty((matrix.n_rows, encoding.row_bytes(columns)), np.uint8)
+        share = matrix.n_rows // len(weightings)
+        step = max(1, quantizer.values_per_call(matrix.encoding) // columns // 16) * 16
+        error = 0.0
+        for index, weighting in enumerate(weightings):
+            for start in range(index * share, (index + 1) * share, step):
+                rows = slice(start, min(start + step, (index + 1) * share))
+                source = matrix.data[rows], matrix.encoding
+                error += quantizer.encode(*source, grid, trials, weighting, out[rows])
+        if not math.isfinite(error):
+            raise not_finite(matrix.name)
+        return out, error
