@@ -76,7 +76,7 @@ def test_each_build_agrees_with_the_reference_and_knows_its_error(name):
         np.testing.assert_allclose(np.triu(own.feedback), np.triu(weighting.feedback), 0.01, 0.01)
         data, error = encode(quantizer, values, name, weighting)
         same = decoded(data, name) == decoded(expected, name)
-        assert same.all(axis=1).mean() > 0.6  # one tie between trials changes a row
+        assert same.all(axis=1).mean() > 0.8  # one near tie between trials changes a row
         assert error == pytest.approx(expected_error, rel=0.02)
     if name != "Q8_0":  # which takes no feedback
         span = weighting.order.shape[1]

@@ -6,6 +6,9 @@
 
 namespace skainet::SKAINET_BUILD {
 
+// Later trials must be better by this share, so that rounding does not decide between equals.
+constexpr float kTieBreak = 1e-4f;
+
 INLINE Floats clamp(Floats x, float low, float high) {
   return min(max(x, splat(low)), splat(high));
 }
@@ -101,6 +104,7 @@ Line best_line(const Encode& args, const Floats* x, const float* importance, con
       line.offset = storable(grid, ideal, units.offset);
       error += total * (line.offset - ideal) * (line.offset - ideal);
     }
+    error *= 1 + kTieBreak * (trial - args.trials);
     Ints is_better = error < least_error;
     least_error = is_better ? error : least_error;
     best = {is_better ? line.scale : best.scale, is_better ? line.offset : best.offset};

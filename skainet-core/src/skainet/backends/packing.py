@@ -44,7 +44,7 @@ class Packer:
     threads: int = 1
 
     def packed(self, matrix: PackedTensor, encoding: Encoding) -> PackedTensor:
-        """The matrix in an encoding, with no calibration. It is made when its data is first used."""
+        """The matrix in an encoding, uncalibrated. It is made when its data is first used."""
         if encoding == matrix.encoding or encoding not in GRIDS:
             return matrix.encoded(encoding)
 

@@ -9,6 +9,7 @@ from skainet.tensors.grids import Grid
 
 MAX_SPAN = 256
 _HEADROOM = 1.06  # lets the widest group of a block try a larger scale too
+_TIE_BREAK = 1e-4  # later trials must be better by this share, so that rounding decides no tie
 
 Line = tuple[Floats, Floats]
 """For each row a scale and an offset; or a block's units, of which those are multiples."""
@@ -142,7 +143,8 @@ def _best_line(grid: Grid, x: Floats, importance: Floats, trials: Floats, units:
     scale = _storable(grid, step + step * slope, units[0])
     misses = x - scale[..., None] * levels
     offset = _storable(grid, mean(misses), units[1]) if grid.has_offset else np.zeros_like(scale)
-    best = mean(np.square(misses - offset[..., None])).argmin(0), np.arange(len(x))
+    errors = mean(np.square(misses - offset[..., None]))
+    best = (errors.T * (1 + _TIE_BREAK * np.arange(len(trials)))).argmin(1), np.arange(len(x))
     return scale[best], offset[best]
 
 
