@@ -217,10 +217,11 @@ def test_rejected_drafts_change_no_bit(load, name, tmp_path, monkeypatch, manage
     texts = {p[0]: p + second.tokens for p, second in zip(longer, seconds, strict=True)}
     rolled_back = []
 
-    def propose(_, step, spare_rows):
+    def propose(speculator, step, spare_rows):
         for work in step:
             job, start = work.job, len(work.job.tokens)
-            if work.is_decode and (size := min(rng.randrange(20), job.longest_draft, spare_rows)):
+            most = min(job.longest_draft, spare_rows, speculator._longest)
+            if work.is_decode and (size := min(rng.randrange(20), most)):
                 n_right = rng.randint(0, size)
                 spare_rows -= size
                 rolled_back.append(size - n_right)
