@@ -17,6 +17,7 @@ struct Sequence {
   int first_row, stored, start, settled, end;
 
   int row(int position) const { return first_row + position - start; }
+  int after(int position, int distance) const { return min(position + distance, end - 1); }
 
   // A row of an input, from the step or else from the log, where it begins at `column`.
   const float* input(In rows, int column, int position) const {
@@ -72,6 +73,19 @@ struct HeadStates {
   int n_heads, height, width;
 };
 
+// Fetches as much of the next head's state as a strip has, at an even pace over the passes through
+// this one, which leave memory idle.
+struct NextStrip {
+  uintptr_t address;
+  int pace;  // bytes for each line of a pass
+
+  [[gnu::always_inline]] void fetch_some() {
+    prefetch_to_l2(address);
+    prefetch_to_l2(address + kCacheLine);
+    address += pace;
+  }
+};
+
 // From nothing, zeros.
 template <int kVectors>
 INLINE void copy(Strip<kVectors> strip, int height, Out from, Out to) {
@@ -92,22 +106,25 @@ INLINE void run_strip(const HeadStates& heads, const Rows& rows, Strip<kVectors>
     Out stored{sequence.state + offset, heads.width};
     bool is_copied = sequence.end - sequence.stored > 2 || sequence.settled < sequence.end;
     Out state = is_copied ? Out{compact, kVectors * kLanes} : stored;
+    const float* next_head = sequence.state + (strip.head + 1) * height * heads.width;
+    NextStrip next{reinterpret_cast<uintptr_t>(next_head) + 4 * strip.column * height,
+                   ceil_div(4 * kVectors * kLanes, sequence.end - sequence.stored + 1)};
     if (sequence.stored == 0) {
       copy(strip, height, {}, state);
     } else if (is_copied) {
       copy(strip, height, stored, state);
     }
     if (sequence.stored < sequence.settled) {
-      body(strip, state, sequence, sequence.stored, sequence.settled);
+      body(strip, state, &next, sequence, sequence.stored, sequence.settled);
       if (is_copied) copy(strip, height, state, stored);
     }
     if (sequence.settled < sequence.end) {
-      body(strip, state, sequence, sequence.settled, sequence.end);
+      body(strip, state, &next, sequence, sequence.settled, sequence.end);
     }
   });
 }
 
-// body(strip, state, sequence, begin, end) for each strip of the states, and runs of positions.
+// body(strip, state, next, sequence, begin, end) for each strip, and runs of positions.
 template <class Body>
 void parallel_strips(const Context& context, const HeadStates& heads, const Body& body) {
   constexpr int kVectors = 4, kColumns = kVectors * kLanes;
@@ -124,17 +141,27 @@ void parallel_strips(const Context& context, const HeadStates& heads, const Body
   });
 }
 
-// Stores a strip of a row's result. A replayed row has none.
-template <int kVectors>
-INLINE void store_result(Out out, Strip<kVectors> strip, const Sequence& sequence, int position,
-                         const Floats (&y)[kVectors]) {
-  if (position < sequence.start) return;
-  UNROLLED_FOR (int v = 0; v < kVectors; v++)
-    store(out[sequence.row(position)] + strip.start + v * kLanes, y[v], strip.count);
+// body<has_result>(position) for a run of positions. Those that are replayed have no result.
+template <class Body>
+INLINE void for_positions(const Sequence& sequence, int begin, int end, const Body& body) {
+  for (; begin < min(end, sequence.start); begin++) body.template operator()<false>(begin);
+  for (; begin < end; begin++) body.template operator()<true>(begin);
+}
+
+INLINE void prefetch_floats(const float* start, int size) {
+  for (int at = 0; at < 4 * size; at += kCacheLine)
+    prefetch(reinterpret_cast<uintptr_t>(start) + at);
 }
 
 template <int kVectors>
-INLINE void delta_rows(const DeltaRule& args, Strip<kVectors> strip, Out state,
+INLINE void store_result(Out out, int row, Strip<kVectors> strip, const Floats (&y)[kVectors]) {
+  prefetch_below(out, row, strip.start, kVectors * kLanes);
+  UNROLLED_FOR (int v = 0; v < kVectors; v++)
+    store(out[row] + strip.start + v * kLanes, y[v], strip.count);
+}
+
+template <int kVectors>
+INLINE void delta_rows(const DeltaRule& args, Strip<kVectors> strip, Out state, NextStrip* next,
                        const Sequence& sequence, int begin, int end) {
   const int key_dim = args.key_dim, head = strip.head, start = strip.start, count = strip.count;
   const int n_key_heads = args.k.width / key_dim;
@@ -146,19 +173,20 @@ INLINE void delta_rows(const DeltaRule& args, Strip<kVectors> strip, Out state,
   Floats recalled[kVectors] = {};
   const float* k = sequence.input(args.k, 0, begin) + key_start;
   for (int i = 0; i < key_dim; i++) {
+    next->fetch_some();
     UNROLLED_FOR (int v = 0; v < kVectors; v++) {
       recalled[v] = fma(splat(k[i]), load(state[i] + v * kLanes, count), recalled[v]);
     }
   }
-  for (int position = begin; position < end; position++) {
+  for_positions(sequence, begin, end, [&]<bool kHasResult>(int position) ALWAYS_INLINE {
     const int row = sequence.row(max(position, sequence.start));
     const float* q = args.q[row] + key_start;
-    const float* next_k = sequence.input(args.k, 0, min(position + 1, end - 1)) + key_start;
+    const float* next_k = sequence.input(args.k, 0, sequence.after(position, 1)) + key_start;
     const float* values = sequence.input(args.v, v_column, position) + start;
     prefetch_below(args.q, row, key_start, key_dim);
-    prefetch_below(args.k, row, key_start, key_dim);
-    prefetch_below(args.v, row, start, kVectors * kLanes);
-    prefetch_below(args.out, row, start, kVectors * kLanes);
+    prefetch_floats(sequence.input(args.k, 0, sequence.after(position, 2)) + key_start, key_dim);
+    prefetch_floats(sequence.input(args.v, v_column, sequence.after(position, 2)) + start,
+                    kVectors * kLanes);
     Floats decay = exp(splat(sequence.input(args.g, g_column, position)[head]));
     float beta = sequence.input(args.beta, beta_column, position)[head];
     Floats delta[kVectors], y[kVectors] = {};
@@ -168,33 +196,34 @@ INLINE void delta_rows(const DeltaRule& args, Strip<kVectors> strip, Out state,
     }
     for (int i = 0; i < key_dim; i++) {
       Floats key = splat(k[i]), query = splat(q[i]), next_key = splat(next_k[i]);
+      next->fetch_some();
       UNROLLED_FOR (int v = 0; v < kVectors; v++) {
         Floats updated = fma(key, delta[v], load(state[i] + v * kLanes, count) * decay);
         store(state[i] + v * kLanes, updated, count);
-        y[v] = fma(query, updated, y[v]);
+        if constexpr (kHasResult) y[v] = fma(query, updated, y[v]);
         recalled[v] = fma(next_key, updated, recalled[v]);
       }
     }
-    store_result(args.out, strip, sequence, position, y);
+    if constexpr (kHasResult) store_result(args.out, row, strip, y);
     k = next_k;
-  }
+  });
 }
 
 template <int kVectors>
-INLINE void scan_rows(const SelectiveScan& args, Strip<kVectors> strip, Out state,
+INLINE void scan_rows(const SelectiveScan& args, Strip<kVectors> strip, Out state, NextStrip* next,
                       const Sequence& sequence, int begin, int end) {
   const int size = args.state_size, head = strip.head, start = strip.start, count = strip.count;
   const int group_start = size * (head / (args.dt.width / (args.b.width / size)));
   const int dt_column = args.x.width, b_column = dt_column + args.dt.width;
-  for (int position = begin; position < end; position++) {
+  for_positions(sequence, begin, end, [&]<bool kHasResult>(int position) ALWAYS_INLINE {
     const int row = sequence.row(max(position, sequence.start));
+    const int later = sequence.after(position, 2);
     const float* b = sequence.input(args.b, b_column, position) + group_start;
     const float* c = args.c[row] + group_start;
     const float* values = sequence.input(args.x, 0, position) + start;
-    prefetch_below(args.b, row, group_start, size);
     prefetch_below(args.c, row, group_start, size);
-    prefetch_below(args.x, row, start, kVectors * kLanes);
-    prefetch_below(args.out, row, start, kVectors * kLanes);
+    prefetch_floats(sequence.input(args.b, b_column, later) + group_start, size);
+    prefetch_floats(sequence.input(args.x, 0, later) + start, kVectors * kLanes);
     float dt = sequence.input(args.dt, dt_column, position)[head];
     Floats decay = exp(splat(dt * args.rates[head])), written[kVectors], y[kVectors];
     UNROLLED_FOR (int v = 0; v < kVectors; v++) {
@@ -203,14 +232,15 @@ INLINE void scan_rows(const SelectiveScan& args, Strip<kVectors> strip, Out stat
     }
     for (int i = 0; i < size; i++) {
       Floats write = splat(b[i]), read = splat(c[i]);
+      next->fetch_some();
       UNROLLED_FOR (int v = 0; v < kVectors; v++) {
         Floats updated = fma(write, written[v], load(state[i] + v * kLanes, count) * decay);
         store(state[i] + v * kLanes, updated, count);
-        y[v] = fma(read, updated, y[v]);
+        if constexpr (kHasResult) y[v] = fma(read, updated, y[v]);
       }
     }
-    store_result(args.out, strip, sequence, position, y);
-  }
+    if constexpr (kHasResult) store_result(args.out, row, strip, y);
+  });
 }
 
 constexpr int kConvColumns = 512;
