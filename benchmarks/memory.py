@@ -23,7 +23,8 @@ def decode(model: Path, tokens: int, context: int) -> dict:
 
 def targets(model: Path, tokens: int, context: int) -> list[tuple[str, float, float, bool]]:
     """For each target: what is compared, the two sizes, and whether it is met."""
-    plan, run = skainet.plan(model, context=context), decode(model, tokens, context)
+    plan = skainet.plan(model, context=context, max_sequences=1)
+    run = decode(model, tokens, context)
     warm, last = run["rss_at_warm_step_bytes"], run["rss_at_last_step_bytes"]
     peak, total = run["peak_rss_bytes"], plan.total_bytes
     bound = model.stat().st_size + plan.cache_bytes + plan.slab_bytes + ALLOWANCE

@@ -6,10 +6,10 @@ from skainet.graph import PAGE_TOKENS, KVCache, Limits, StateCache
 from skainet.runtime.caches.layout import RETAINED_BYTES, CacheLayout
 
 
-def layout_of(*specs, context, cache_tokens=None, committed=False):
+def layout_of(*specs, context, cache_tokens=None, committed=False, **room):
     graph = SimpleNamespace(caches=specs)
     return CacheLayout.for_decoder(
-        graph, Limits(context), cache_tokens or context, committed=committed
+        graph, Limits(context), cache_tokens or context, committed=committed, **room
     )
 
 
@@ -33,6 +33,14 @@ def test_state_slots_are_bounded_in_number_and_in_bytes():
     assert layout_of(KVCache("kv", 1, 8), context=64).state_slots == 0
     assert layout_of(StateCache("small", (2, 64)), context=1 << 20).state_slots == 128
     assert layout_of(StateCache("huge", (1 << 25,)), context=1 << 20).state_slots == 4
+
+
+@pytest.mark.parametrize(("n_spare", "expected"), [(-9, 3), (0.9, 3), (1, 4), (20, 23), (999, 64)])
+def test_spare_memory_goes_to_more_sequences_and_is_not_committed(n_spare, expected):
+    spec, slot_bytes = StateCache("huge", (1 << 25,)), 4 << 25
+    layout = layout_of(spec, context=4096, committed=True, spare_bytes=n_spare * slot_bytes)
+    assert (layout.sequences, layout.state_slots) == (expected, expected + 1)
+    assert layout.committed_bytes == layout.retained_bytes == 4 * slot_bytes
 
 
 def test_only_a_committed_pool_may_be_retained_whole():

@@ -40,6 +40,12 @@ _LOADING: dict[str, Decorator] = {
         metavar="N",
         help="The tokens that all sequences together may cache. Default: the context.",
     ),
+    "max_sequences": click.option(
+        "--max-sequences",
+        type=int,
+        metavar="N",
+        help="How many sequences run at once. Default: as many as memory allows, up to 64.",
+    ),
     "kv_type": click.option(
         "--kv-type", metavar="TYPE", help="The KV cache's type: F16, the default, or Q8_0."
     ),

@@ -23,7 +23,8 @@ def _print_parts(found: skainet.MemoryPlan) -> None:
     }
     rows = [(name, size(nbytes)) for name, nbytes in parts.items() if nbytes >= _WORTH_A_ROW]
     rows += [("total", size(found.total_bytes)), ("budget", size(found.budget_bytes))]
-    print_table((f"context {found.context}", "memory"), rows, right=[1])
+    title = f"context {found.context}, {found.max_sequences} at once"
+    print_table((title, "memory"), rows, right=[1])
 
 
 def _print_verdict(found: skainet.MemoryPlan) -> None:
@@ -38,6 +39,8 @@ def _print_verdict(found: skainet.MemoryPlan) -> None:
         say("It would load with a warning, and read its weights from disk as they are used.")
     if found.fits and not found.committed:
         say("Without --context, caches take their memory as they fill; this is the most.")
+    if found.on_use_bytes:
+        say(f"Of the caches, {size(found.on_use_bytes)} is taken only as more sequences need it.")
 
 
 @click.command()

@@ -76,7 +76,8 @@ def allocate_graphs(
         promise.release()
         raise
     slabs = (program.slab for program in programs.values())
-    promise.allocated(() if plan.committed else (*slabs, *caches.values()))
+    is_resident = plan.committed and not plan.on_use_bytes
+    promise.allocated(() if is_resident else (*slabs, *caches.values()))
     next(iter(programs.values())).when_closed(promise.release)
     return programs, caches
 

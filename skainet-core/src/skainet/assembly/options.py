@@ -8,11 +8,14 @@ from typing import Any, TypedDict, cast, get_args
 from skainet.errors import ArgumentError, unknown_option
 from skainet.formats import Source
 from skainet.formats.files import quoted, read_text
+from skainet.graph import Limits
 from skainet.graph.caches import KVType
 from skainet.runtime.counts import checked_count, parse_size
 from skainet.runtime.tracing.trace import Trace
 
 MAX_TOKENS = 1 << 30
+MOST_SEQUENCES = Limits.rows
+"""Each running sequence has a row in every step."""
 DEFAULT_STORE_BYTES = 10_000_000_000
 
 
@@ -27,6 +30,8 @@ class LoadOptions(TypedDict, total=False):
     """The most tokens in one sequence. With this or `cache_tokens`, all memory is taken at once."""
     cache_tokens: int | None
     """The most tokens that all sequences together may cache."""
+    max_sequences: int | None
+    """How many sequences run at once. By default as many as memory allows, up to 64."""
     kv_type: str | None
     """How the KV cache is stored: "F16", or "Q8_0" in about half the memory."""
     prefix_store: str | os.PathLike[str] | None
@@ -52,6 +57,8 @@ def checked_options(options: Mapping[str, Any]) -> LoadOptions:
     for name, value in given.items():
         if name in ("context", "cache_tokens"):
             given[name] = checked_count(name, value, MAX_TOKENS)
+        elif name == "max_sequences":
+            given[name] = checked_count(name, value, MOST_SEQUENCES)
         elif name in ("backend", "quantize") and not isinstance(value, str):
             raise ArgumentError(f"{name} must be a name or None, not {value!r}.")
         elif name == "kv_type":

@@ -24,6 +24,8 @@ _DEFAULT_CONTEXT_SHARE = 0.9
 """Of the budget, what a context that we choose may fill; the rest is for the user's own work."""
 _PAGED_CONTEXT_SHARE = 0.25
 """The same if the weights cannot all stay in memory; the rest is for those in use."""
+_SEQUENCES_SHARE = 0.5
+"""Of what is then left, what further sequences may take; the rest is for other models."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Prepared:
     threads: int
     context: int
     cache_tokens: int
+    max_sequences: int | None
+    """None for as many as memory allows."""
     kv_type: str
     committed: bool
     """Whether all memory is taken at load, as the user has named a context or a cache size."""
@@ -60,6 +64,7 @@ class Prepared:
             self.draft_source,
             context=context,
             cache_tokens=self.cache_tokens,
+            max_sequences=self.max_sequences,
             kv_type=self.kv_type,
             committed=self.committed,
             is_draft=self.draft_source.description.task == "generate",
@@ -68,6 +73,16 @@ class Prepared:
     @cached_property
     def graphs(self) -> BoundGraphs:
         """The graphs that are allocated at load. They share the caches of the first."""
+        if self.max_sequences or self.is_draft:  # with many sequences, a draft gains nothing
+            return self._least_graphs
+        plan = self._least_plan
+        spare = plan.budget_bytes * _DEFAULT_CONTEXT_SHARE - plan.total_bytes
+        layout = self._cache_layout(self.lowered, spare * _SEQUENCES_SHARE)
+        return replace(self._least_graphs, cache_layout=layout)
+
+    @cached_property
+    def _least_graphs(self) -> BoundGraphs:
+        """The same, before the memory that is left goes to further sequences."""
         lowered = {name: self._lower(name) for name in self.description.graphs}
         layout = self._cache_layout(next(iter(lowered.values())))
         backend = self.options.get("backend")
@@ -76,7 +91,7 @@ class Prepared:
     @property
     def lowered(self) -> Lowered:
         """The graph that reads the user's tokens."""
-        return next(iter(self.graphs.lowered.values()))
+        return next(iter(self._least_graphs.lowered.values()))
 
     @property
     def cache_layout(self) -> CacheLayout:
@@ -92,33 +107,52 @@ class Prepared:
         return lower(graph, providers, self._limits(), self.threads)
 
     def _limits(self) -> Limits:
-        usual = Limits(self.context)
+        n_sequences = self.max_sequences or Limits.sequences
+        usual = Limits(self.context, Limits.rows, max(Limits.outputs, n_sequences), n_sequences)
         if self.description.is_encoder:  # an encoder sees a whole text in one step
             return replace(usual, rows=max(usual.rows, self.context))
         rows = min(usual.rows, pages_for(self.cache_tokens) * PAGE_TOKENS)
         return Limits(self.context, rows, min(usual.outputs, rows), min(usual.sequences, rows))
 
-    def _cache_layout(self, lowered: Lowered) -> CacheLayout:
+    def _cache_layout(self, lowered: Lowered, spare_bytes: float = 0) -> CacheLayout:
         graph, limits = lowered.graph, lowered.limits
         if self.description.is_encoder:
             return CacheLayout.for_encoder(graph, limits, committed=self.committed)
-        return CacheLayout.for_decoder(graph, limits, self.cache_tokens, committed=self.committed)
+        return CacheLayout.for_decoder(
+            graph,
+            limits,
+            self.cache_tokens,
+            committed=self.committed,
+            n_sequences=self.max_sequences or 1,
+            spare_bytes=spare_bytes,
+        )
 
     @cached_property
     def bare_plan(self) -> MemoryPlan:
         """The plan without suggestions, each of which takes a plan of its own."""
+        layout = self.cache_layout
+        return replace(
+            self._least_plan,
+            cache_bytes=layout.nbytes,
+            max_sequences=layout.sequences,
+            on_use_bytes=layout.nbytes - layout.committed_bytes if self.committed else 0,
+        )
+
+    @cached_property
+    def _least_plan(self) -> MemoryPlan:
+        graphs = self._least_graphs
         per_token = bytes_per_token(self.checkpoint.path, self.checkpoint.config)
         tokenizer_bytes = self.description.n_vocab * per_token
-        mapped = self.graphs.mapped_bytes
+        mapped = graphs.mapped_bytes
         plan = MemoryPlan(
             context=self.context,
             cache_tokens=self.cache_tokens,
             kv_type=self.kv_type,
             committed=self.committed,
             mapped_weight_bytes=mapped,
-            copied_weight_bytes=self.graphs.copied_bytes,
-            cache_bytes=self.cache_layout.nbytes,
-            slab_bytes=self.graphs.slab_bytes,
+            copied_weight_bytes=graphs.copied_bytes,
+            cache_bytes=graphs.cache_layout.nbytes,
+            slab_bytes=graphs.slab_bytes,
             overhead_bytes=INTERPRETER_BYTES + tokenizer_bytes,
             draft_bytes=self.draft.bare_plan.model_bytes if self.draft else 0,
             pageable_bytes=mapped + (self.draft.bare_plan.pageable_bytes if self.draft else 0),
@@ -184,6 +218,7 @@ def prepare(
         threads=threads,
         context=context,
         cache_tokens=cache_tokens or context,
+        max_sequences=options.get("max_sequences"),
         kv_type=options.get("kv_type") or "F16",
         committed=committed,
         budget=ledger.present_budget() if budget_bytes is None else ledger.Budget(budget_bytes),

@@ -28,10 +28,21 @@ def shorter_context(too_long: int, replan: Replan, room: float, *, paged: bool =
     return context
 
 
+def _fewer_sequences(plan: MemoryPlan, replan: Replan) -> int:
+    """The most sequences that fit, by halving, or else the fewest that save anything."""
+    n_sequences, smallest = plan.max_sequences, replan(max_sequences=1).cache_bytes
+    while not plan.fits and plan.cache_bytes > smallest:
+        n_sequences //= 2
+        plan = replan(max_sequences=n_sequences)
+    return n_sequences
+
+
 def _changes(plan: MemoryPlan, replan: Replan) -> Iterator[tuple[str, dict[str, Any]]]:
     """The changes that would shrink a plan, the least harmful first."""
     if plan.draft_bytes:
         yield "leaving out the draft model", {"draft": None}
+    if (n_sequences := _fewer_sequences(plan, replan)) < plan.max_sequences:
+        yield f"running at most {n_sequences} at once", {"max_sequences": n_sequences}
     if plan.cache_tokens > plan.context:
         yield f"a cache of {plan.context} tokens", {"cache_tokens": plan.context}
     context = shorter_context(plan.context, replan, plan.budget_bytes)

@@ -34,7 +34,7 @@ class MemoryPlan:
     context: int
     cache_tokens: int
     committed: bool
-    """True if all of it is resident after the load; otherwise it is the most that use can take."""
+    """Whether all but `on_use_bytes` is resident after the load. Either way it is the most."""
     mapped_weight_bytes: int
     copied_weight_bytes: int
     cache_bytes: int
@@ -55,6 +55,10 @@ class MemoryPlan:
     can_load: bool = True
     """Whether all that cannot be paged fits. Unless the rest `fits` too, it is read as needed."""
     kv_type: str = "F16"
+    max_sequences: int = 1
+    """How many sequences can run at once, if the cache holds their tokens."""
+    on_use_bytes: int = 0
+    """In a committed plan, the caches for further sequences, which are taken only once used."""
 
     @property
     def weight_bytes(self) -> int:

@@ -5,7 +5,8 @@ import contextlib
 import os
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import skainet
 from skainet_cli.server.errors import ApiError
@@ -49,7 +50,7 @@ class Pool:
     def preload(self, entry: Entry) -> skainet.Model:
         """Load the first model, before the server starts."""
         self._fits(entry, [])
-        self._loaded[entry.name] = loaded = _open(entry)
+        self._loaded[entry.name] = loaded = self._open(entry, [])
         return loaded.model
 
     def close(self) -> None:
@@ -111,12 +112,25 @@ class Pool:
         return self._loaded[entry.name]
 
     async def _add(self, entry: Entry) -> None:
-        self._loaded[entry.name] = await asyncio.to_thread(_open, entry)
+        self._loaded[entry.name] = await asyncio.to_thread(self._open, entry, self.loaded)
         log(f"Loaded {entry.name}.")
+
+    def _open(self, entry: Entry, others: list[Loaded]) -> Loaded:
+        return Loaded(entry, skainet.load(entry.path, **self._sized(entry, others).options))
+
+    def _sized(self, entry: Entry, others: list[Loaded]) -> Entry:
+        """The entry with as many sequences as --max-memory allows, if that is below the default."""
+        if not self._max_memory or "max_sequences" in entry.options:
+            return entry
+        plan = partial(skainet.plan, entry.path, **entry.options)
+        left = max(1, plan(budget=self._max_memory).budget_bytes - _held_bytes(others))
+        if (n_sequences := plan(budget=left).max_sequences) >= plan().max_sequences:
+            return entry
+        return replace(entry, options={**entry.options, "max_sequences": n_sequences})
 
     def _fits(self, entry: Entry, others: list[Loaded]) -> bool:
         """Whether a model fits beside the others. It raises if dropping them would not help."""
-        held = sum(other.model.plan.model_bytes for other in others)
+        entry, held = self._sized(entry, others), _held_bytes(others)
         plan = skainet.plan(entry.path, **entry.options)
         cap = plan.budget_bytes + held
         if self._max_memory:
@@ -159,5 +173,5 @@ class Pool:
             self._draining = None
 
 
-def _open(entry: Entry) -> Loaded:
-    return Loaded(entry, skainet.load(entry.path, **entry.options))
+def _held_bytes(models: list[Loaded]) -> int:
+    return sum(loaded.model.plan.model_bytes for loaded in models)

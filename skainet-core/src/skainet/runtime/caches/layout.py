@@ -1,8 +1,9 @@
 """How many pages and state slots a model's caches get. The plan and the allocation both use it."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ from skainet.graph import PAGE_TOKENS, CacheSpec, Graph, KVCache, Limits, StateC
 from skainet.runtime.memory import commit, reserve
 
 WINDOWS_PER_CONTEXT = 4
-"""A window pool holds this many windows for each whole context that `cache_tokens` holds."""
+"""The fewest windows in a window pool, for each whole context that `cache_tokens` holds."""
 STATE_BYTES_PER_CONTEXT = 128_000_000
+"""What states may take likewise, so that even one sequence has room for its snapshots."""
+MOST_STATE_SNAPSHOTS = 64
 FEWEST_STATE_SLOTS = 4
 RETAINED_BYTES = 256_000_000
 """What finished sequences may keep, for later prompts to reuse, of a pool that is not committed."""
@@ -32,21 +35,23 @@ def _pools(graph: Graph) -> set[int | None]:
     return {spec.window for spec in graph.caches if isinstance(spec, KVCache)}
 
 
-def _pool_pages(window: int | None, limits: Limits, cache_tokens: int) -> int:
+def _pool_pages(window: int | None, limits: Limits, cache_tokens: int, n_sequences: int) -> int:
     whole = pages_for(cache_tokens) + 1  # the spare takes a copy of a shared page before a write
     if window is None:
         return whole
     n_windows = WINDOWS_PER_CONTEXT * math.ceil(cache_tokens / limits.context)
+    n_windows = max(n_windows, n_sequences + 1)  # the spare holds a prefix that they share
     # A window, like a step's rows, can begin in the middle of a page.
     return min(whole, n_windows * (pages_for(window) + 1) + pages_for(limits.rows) + 1)
 
 
-def _state_slots(graph: Graph, limits: Limits, cache_tokens: int) -> int:
+def _state_slots(graph: Graph, limits: Limits, cache_tokens: int, n_sequences: int) -> int:
     slot_bytes = unit_bytes(spec for spec in graph.caches if isinstance(spec, StateCache))
     if not slot_bytes:
         return 0
     affordable = STATE_BYTES_PER_CONTEXT * cache_tokens // limits.context // slot_bytes
-    return max(FEWEST_STATE_SLOTS, min(affordable, 2 * limits.sequences))
+    wanted = limits.sequences + MOST_STATE_SNAPSHOTS
+    return max(FEWEST_STATE_SLOTS, min(affordable, wanted), n_sequences + 1)
 
 
 @dataclass(frozen=True)
@@ -61,21 +66,46 @@ class CacheLayout:
     """The size of each pool, by window."""
     state_slots: int
     """How many recurrent states it holds, for running sequences and snapshots together."""
-    committed: bool
-    """Whether all of it is resident from the start, rather than from its first use."""
+    sequences: int
+    """How many running sequences can each have a state and whole windows."""
+    committed_units: Mapping[CacheSpec, int] = field(default_factory=dict)
+    """How many pages or slots are resident from the start, rather than from their first use."""
 
     @classmethod
     def for_decoder(
-        cls, graph: Graph, limits: Limits, cache_tokens: int, *, committed: bool
+        cls,
+        graph: Graph,
+        limits: Limits,
+        cache_tokens: int,
+        *,
+        committed: bool,
+        n_sequences: int = 1,
+        spare_bytes: float = 0,
     ) -> "CacheLayout":
-        pages = {window: _pool_pages(window, limits, cache_tokens) for window in _pools(graph)}
-        return cls(graph.caches, pages, _state_slots(graph, limits, cache_tokens), committed)
+        """Room for `n_sequences`, and for as many more as `spare_bytes` hold, up to the limit.
+
+        The room for those is never committed.
+        """
+
+        def sized(n: int) -> "CacheLayout":
+            pages = {w: _pool_pages(w, limits, cache_tokens, n) for w in _pools(graph)}
+            return cls(graph.caches, pages, _state_slots(graph, limits, cache_tokens, n), n)
+
+        counts = range(min(n_sequences, limits.sequences), limits.sequences + 1)
+        least = sized(counts[0])
+        room = least.nbytes + max(0, spare_bytes)
+        most = sized(counts[bisect_right(counts, room, key=lambda n: sized(n).nbytes) - 1])
+        return most._committing(least) if committed else most
 
     @classmethod
     def for_encoder(cls, graph: Graph, limits: Limits, *, committed: bool) -> "CacheLayout":
         """The pages of one step, in which each sequence starts a new page."""
         n_pages = pages_for(limits.rows) + limits.sequences
-        return cls(graph.caches, dict.fromkeys(_pools(graph), n_pages), 0, committed)
+        layout = cls(graph.caches, dict.fromkeys(_pools(graph), n_pages), 0, limits.sequences)
+        return layout._committing(layout) if committed else layout
+
+    def _committing(self, part: "CacheLayout") -> "CacheLayout":
+        return replace(self, committed_units={spec: part.units(spec) for spec in self.specs})
 
     def units(self, spec: CacheSpec) -> int:
         """How many pages or slots a cache has."""
@@ -86,17 +116,21 @@ class CacheLayout:
         return sum(self.units(spec) * unit_bytes([spec]) for spec in self.specs)
 
     @property
+    def committed_bytes(self) -> int:
+        return sum(units * unit_bytes([spec]) for spec, units in self.committed_units.items())
+
+    @property
     def retained_bytes(self) -> int:
         """The budget of the prefixes that finished sequences leave behind."""
-        return self.nbytes if self.committed else min(self.nbytes, RETAINED_BYTES)
+        return self.committed_bytes or min(self.nbytes, RETAINED_BYTES)
 
     def allocate(self) -> dict[CacheSpec, NDArray[Any]]:
         """Allocate each cache, zeroed, as (pages or slots, *unit_shape)."""
         return {spec: self._allocate(spec) for spec in self.specs}
 
     def _allocate(self, spec: CacheSpec) -> NDArray[Any]:
-        units = self.units(spec)
-        block = reserve(units * unit_bytes([spec]), spec.name, huge_pages=self.committed)
-        if self.committed:
-            commit(block)
+        units, n_committed = self.units(spec), self.committed_units.get(spec, 0)
+        block = reserve(units * unit_bytes([spec]), spec.name, huge_pages=n_committed == units)
+        if n_committed:
+            commit(block[: n_committed * unit_bytes([spec])])
         return block.view(spec.dtype).reshape(units, *spec.unit_shape)
