@@ -7,6 +7,7 @@ import openai
 import pytest
 
 import skainet
+import tiny
 from server.scripted import GREETING
 from tiny import fixed_reply
 
@@ -33,6 +34,15 @@ def test_the_least_recently_used_model_makes_room(three):
     assert three.loaded() == ["a", "b"]
     assert reply(three, "c") == "cc"
     assert three.loaded() == ["c", "a"]
+
+
+def test_a_model_runs_fewer_sequences_to_stay_within_max_memory(serving):
+    path = tiny.model("gemma3", "model.gguf")
+    few, many = (skainet.plan(path, context=8192, max_sequences=n) for n in (1, 64))
+    cap = (few.total_bytes + many.total_bytes) // 2
+    with serving(path, "--threads", 1, "--context", 8192, "--max-memory", cap) as server:
+        (loaded,) = server.ollama().ps().models
+    assert few.model_bytes <= loaded.size <= cap - few.overhead_bytes
 
 
 def test_an_empty_request_of_ollamas_loads_or_drops_a_model(three):

@@ -88,7 +88,7 @@ def measure(spec: ModelSpec, n_tokens: int, trace_path: str | None) -> Figures:
     """Load the model in this process, prefill `PROMPT` and run `n_tokens` decode steps."""
     trace = skainet.Trace(steps=n_tokens + len(PROMPT))
     start = time.perf_counter()
-    with spec.load(trace=trace) as model:
+    with spec.load(max_sequences=1, trace=trace) as model:
         figures: Figures = {
             "backend": model.backend,
             "threads": model.threads,

@@ -106,7 +106,6 @@ def decode(
     Example:
       skainet decode model.gguf --tokens 1000 --context 2048 --trace trace.json
     """
-    spec = spec.with_options(max_sequences=1)
     if not {"context", "cache_tokens"} & spec.options.keys():
         most = len(PROMPT) + tokens  # a token has at least one character
         spec = spec.with_options(cache_tokens=(most // _DEFAULT_CONTEXT + 1) * _DEFAULT_CONTEXT)
