@@ -59,7 +59,12 @@ def to_gguf(
 def is_conversion(existing: Checkpoint, source: Checkpoint) -> bool:
     """Whether a GGUF could be made again from `source`, going by a few rows of every tensor."""
     architecture, _, tensors = to_gguf(source)
-    if (architecture, tensors.keys()) != (existing.architecture, existing.tensors.keys()):
+    return architecture == existing.architecture and holds_tensors(existing, tensors)
+
+
+def holds_tensors(existing: Checkpoint, tensors: dict[str, PackedTensor]) -> bool:
+    """Whether one GGUF file has just these tensors, in any encoding. It empties `tensors`."""
+    if len(existing.files) != 1 or tensors.keys() != existing.tensors.keys():
         return False
     return all(_encodes(tensor, tensors.pop(name)) for name, tensor in existing.tensors.items())
 

@@ -14,7 +14,7 @@ from skainet.formats.gguf_names import choices, model_names, quantisation
 from skainet.formats.hub_cache import RepositoryCache, Snapshot, repository_of
 from skainet.formats.hub_preview import preview_remote_gguf
 from skainet.formats.hub_selection import Request, settings_files
-from skainet.formats.safetensors_reading import preview_safetensors
+from skainet.formats.safetensors_reading import PROCESSOR_FILES, preview_safetensors
 
 TIMEOUT_SECONDS = 15
 
@@ -59,10 +59,11 @@ def fetch_file(snapshot: Snapshot, name: str) -> None:
 
 
 def first_whole(request: Request, snapshots: Iterable[Snapshot]) -> Snapshot | None:
-    """The first snapshot that has all of the model's files."""
+    """The first snapshot that has all of the model's files. Those for pictures can follow."""
     for snapshot in snapshots:
         with suppress(SkainetError):
-            if snapshot.has(request.needed_files(snapshot)):
+            needed = request.needed_files(snapshot)
+            if snapshot.has(name for name in needed if name not in PROCESSOR_FILES):
                 return snapshot
     return None
 

@@ -1,5 +1,6 @@
 """Finds and opens a GGUF's projector: the `mmproj` file that holds its vision tower."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from skainet.errors import ModelFileError, SourceError
@@ -9,10 +10,34 @@ from skainet.formats.files import names_in, reading
 from skainet.formats.gguf_names import projectors_for
 from skainet.formats.gguf_reading import open_gguf
 from skainet.formats.hub_cache import snapshot_of
-from skainet.formats.sources import Source, locate
+from skainet.formats.safetensors_reading import CONFIG, PROCESSOR_FILES
+from skainet.formats.sources import Source, locate, open_checkpoint
 
 ARCHITECTURE = "clip"
 FILE_TYPE = "mmproj"
+
+
+def tower_source(model: Checkpoint) -> Checkpoint | None:
+    """The checkpoint that holds a model's tower, if it has one. What is missing is downloaded."""
+    if model.format == "gguf":
+        fetch_projector(model.path)
+        path = find_projector(model.path)
+        return open_projector(path) if path else None
+    if not model.config.get("vision_config"):
+        return None
+    snapshot = snapshot_of(model.path / CONFIG)  # 0.1.0 left out the image processor's settings
+    names = [name for name in PROCESSOR_FILES if snapshot and name in snapshot.files]
+    if not snapshot or snapshot.has(names):
+        return model
+    for name in names:
+        hub.fetch_file(snapshot, name)
+    return replace(model, side_files=open_checkpoint(model.path).side_files)
+
+
+def path_beside(model: Path) -> Path:
+    """Where a converted model's projector goes, so that it is found."""
+    name = model.name if model.suffix.lower() == ".gguf" else f"{model.name}.gguf"
+    return model.with_name(f"{FILE_TYPE}-{name}")
 
 
 def find_projector(model: Path) -> Path | None:

@@ -1,0 +1,76 @@
+"""Writing one of a conversion's files: whether it may replace another, and its progress."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import gguf
+
+from skainet.errors import ArgumentError, SkainetError
+from skainet.formats import Checkpoint
+from skainet.formats.gguf_writing import typed, write_gguf
+from skainet.formats.watch import Check, Watch
+from skainet.tensors import PackedTensor
+from skainet.tensors.packed import commonest_encoding
+
+# Keys that tell how the source's own files are laid out.
+_LAYOUT_KEYS = ("split.", "general.alignment")
+
+
+def check_replaceable(
+    path: Path, source: Checkpoint, overwrite: bool, is_conversion: Callable[[Path], bool]
+) -> None:
+    """Refuse a destination that would overwrite a model, a folder or a file like config.json."""
+    if not path.exists() or (path.is_file() and path.stat().st_size == 0):
+        return
+    if not (path.is_file() and path.suffix.lower() == ".gguf"):
+        raise ArgumentError(
+            f"{path} exists and is not a .gguf file, so it will not be replaced; name a new file."
+        )
+    if any(map(path.samefile, source.mappings)):
+        raise ArgumentError(f"{path} is the source of the conversion; write to another file.")
+    with contextlib.suppress(SkainetError), Watch().reading():  # not the source's watch
+        if overwrite or is_conversion(path):
+            return
+    raise ArgumentError(
+        f"{path} exists and was not converted from this model; name a new file, or replace it "
+        "with --force (overwrite=True)."
+    )
+
+
+def kept_metadata(source: Checkpoint) -> dict[str, gguf.GGUFValue]:
+    """The keys of a GGUF that hold for a copy of it."""
+    values = typed(source.config)
+    return {key: values[key] for key in values if not key.startswith(_LAYOUT_KEYS)}
+
+
+def encoding_keys(tensors: Mapping[str, PackedTensor]) -> dict[str, int]:
+    """GGUF's file type for these tensors: that of the encoding of most of their values."""
+    usual = commonest_encoding(tensors.values()).name
+    file_type = gguf.LlamaFileType.__members__.get(f"MOSTLY_{usual}", gguf.LlamaFileType.ALL_F32)
+    return {
+        "general.file_type": int(file_type),
+        "general.quantization_version": gguf.GGML_QUANT_VERSION,
+    }
+
+
+def write(
+    path: Path,
+    metadata: Mapping[str, gguf.GGUFValue],
+    tensors: dict[str, PackedTensor],
+    source: Checkpoint,
+    check_source: Check,
+) -> None:
+    """Write a GGUF, holding one of the source's tensors in memory at a time."""
+    from tqdm import tqdm
+
+    total = sum(tensor.nbytes for tensor in tensors.values())
+    # With disable=None, tqdm draws only on a terminal.
+    with tqdm(desc="Converting", total=total, unit="B", unit_scale=True, disable=None) as bar:
+
+        def on_written(n_bytes: int) -> None:
+            check_source()
+            source.release_pages()
+            bar.update(n_bytes)
+
+        write_gguf(path, metadata, tensors, on_written)

@@ -1,0 +1,79 @@
+"""The second file of a conversion: the model's vision tower, as an `mmproj` file beside it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from skainet.api import gguf_output
+from skainet.architectures.conversion import holds_tensors
+from skainet.architectures.tower_loading import build_tower
+from skainet.architectures.weights import quantized
+from skainet.errors import SkainetError
+from skainet.formats import Checkpoint, projectors
+from skainet.formats.atomic import atomically
+from skainet.formats.gguf_writing import typed
+from skainet.formats.holes import refuse_holes
+from skainet.formats.watch import Check
+from skainet.tensors import F32, Encoding, PackedTensor, encoding_named
+
+_log = logging.getLogger(__name__)
+_FLOAT_TYPES = ("F32", "F16", "BF16")
+
+
+@contextmanager
+def projector_beside(
+    out: Path, model: Checkpoint, quantize: str | None, overwrite: bool, check_source: Check
+) -> Iterator[None]:
+    """Write the model's tower, if it has one. The file appears if the block ends without an error.
+
+    Any quantisation gives it Q8_0: a tower is small, and fewer bits would make it no quicker.
+    """
+    name = quantize and (quantize.upper() if quantize.upper() in _FLOAT_TYPES else "Q8_0")
+    try:
+        source = projectors.tower_source(model)
+        contents = source and _contents(source, encoding_named(name) if name else None)
+    except SkainetError as error:
+        _log.warning("The converted model will take only text. %s", error)
+        source = contents = None
+    if not (source and contents):
+        yield
+        return
+
+    def is_conversion(existing: Path) -> bool:
+        return holds_tensors(projectors.open_projector(existing), _contents(source, None)[1])
+
+    path, (keys, tensors) = projectors.path_beside(out), contents
+    gguf_output.check_replaceable(path, source, overwrite, is_conversion)
+    refuse_holes(source, tensors.values())
+    metadata = gguf_output.kept_metadata(source) if source.format == "gguf" else typed(keys)
+    metadata |= typed(gguf_output.encoding_keys(tensors))
+    with atomically(path) as draft:
+        gguf_output.write(draft, metadata, tensors, source, check_source)
+        yield
+        gguf_output.check_replaceable(path, source, overwrite, is_conversion)
+
+
+def _contents(
+    source: Checkpoint, encoding: Encoding | None
+) -> tuple[dict[str, Any], dict[str, PackedTensor]]:
+    """The keys and the tensors of a tower's `mmproj` file. No tensor is read here."""
+    tower, net, _ = build_tower(source, None)
+    keys = {
+        "general.architecture": projectors.ARCHITECTURE,
+        "general.type": projectors.FILE_TYPE,
+        "clip.has_vision_encoder": True,
+        "clip.projector_type": tower.name,
+        **{f"clip.{key}": value for key, value in net.config.value.items()},
+    }
+    is_gguf = source.dialect == "gguf"
+    tensors = {}
+    for name, tensor in (source.tensors if is_gguf else net.weights.taken).items():
+        assert isinstance(tensor, PackedTensor)
+        if name in net.weights.matrices:
+            tensors[name] = replace(quantized(tensor, encoding), name=name)
+        else:
+            tensors[name] = replace(tensor if is_gguf else tensor.encoded(F32), name=name)
+    return keys, tensors
