@@ -90,14 +90,14 @@ class ShapedFile:
             self.dense(f"blk.{i}.attn_q_norm.weight", self.head_dim)
             self.dense(f"blk.{i}.attn_k_norm.weight", self.head_dim)
 
-    def delta_net(self, i: int, heads: int, head_dim: int, taps: int) -> None:
-        inner = heads * head_dim
-        self.matrix(i, "attn_qkv", 3 * inner, self.width)
+    def delta_net(self, i: int, key_heads: int, heads: int, head_dim: int, taps: int) -> None:
+        inner, convolved = heads * head_dim, (2 * key_heads + heads) * head_dim
+        self.matrix(i, "attn_qkv", convolved, self.width)
         self.matrix(i, "attn_gate", inner, self.width)
         self.matrix(i, "ssm_alpha", heads, self.width)
         self.matrix(i, "ssm_beta", heads, self.width)
         self.matrix(i, "ssm_out", self.width, inner)
-        self.dense(f"blk.{i}.ssm_conv1d.weight", 3 * inner, taps, mean=0, spread=taps**-0.5)
+        self.dense(f"blk.{i}.ssm_conv1d.weight", convolved, taps, mean=0, spread=taps**-0.5)
         self.dense(f"blk.{i}.ssm_a", heads, mean=-0.3, spread=0.03)
         self.dense(f"blk.{i}.ssm_dt.bias", heads, mean=-1)
         self.dense(f"blk.{i}.ssm_norm.weight", head_dim)
@@ -139,31 +139,50 @@ class ShapedFile:
 
 def qwen35(out: Path) -> ShapedFile:
     """Qwen3.5-0.8B."""
-    file = ShapedFile(out, "qwen35", n_layers=24, width=1024)
-    file.heads(8, 2, 256)
+    return _qwen35(ShapedFile(out, "qwen35", n_layers=24, width=1024), 8, 16, 3584)
+
+
+def qwen35_mtp(out: Path) -> ShapedFile:
+    """Qwen3.5-0.8B with its prediction head."""
+    return _qwen35(ShapedFile(out, "qwen35", n_layers=24 + 1, width=1024), 8, 16, 3584)
+
+
+def qwen35_4b_mtp(out: Path) -> ShapedFile:
+    """Qwen3.5-4B with its prediction head."""
+    return _qwen35(ShapedFile(out, "qwen35", n_layers=32 + 1, width=2560), 16, 32, 9216)
+
+
+def _qwen35(file: ShapedFile, n_heads: int, value_heads: int, ffn_size: int) -> ShapedFile:
+    """A layer after the last whole period of four is the prediction head."""
+    n_layers = file.n_layers // 4 * 4
+    file.heads(n_heads, n_heads // 4, 256)
     file.vocabulary(248320, tied=True)
     file.settings(
         {
             "context_length": 262144,
-            "feed_forward_length": 3584,
+            "feed_forward_length": ffn_size,
             "full_attention_interval": 4,
             "rope.freq_base": 1e7,
             "rope.dimension_count": 64,
             "rope.dimension_sections": [11, 11, 10, 0],
             "ssm.conv_kernel": 4,
             "ssm.group_count": 16,
-            "ssm.time_step_rank": 16,
+            "ssm.time_step_rank": value_heads,
             "ssm.state_size": 128,
-            "ssm.inner_size": 16 * 128,
+            "ssm.inner_size": value_heads * 128,
         }
     )
     for i in range(file.n_layers):
         file.norms(i, "attn_norm", "post_attention_norm")
-        if (i + 1) % 4:
-            file.delta_net(i, heads=16, head_dim=128, taps=4)
+        if (i + 1) % 4 and i < n_layers:
+            file.delta_net(i, key_heads=16, heads=value_heads, head_dim=128, taps=4)
         else:
             file.attention(i, gated=True)
-        file.feed_forward(i, 3584)
+        file.feed_forward(i, ffn_size)
+    if n_layers < file.n_layers:
+        file.settings({"nextn_predict_layers": 1})
+        file.norms(n_layers, "nextn.enorm", "nextn.hnorm", "nextn.shared_head_norm")
+        file.matrix(n_layers, "nextn.eh_proj", file.width, 2 * file.width)
     return file
 
 
@@ -274,7 +293,10 @@ def granite_h(out: Path) -> ShapedFile:
     return file
 
 
-SHAPES = {shape.__name__: shape for shape in (qwen35, gemma, moe, granite_h, gpt_oss)}
+SHAPES = {
+    shape.__name__: shape
+    for shape in (qwen35, qwen35_mtp, qwen35_4b_mtp, gemma, moe, granite_h, gpt_oss)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -63,7 +63,20 @@ def matching(variant: str | None, files: list[str]) -> list[str]:
 def projectors_for(
     model: str, files: list[str], is_at_hand: Callable[[str], bool] = bool
 ) -> list[str]:
-    """The projector that a model's name suggests, or several that are equally likely.
+    """The projector that a model's name suggests, or several that are equally likely."""
+    return _likeliest(model, filter(is_projector, files), files, is_at_hand)
+
+
+def heads_for(model: str, files: list[str], is_at_hand: Callable[[str], bool] = bool) -> list[str]:
+    """The prediction head that a model's name suggests, or several that are equally likely."""
+    heads = [] if _DRAFTER.search(model) else filter(is_head, _first_shards(files))
+    return _likeliest(model, heads, files, is_at_hand)
+
+
+def _likeliest(
+    model: str, companions: Iterable[str], files: list[str], is_at_hand: Callable[[str], bool]
+) -> list[str]:
+    """Choose among the files that may accompany a model.
 
     Best is one with the model's name, then one whose name starts alike, then one with no name of
     its own, then any that is not named after another model. Among its quantisations, one that
@@ -72,7 +85,7 @@ def projectors_for(
     own, taken = _stem(model), set(map(_stem, model_names(files)))
     stems = {
         name: _stem(name)
-        for name in sorted(filter(is_projector, files))
+        for name in sorted(companions)
         if _stem(name) == own or _stem(name) not in taken
     }
 
@@ -95,11 +108,17 @@ def is_projector(name: str) -> bool:
     return bool(re.fullmatch(r"(?!\._).*mmproj.*\.gguf", basename(name), re.I))
 
 
+def is_head(name: str) -> bool:
+    """Whether a file's name is that of a prediction head or an assistant, as in `mtp-*.gguf`."""
+    match = _DRAFTER.search(name)
+    return bool(match and match[2].lower() == "mtp" and name.lower().endswith(".gguf"))
+
+
 def _stem(name: str) -> str:
-    """The words that a model's and its projector's names share, in lower case, each with a dash."""
+    """The words that a model's and its companion's names share, in lower case, each with a dash."""
     bare = _QUANTISATION.sub("", _unsplit(name) or basename(name)).lower()
     words = re.findall(r"[^\W_]+", bare)
-    return "".join(f"{word}-" for word in words if word not in ("mmproj", "model", "gguf"))
+    return "".join(f"{word}-" for word in words if word not in ("mmproj", "mtp", "model", "gguf"))
 
 
 def quantisation(name: str) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from skainet.errors import SkainetError
 from skainet.formats.files import read_json
-from skainet.formats.gguf_names import projectors_for
+from skainet.formats.gguf_names import heads_for, projectors_for
 
 MAIN = "main"
 _PREFIX = "models--"
@@ -45,6 +45,11 @@ class Snapshot:
         """The names of the likeliest projectors for one of the repository's GGUFs."""
         name = model.relative_to(self.folder).as_posix()
         return projectors_for(name, self.files, lambda each: self.has([each]))
+
+    def heads_for(self, model: Path) -> list[str]:
+        """The names of the likeliest prediction heads for one of the repository's GGUFs."""
+        name = model.relative_to(self.folder).as_posix()
+        return heads_for(name, self.files, lambda each: self.has([each]))
 
 
 def snapshot_of(path: Path) -> Snapshot | None:

@@ -15,7 +15,7 @@ from huggingface_hub import (
 
 from skainet.errors import SourceError
 from skainet.formats.files import reading
-from skainet.formats.gguf_names import is_projector, model_names, shard_names
+from skainet.formats.gguf_names import is_head, is_projector, model_names, shard_names
 from skainet.formats.hub import first_whole
 from skainet.formats.hub_cache import MAIN, RepositoryCache, Snapshot
 from skainet.formats.hub_selection import Request, requests_for
@@ -69,7 +69,7 @@ def plan_removal(request: Request) -> tuple[list[str], DeleteCacheStrategy]:
         files = _weights(revisions, request)
         if not files:
             raise _not_cached(request)
-        files += _unneeded_projectors(revisions, files)
+        files += _unneeded_companions(revisions, files)
         if len(files) < sum(len(revision.files) for revision in revisions):
             gone = [file.file_path for file in files] if request.choice else folders
             return [name for name in models if models[name] in gone], scan.delete_files(*files)
@@ -88,14 +88,19 @@ def _weights(revisions: list[CachedRevisionInfo], request: Request) -> list[Cach
     return [file for top, file in files if file.file_path.relative_to(top).as_posix() in names]
 
 
-def _unneeded_projectors(
+def _unneeded_companions(
     revisions: list[CachedRevisionInfo], going: list[CachedFileInfo]
 ) -> list[CachedFileInfo]:
-    """The projectors of these snapshots, if no GGUF model stays in them."""
-    staying = [file for each in revisions for file in each.files if file not in going]
-    if model_names(file.file_name for file in staying):
+    """The projectors and prediction heads of these snapshots, if no GGUF model stays in them."""
+    staying = {
+        file: file.file_path.relative_to(each.snapshot_path).as_posix()
+        for each in revisions
+        for file in each.files
+        if file not in going
+    }
+    if model_names(name for name in staying.values() if not is_head(name)):
         return []
-    return [file for file in staying if is_projector(file.file_name)]
+    return [file for file, name in staying.items() if is_projector(name) or is_head(name)]
 
 
 def _snapshots(request: Request) -> list[Snapshot]:

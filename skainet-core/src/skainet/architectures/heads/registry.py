@@ -10,11 +10,16 @@ _HEAD_TENSOR = re.compile(r"\b(mtp|nextn)\.")
 _FIRST_LAYER = re.compile(r"^blk\.0\.|(?<!mtp\.)\blayers\.0\.")
 
 
-def find_head(checkpoint: Checkpoint) -> Head | None:
-    """The kind of head in a checkpoint. A setting alone does not count: many outlive the head."""
+def heads() -> list[Head]:
+    """Every kind of head."""
     from skainet.architectures.heads import gemma4, qwen35  # like families, they use this package
 
-    for head in (*qwen35.HEADS, *gemma4.HEADS):
+    return [*qwen35.HEADS, *gemma4.HEADS]
+
+
+def find_head(checkpoint: Checkpoint) -> Head | None:
+    """The kind of head in a checkpoint. A setting alone does not count: many outlive the head."""
+    for head in heads():
         if checkpoint.dialect == "gguf":
             matches = checkpoint.architecture == head.name
         else:

@@ -30,6 +30,11 @@ class CachedSequence:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @property
+    def page_tables(self) -> dict[int | None, Sequence[int]]:
+        """Its pages in each pool, by window."""
+        return {table.window: table.blocks for table in self._pages}
+
     def reusable(self, wanted: int) -> int:
         """The longest prefix, of at most `wanted` tokens, from which evaluation can go on."""
         position, settled = min(wanted, len(self)), len(self) - self.n_tentative
@@ -64,8 +69,7 @@ class CachedSequence:
         Afterwards the last `n_tentative` tokens can be taken back. They may include tentative
         ones of earlier steps, and number at most `CacheManager.max_rollback`.
         """
-        tables = {table.window: table.blocks for table in self._pages}
-        segment = Segment(tokens, len(self.tokens), n_outputs, tables, temperature=temperature)
+        segment = Segment(tokens, len(self), n_outputs, self.page_tables, temperature=temperature)
         if self._state:
             segment.state_slot, segment.n_replayed = self._state.blocks[0], self.n_tentative
             segment.n_tentative = min(n_tentative, self.n_tentative + len(tokens))
