@@ -14,10 +14,14 @@ class ArgumentError(SkainetError, ValueError):
 class ContextLengthError(ArgumentError):
     """A prompt does not fit the model's context."""
 
-    def __init__(self, message: str, *, n_tokens: int = 0, context: int = 0) -> None:
+    def __init__(
+        self, message: str, *, n_tokens: int = 0, context: int = 0, index: int | None = None
+    ) -> None:
         super().__init__(message)
         self.n_tokens, self.context = n_tokens, context
         """Of a huge prompt, only the tokens of its start are counted."""
+        self.index = index
+        """Which text of `embed`, or which document of `rerank`, is too long, from 0."""
 
 
 class ConstraintError(ArgumentError):

@@ -1,4 +1,4 @@
-"""The thread that runs a model's steps, and the only one that touches its program and caches."""
+"""Runs a model's steps. One thread at a time touches its program and caches."""
 
 import contextlib
 import itertools
@@ -40,6 +40,9 @@ class Stepper:
         self._lock = threading.RLock()  # a finalizer may cancel a job wherever garbage is collected
         self._thread: threading.Thread | None = None
         self._is_working = False
+        self._caller_turn = threading.Lock()
+        """Held by a caller that runs its own steps."""
+        self._caller: int | None = None
         self._jobs: weakref.WeakSet[Job] = weakref.WeakSet()
         self._arrivals: list[Sequence[Job]] = []
         self._set_aside: weakref.WeakSet[Job] = weakref.WeakSet()
@@ -73,6 +76,40 @@ class Stepper:
                 job.wait()
                 if progress:
                     progress(n_done, len(jobs))
+
+    def run_here(self, jobs: Sequence[Job]) -> None:
+        """Run brief jobs to their end on the calling thread, or submit them if the model is busy.
+
+        Starting the stepper's thread and hearing back from it would slow a short query by a third.
+        """
+        if not self._caller_turn.locked():
+            with self._caller_turn:
+                with self._lock:
+                    is_free = not (self._is_working or self._is_closed or self._should_clear_cache)
+                    self._jobs.update(jobs)
+                if is_free:
+                    self._step_as_caller(jobs)
+                    return
+        self.submit(jobs)
+
+    def _step_as_caller(self, jobs: Sequence[Job]) -> None:
+        try:
+            self._caller = threading.get_ident()
+            scheduler, self._scheduler = self._scheduler or self._new_scheduler(), None
+            scheduler.add(jobs)
+            with self.watch.reading() as check_files:
+                while not scheduler.is_idle:
+                    check_files()
+                    self._step(scheduler)
+                    scheduler.sweep()
+            self._scheduler = scheduler  # after a fault or Ctrl-C, a new one is made
+        finally:
+            self._caller = None
+            self._end_step()
+
+    def _wait_for_caller(self) -> None:
+        with self._caller_turn:
+            pass
 
     async def run_async(self, job: Job) -> None:
         with self._submitted([job]):
@@ -120,8 +157,9 @@ class Stepper:
             self._is_closed = True
             jobs, thread = list(self._jobs), self._thread
         self.cancel(jobs, closed_error())
-        if thread is threading.current_thread():  # a finalizer; the collector will do the rest
-            return
+        if thread is threading.current_thread() or self._caller == threading.get_ident():
+            return  # a finalizer or a signal handler, within a step; the collector will do the rest
+        self._wait_for_caller()
         if thread and thread.is_alive():
             thread.join()
         _STEPPERS.discard(self)
@@ -133,6 +171,7 @@ class Stepper:
         with self._lock:
             if not self._is_working or self._thread is not threading.current_thread():
                 return  # Ctrl-C hit the caller that started it
+        self._wait_for_caller()
         try:
             scheduler = self._scheduler = self._scheduler or self._new_scheduler()
             with self.watch.reading() as check_files:
@@ -188,10 +227,13 @@ class Stepper:
             self._running = step
             self._cancel_step_if_unwanted()  # its jobs may have ended while it was being planned
         is_whole = self._program.run([work.segment for work in step])
+        self._end_step()
+        return is_whole
+
+    def _end_step(self) -> None:
         with self._lock:
             self._running = ()
             self._program.clear_cancellation()  # a late request must not hit the next step
-        return is_whole
 
     def _deliver(self, step: Sequence[Work]) -> None:
         row = 0

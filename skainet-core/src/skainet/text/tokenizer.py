@@ -3,7 +3,7 @@
 import ctypes
 import operator
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import SupportsIndex
 
 from skainet.errors import ArgumentError
@@ -55,6 +55,13 @@ class Tokenizer:
     def encode_parts(self, parts: Iterable[Part], *, continues: bool = False) -> list[int]:
         """The ids of tokens and ordinary text. If it `continues` a text, no space is put first."""
         return self._encoder.encode_parts(parts, continues=continues)
+
+    def encode_each(self, texts: Sequence[Sequence[Part]]) -> list[list[int]]:
+        """`encode_parts` for each of several texts. It is faster if none has a control token."""
+        plain = [parts[0] for parts in texts if len(parts) == 1 and isinstance(parts[0], str)]
+        if (library := self.vocabulary.library) and len(plain) == len(texts):
+            return library.encode_texts(plain)
+        return list(map(self.encode_parts, texts))
 
     def decode(self, ids: Iterable[int], *, special: bool = False) -> str:
         """The text of `ids`. Control tokens are left out unless `special` is true."""

@@ -32,7 +32,7 @@ class LibraryEncoder:
             **{stage: definition.get(stage) for stage in _STAGES},
             "model": _hiding(definition["model"], control, secrets.token_hex(16)),
         }
-        self._encode, id_of = _compiled(source, entries)
+        self._encode_all, id_of = _compiled(source, entries)
         # The library numbers added tokens by their order, whatever ids the file gives.
         theirs = {id_of(added[i]["content"]): i for i in added if i not in control}
         self._renumbered = {their: our for their, our in theirs.items() if their != our}
@@ -44,12 +44,22 @@ class LibraryEncoder:
             ids += [part] if isinstance(part, int) else self._encode_text(part, not ids, continues)
         return ids
 
+    def encode_texts(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of each of several ordinary texts, in one call of the library."""
+        return list(map(self._with_our_numbers, self._encode_all(texts)))
+
+    def _encode(self, text: str) -> list[int]:
+        return self._encode_all([text])[0]
+
     def _encode_text(self, text: str, is_first: bool, continues: bool) -> list[int]:
         if continues:  # the anchor takes any space that is put before a text
             anchor, ids = self._encode(_ANCHOR), self._encode(_ANCHOR + text)
             ids = ids[len(anchor) :] if ids[: len(anchor)] == anchor else self._encode(text)
         else:
             ids = self._encode(text) if is_first else self._encode(self._marker + text)[1:]
+        return self._with_our_numbers(ids)
+
+    def _with_our_numbers(self, ids: list[int]) -> list[int]:
         return list(map(self._renumbered.get, ids, ids)) if self._renumbered else ids
 
 
@@ -74,8 +84,8 @@ def _hiding(model: Json, control: Collection[int], prefix: str) -> Json:
 
 def _compiled(
     source: Json, added: Sequence[Json]
-) -> tuple[Callable[[str], list[int]], Callable[[str], int | None]]:
-    """The library's functions from a text to its ids, and from a spelling to its id."""
+) -> tuple[Callable[[Sequence[str]], list[list[int]]], Callable[[str], int | None]]:
+    """The library's functions from texts to their ids, and from a spelling to its id."""
     import tokenizers
 
     try:
@@ -98,9 +108,10 @@ def _compiled(
             f"tokenizer: {str(error)!r:.200}; try another version, or download the model again."
         ) from None
 
-    def encode(text: str) -> list[int]:
-        if is_version_1 or len(text) < _LONG_TEXT:
-            return list(tokenizer.encode(text).ids)
-        return list(tokenizer.encode_batch_fast([text])[0].ids)  # 0.2x's `encode` holds the GIL
+    def encode_all(texts: Sequence[str]) -> list[list[int]]:
+        if is_version_1 or sum(map(len, texts)) < _LONG_TEXT:
+            return [list(tokenizer.encode(text).ids) for text in texts]
+        # In 0.2x, `encode` holds the GIL.
+        return [encoding.ids for encoding in tokenizer.encode_batch_fast(list(texts))]
 
-    return encode, tokenizer.token_to_id
+    return encode_all, tokenizer.token_to_id
