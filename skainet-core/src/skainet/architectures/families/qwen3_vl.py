@@ -30,19 +30,36 @@ def moe_keys(config: ConfigValue) -> dict[str, Any]:
 
 
 def unstack_experts(tensors: Mapping[str, PackedTensor]) -> dict[str, PackedTensor]:
-    """Take the experts out of stacks of (expert, column, row), which published models have."""
+    """Give each expert its three matrices, as GGUF has no fused ones for this family.
+
+    Published stacks are (expert, column, row). transformers 5 saves (expert, row, column).
+    """
     result = dict(tensors)
     for name, fused in tensors.items():
         experts = name.removesuffix(".gate_up_proj")
         down = tensors.get(f"{experts}.down_proj")
-        if down and len(fused.shape) == len(down.shape) == 3 and fused.shape[1] == down.shape[2]:
-            size = down.shape[1]
-            parts = {"gate": (fused, np.s_[:size]), "up": (fused, np.s_[size:])}
-            for part, (stack, rows) in (parts | {"down": (down, np.s_[:])}).items():
-                matrices = enumerate(stacks.transposed(stack, rows))
-                result |= {f"{experts}.{i}.{part}_proj.weight": each for i, each in matrices}
-            del result[name], result[f"{experts}.down_proj"]
+        if not (down and len(fused.shape) == len(down.shape) == 3):
+            continue
+        is_transposed = fused.shape[1] == down.shape[2]
+        unstack, size = (
+            (stacks.transposed, down.shape[1]) if is_transposed else (_views, down.shape[2])
+        )
+        parts = {
+            "gate": (fused, np.s_[:size]),
+            "up": (fused, np.s_[size:]),
+            "down": (down, np.s_[:]),
+        }
+        for part, (stack, rows) in parts.items():
+            matrices = enumerate(unstack(stack, rows))
+            result |= {f"{experts}.{i}.{part}_proj.weight": each for i, each in matrices}
+        del result[name], result[f"{experts}.down_proj"]
     return result
+
+
+def _views(stack: PackedTensor, rows: slice) -> list[PackedTensor]:
+    count, n_rows, _ = stack.shape
+    start, stop, _ = rows.indices(n_rows)
+    return [stack.rows(i * n_rows + start, i * n_rows + stop) for i in range(count)]
 
 
 _DEFAULTS = {"max_position_embeddings": 128000, "rope_theta": 5e5}
