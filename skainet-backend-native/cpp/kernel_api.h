@@ -238,6 +238,18 @@ struct Gather {
   Out out;
 };
 
+// In the order of the core's `POOLING_METHODS`.
+enum class PoolingMethod : int32_t { cls, max, mean, mean_sqrt_len, weighted_mean, last };
+
+// Reduces the rows of a sequence, from the position `first` to that of a wanted row, to one.
+struct PoolRows {
+  In x;
+  const int32_t* rows;  // for each wanted row, its row of x
+  const int32_t* first;
+  const int32_t* methods;  // a PoolingMethod for each run of `out` that is as wide as x
+  Out out;
+};
+
 struct Where {
   const int32_t* condition;
   In given, otherwise;
@@ -316,6 +328,7 @@ struct SelectiveScan {
   X(ClampedSwiglu, clamped_swiglu)  \
   X(Gather, gather)                 \
   X(Where, where)                   \
+  X(PoolRows, pool_rows)            \
   X(Route, route)                   \
   X(ExpertSum, expert_sum)          \
   X(Candidates, candidates)         \

@@ -171,7 +171,9 @@ def test_an_encoder_pools_as_its_files_say(pooling, tmp_path, as_gguf):
     ("side_files", "cause"),
     [
         ({"modules.json": [{"type": "sentence_transformers.models.Dense"}]}, "Dense"),
-        ({"1_Pooling/config.json": {"pooling_mode_max_tokens": True}}, "max_tokens"),
+        ({"modules.json": [{"type": "sentence_transformers.models.LSTM"}]}, "LSTM"),
+        ({"modules.json": [{"type": "mine.Pooling"}]}, "mine.Pooling"),
+        ({"1_Pooling/config.json": {"pooling_mode": "median"}}, "median"),
     ],
 )
 def test_an_encoder_with_other_stages_is_refused(side_files, cause, tmp_path):

@@ -66,7 +66,8 @@ def test_side_files_are_parsed(tmp_path):
     files = {"modules.json": [{"idx": 0}], "1_Pooling/config.json": {"name": "🙂"}}
     for name, content in files.items():
         samples.write_json(tmp_path / name, content)
-    assert open_checkpoint(samples.write_folder(tmp_path)).side_files == files
+    parsed = open_checkpoint(samples.write_folder(tmp_path)).side_files
+    assert {name: parsed[name] for name in files} == files
 
 
 @pytest.mark.parametrize("given", ["", "model-00001-of-00003.safetensors"])

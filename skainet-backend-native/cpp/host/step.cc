@@ -40,11 +40,18 @@ void check_rows(const Step& step, const Rows& rows, bool has_states) {
 }
 
 // A row sees at least itself, no less than the row before it, and nothing beyond this step.
-void check_visibility(const Rows& rows, const int32_t* last) {
+void check_visibility(const Step& step, Domain domain, const int32_t* last) {
+  const Rows &rows = step.rows[static_cast<int>(domain)], &tokens = step.rows[0];
   for (int row = 0; row < rows.count; row++) {
-    bool continues = row + 1 < rows.count && rows.sequences[row + 1] == rows.sequences[row];
-    int position = rows.positions[row], most = continues ? last[row + 1] : position;
-    require(position <= last[row] && last[row] <= most, "a last visible position is out of order");
+    int sequence = rows.sequences[row], position = rows.positions[row];
+    int own = domain == Domain::outputs ? step.selected[row] : row;
+    bool continues = row + 1 < rows.count && rows.sequences[row + 1] == sequence;
+    require(position <= last[row] && last[row] - position < tokens.count - own &&
+                (!continues || last[row] <= last[row + 1]),
+            "a last visible position is out of order");
+    int seen = own + (last[row] - position);
+    require(tokens.sequences[seen] == sequence && tokens.positions[seen] == last[row],
+            "a last visible position is out of order");
   }
 }
 
@@ -64,10 +71,10 @@ void Step::check() const {
       require(is_below(indices[row], limit), "a token or a position is outside its table");
     }
   }
-  for (auto [domain, last] : last_visible) check_visibility(rows[static_cast<int>(domain)], last);
   for (int row = 0; row < rows[1].count; row++) {
     require(is_below(selected[row], rows[0].count), "a wanted row is not in the step");
   }
+  for (auto [domain, last] : last_visible) check_visibility(*this, domain, last);
 }
 
 }  // namespace skainet

@@ -76,6 +76,37 @@ void gather(const Gather& args, const Context& context) {
   });
 }
 
+void pool_rows(const PoolRows& args, const Context& context) {
+  int n_methods = args.out.width / args.x.width;
+  parallel_rows(context, context.rows.count * n_methods, 16 * args.x.width, [&](int run) {
+    int row = run / n_methods;
+    auto method = static_cast<PoolingMethod>(args.methods[run % n_methods]);
+    int last = context.rows.positions[row], origin = args.rows[row] - last;
+    int first = min(max(args.first[row], max(-origin, 0)), last);
+    if (method == PoolingMethod::cls) last = first;
+    if (method == PoolingMethod::last) first = last;
+    float* out = args.out[row] + run % n_methods * args.x.width;
+    float total = 0;
+    for (int position = first; position <= last; position++) {
+      const float* x = args.x[origin + position];
+      float weight = method == PoolingMethod::weighted_mean ? static_cast<float>(position + 1) : 1;
+      total += weight;
+      for_vectors(args.x.width, [&](int i, int count) {
+        Floats y = load(x + i, count) * weight;
+        if (position > first) {
+          Floats so_far = load(out + i, count);
+          y = method == PoolingMethod::max ? max(so_far, y) : so_far + y;
+        }
+        store(out + i, y, count);
+      });
+    }
+    if (method == PoolingMethod::max) return;
+    float divisor = method == PoolingMethod::mean_sqrt_len ? __builtin_sqrtf(total) : total;
+    for_vectors(args.x.width,
+                [&](int i, int count) { store(out + i, load(out + i, count) / divisor, count); });
+  });
+}
+
 void where(const Where& args, const Context& context) {
   parallel_rows(context, context.rows.count, args.out.width, [&](int row) {
     In source = args.condition[row] ? args.given : args.otherwise;

@@ -137,6 +137,16 @@ void select(Assembly& self, const Array& x, const Array& out) {
                     self.out(Domain::outputs, out, rows.width)});
 }
 
+void pool_rows(Assembly& self, const Array& x, const Array& first, const Array& methods,
+               const Array& out) {
+  In rows = self.in(Domain::tokens, x);
+  Out pooled = self.out(Domain::outputs, out);
+  require(divides(rows.width, pooled.width), "pooled rows do not fit their result");
+  self.program.add(Domain::outputs, self.program.kernels.pool_rows,
+                   {rows, self.program.step.selected, self.index(Domain::outputs, first),
+                    self.items<const int32_t>(methods, pooled.width / rows.width), pooled});
+}
+
 void where(Assembly& self, Domain domain, const Array& condition, const Array& given,
            const Array& otherwise, const Array& out) {
   Out rows = self.out(domain, out);
@@ -234,6 +244,7 @@ void define_other_kernels(py::class_<Assembly>& program) {
       .def("clamped_swiglu", clamped_swiglu)
       .def("slice", slice)
       .def("select", select)
+      .def("pool_rows", pool_rows)
       .def("where", where)
       .def("route", route)
       .def("expert_sum", expert_sum)

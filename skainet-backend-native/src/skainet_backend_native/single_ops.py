@@ -73,6 +73,12 @@ def _select(op: ops.Select, to: Target, x: Array, out: Array) -> None:
 
 
 @append.register
+def _pool(op: ops.Pool, to: Target, x: Array, out: Array) -> None:
+    methods = np.array([ops.POOLING_METHODS.index(name) for name in op.methods], np.int32)
+    to.program.pool_rows(x, to.input(op.index), methods, out)
+
+
+@append.register
 def _where(op: ops.Where, to: Target, a: Array, b: Array, out: Array) -> None:
     to.program.where(to.domain, to.input(op.index), a, b, out)
 

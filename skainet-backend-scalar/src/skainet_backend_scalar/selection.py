@@ -17,6 +17,24 @@ def select(op: ops.Select, call: Call, x: Floats) -> Floats:
     return x[call.step.selected[: call.rows.count]]
 
 
+def pool(op: ops.Pool, call: Call, x: Floats) -> Floats:
+    vectors = []
+    for row, first in enumerate(call.input(op.index)[:, 0]):
+        last, stop = call.rows.positions[row], call.step.selected[row] + 1
+        positions = np.arange(min(first, last), last + 1)
+        rows = x[stop - len(positions) : stop]
+        by_method = {
+            "cls": rows[0],
+            "max": rows.max(axis=0),
+            "mean": rows.mean(axis=0),
+            "mean_sqrt_len": rows.sum(axis=0) / np.sqrt(len(rows)),
+            "weighted_mean": np.average(rows, axis=0, weights=positions + 1),
+            "last": rows[-1],
+        }
+        vectors.append(np.concatenate([by_method[method] for method in op.methods]))
+    return np.array(vectors, np.float32)
+
+
 def where(op: ops.Where, call: Call, a: Floats, b: Floats) -> Floats:
     return np.where(call.input(op.index), a, b)
 
@@ -50,6 +68,7 @@ FUNCTIONS: Functions = {
     ops.Candidates: candidates,
     ops.ExpertSum: expert_sum,
     ops.Route: route,
+    ops.Pool: pool,
     ops.Select: select,
     ops.Where: where,
 }

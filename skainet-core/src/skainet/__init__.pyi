@@ -21,6 +21,7 @@ from .api.results import Chunk as Chunk
 from .api.results import Completion as Completion
 from .api.results import FinishReason as FinishReason
 from .api.results import Perplexity as Perplexity
+from .api.results import Ranked as Ranked
 from .api.results import Score as Score
 from .api.results import Usage as Usage
 from .api.stream import Stream as Stream

@@ -1,52 +1,158 @@
-"""`Model.embed`: turns texts into vectors."""
+"""`Model.embed` and `Model.rerank`: turn texts into vectors, and pairs of texts into scores."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skainet.api.inputs import Ids, checked_ids, checked_list
-from skainet.architectures.description import Pooling
-from skainet.engine.embedding import Embedding
+from skainet.api.results import Ranked
+from skainet.architectures.retrieval import RetrievalSettings
+from skainet.engine.embedding import Embedding, Readout
 from skainet.engine.stepper import Stepper
-from skainet.errors import ContextLengthError
+from skainet.errors import ArgumentError, ContextLengthError
+from skainet.formats.files import quoted
+from skainet.runtime.counts import checked_count
 from skainet.text import Tokenizer
+from skainet.text.passages import PAIR_ROLES, Framing, Passage, framing_for
+from skainet.text.tokenizer import check_text
+
+_SCORE_ACTIVATIONS = {
+    "identity": np.positive,
+    "sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),
+    "tanh": np.tanh,
+}
 
 
 @dataclass(frozen=True)
-class Embedder:
+class Retriever:
+    """What embedders and rerankers share: their prompts, their limit, and running their jobs."""
+
     tokenizer: Tokenizer
     stepper: Stepper
-    pooling: Pooling
+    settings: RetrievalSettings
+    readout: Readout
     n_vocab: int
     context: int
-    width: int
 
-    def embed(self, texts: str | Iterable[str | Ids], truncate: bool) -> NDArray[np.float32]:
-        inputs = [texts] if isinstance(texts, str) else checked_list(texts, "texts")
-        vectors = np.empty((len(inputs), self.width), np.float32)
-        jobs = [
-            Embedding(self._ids(text, number, truncate), self.pooling, vectors[number])
-            for number, text in enumerate(inputs)
-        ]
-        # The longest go first, so that short ones are left to fill the steps.
-        self.stepper.run(sorted(jobs, key=lambda job: -len(job.tokens)))
-        return vectors
+    @cached_property
+    def _framing(self) -> Framing:
+        settings = self.settings
+        return framing_for(self.tokenizer, settings.message_format, settings.adds_generation_prompt)
 
-    def _ids(self, text: str | Ids, number: int, truncate: bool) -> list[int]:
-        is_text = isinstance(text, str)
-        ids = checked_ids(
-            self.tokenizer.encode(text) if isinstance(text, str) else text, self.n_vocab
-        )
-        if len(ids) <= self.context:
-            return ids
-        if not truncate:
+    def _prompt(self, name: str | None) -> str:
+        """The prompt of this name, or the default one."""
+        prompts = self.settings.prompts
+        name = self.settings.default_prompt_name if name is None else name
+        if name is not None and (not isinstance(name, str) or name not in prompts):
+            raise ArgumentError(
+                f"The model has no prompt named {quoted(name)}; it has: {', '.join(prompts)}."
+            )
+        return "" if name is None else self._prepared(prompts[name], "The prompt")
+
+    def _prepared(self, text: str, what: str) -> str:
+        check_text(text, what)
+        # Letter by letter, as in `tokenizers`: `str.lower` treats a word's last sigma apart.
+        return "".join(map(str.lower, text)) if self.settings.lowercase else text
+
+    def _check_fits(self, passage: Passage, what: str, hint: str) -> None:
+        if passage.full_length > self.context:
             raise ContextLengthError(
-                f"Text {number + 1} has {len(ids)} tokens, but the context is {self.context} "
-                "tokens; split the text, or ask for truncation to embed its start alone.",
-                n_tokens=len(ids),
+                f"{what} has {passage.full_length} tokens, but the context is {self.context} "
+                f"tokens; {hint}.",
+                n_tokens=passage.full_length,
                 context=self.context,
             )
-        closing = ids[-1:] if is_text and self.tokenizer.vocabulary.add_eos else []
-        return ids[: self.context - len(closing)] + closing
+
+    def _job(self, passage: Passage, out: NDArray[np.float32], pooled_from: int = 0) -> Embedding:
+        ids = checked_ids(passage.ids, self.n_vocab)
+        return Embedding(ids, self.readout, out, pooled_from, passage.n_second_type)
+
+    def _run(self, jobs: Sequence[Embedding]) -> None:
+        """The longest go first, so that short ones are left to fill the steps."""
+        self.stepper.run(sorted(jobs, key=lambda job: -len(job.tokens)))
+
+
+class Embedder(Retriever):
+    """Answers `Model.embed`."""
+
+    def embed(
+        self,
+        texts: str | Iterable[str | Ids],
+        truncate: bool,
+        prompt_name: str | None,
+        dimensions: int | None,
+    ) -> NDArray[np.float32]:
+        inputs = [texts] if isinstance(texts, str) else checked_list(texts, "texts")
+        prompt = self._prompt(prompt_name)
+        n_unpooled = 0 if self.settings.pools_prompt else self._framing.prompt_length(prompt)
+        vectors = np.empty((len(inputs), self._width(dimensions)), np.float32)
+        jobs = []
+        for index, text in enumerate(inputs):
+            passage = self._passage(prompt, text)
+            if not truncate:
+                hint = "split the text, or ask for truncation to embed its start alone"
+                self._check_fits(passage, f"Text {index + 1}", hint)
+            jobs.append(self._job(passage, vectors[index], n_unpooled * isinstance(text, str)))
+        self._run(jobs)
+        return vectors
+
+    def _width(self, dimensions: int | None) -> int:
+        width = len(self.readout.columns)
+        if dimensions is None:
+            return min(self.settings.dimensions or width, width)
+        return checked_count("dimensions", dimensions, width)
+
+    def _passage(self, prompt: str, text: str | Ids) -> Passage:
+        """Token ids are taken as they are, with no prompt and no markers."""
+        if isinstance(text, str):
+            return self._framing.text(prompt, self._prepared(text, "The text"), self.context)
+        ids = checked_ids(text, self.n_vocab)
+        return Passage(ids[: self.context], len(ids))
+
+
+class Reranker(Retriever):
+    """Answers `Model.rerank`."""
+
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        top_n: int | None,
+        truncate: bool,
+        prompt_name: str | None,
+    ) -> list[Ranked]:
+        texts = checked_list(documents, "documents")
+        if top_n is not None:
+            top_n = checked_count("top_n", top_n, np.iinfo(np.int64).max)
+        prompt, query = self._prompt(prompt_name), self._prepared(query, "The query")
+        pair_with = self._framing.pairs(prompt, query, self.context)
+        logits = np.empty((len(texts), len(self.readout.columns)), np.float32)
+        jobs = []
+        for index, text in enumerate(texts):
+            passage = pair_with(self._prepared(text, f"Document {index + 1}"))
+            if not truncate:
+                hint = "split the document, or ask for truncation to score its start alone"
+                self._check_fits(passage, f"Document {index + 1} with the query", hint)
+            jobs.append(self._job(passage, logits[index]))
+        self._run(jobs)
+        margins = logits[:, 0].astype(np.float64) - logits[:, 1:].sum(axis=1)  # yes, less any no
+        scores = _SCORE_ACTIVATIONS[self.settings.score_activation](margins)
+        best_first = np.argsort(-margins, kind="stable")[:top_n].tolist()
+        return [Ranked(index, float(scores[index])) for index in best_first]
+
+
+def yes_no_reranker(
+    tokenizer: Tokenizer, stepper: Stepper, n_vocab: int, context: int
+) -> Reranker | None:
+    """Use a model that generates as a reranker, if its template has the roles of a pair."""
+    vocabulary = tokenizer.vocabulary
+    source = vocabulary.templates.get("default", "")
+    has_roles = all(f"'{role}'" in source or f'"{role}"' in source for role in PAIR_ROLES)
+    if not (has_roles and "yes" in vocabulary.ids and "no" in vocabulary.ids):
+        return None
+    readout = Readout("logits", np.array([vocabulary.ids["yes"], vocabulary.ids["no"]]))
+    settings = RetrievalSettings(message_format="flat")
+    return Reranker(tokenizer, stepper, settings, readout, n_vocab, context)

@@ -2,13 +2,17 @@
 
 from typing import Unpack
 
+import numpy as np
+
 from skainet.api.defaults import default_sampling
-from skainet.api.embedding import Embedder
+from skainet.api.embedding import Embedder, Reranker
 from skainet.api.model import Model, Resources
 from skainet.api.requests import RequestProcessor
+from skainet.architectures.retrieval import RetrievalSettings
 from skainet.assembly.options import LoadOptions
 from skainet.assembly.preparation import Prepared, prepare
 from skainet.assembly.starting import start
+from skainet.engine.embedding import Readout
 from skainet.engine.stepper import Stepper
 from skainet.formats import Source
 from skainet.formats.watch import Watch
@@ -33,17 +37,24 @@ def load(source: Source, **options: Unpack[LoadOptions]) -> Model:
 
 def _processor(
     prepared: Prepared, tokenizer: Tokenizer, stepper: Stepper
-) -> RequestProcessor | Embedder:
+) -> RequestProcessor | Embedder | Reranker:
     """Make the object that turns calls into jobs, for the model's task."""
     description, context = prepared.description, prepared.context
     n_vocab = description.n_vocab
-    if description.task == "embed":
-        assert description.pooling
-        width = prepared.lowered.graph.results["hidden"].width
-        return Embedder(tokenizer, stepper, description.pooling, n_vocab, context, width)
+    if settings := description.retrieval:
+        kind = Embedder if description.task == "embed" else Reranker
+        return kind(tokenizer, stepper, settings, _readout(prepared, settings), n_vocab, context)
     return RequestProcessor(
         tokenizer, n_vocab, context, default_sampling(prepared.checkpoint, n_vocab)
     )
+
+
+def _readout(prepared: Prepared, settings: RetrievalSettings) -> Readout:
+    graph, pooling = prepared.lowered.graph, prepared.description.pooling
+    if not pooling:
+        return Readout("logits", np.array(settings.score_tokens))
+    columns = np.arange(graph.results["vector"].width)
+    return Readout("vector", columns, pooling.picked_row == "cls", frozenset(graph.index_inputs))
 
 
 def plan(

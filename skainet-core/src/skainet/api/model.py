@@ -9,12 +9,12 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.api.embedding import Embedder
+from skainet.api.embedding import Embedder, Reranker, yes_no_reranker
 from skainet.api.inputs import Ids, checked_list
 from skainet.api.progress import Progress, reporting
 from skainet.api.reading import completion_of
 from skainet.api.requests import ChatOptions, RawOptions, RequestProcessor
-from skainet.api.results import Completion, Perplexity, Score
+from skainet.api.results import Completion, Perplexity, Ranked, Score
 from skainet.api.scoring import Scorer
 from skainet.api.stream import Stream, start_streams
 from skainet.assembly.preparation import Prepared
@@ -27,6 +27,8 @@ from skainet.text import Tokenizer
 from skainet.text.efforts import Effort
 from skainet.text.messages import Messages
 
+_DOES = {"generate": "generates text", "embed": "is an embedding model", "rerank": "is a reranker"}
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -34,7 +36,7 @@ class Resources:
 
     tokenizer: Tokenizer
     stepper: Stepper
-    processor: RequestProcessor | Embedder
+    processor: RequestProcessor | Embedder | Reranker
     checkpoint: Checkpoint
 
 
@@ -52,9 +54,9 @@ class Model:
         self.context_length = prepared.context
         self.eos_ids = resources.tokenizer.eos_ids
         self.task = prepared.description.task
-        """What the model is for: "generate" or "embed"."""
-        self.is_encoder = prepared.description.is_encoder
-        """An encoder embeds, and does nothing else."""
+        """What the model is for: "generate", "embed" or "rerank"."""
+        self.is_encoder = self.task != "generate"
+        """Whether it embeds or reranks, and does nothing else."""
         self.has_chat_template = bool(resources.tokenizer.vocabulary.templates)
         self.bindings = prepared.lowered.bindings
         """For each op, the provider that runs it."""
@@ -219,16 +221,51 @@ class Model:
             return self._scorer.perplexity(text, window, report)
 
     def embed(
-        self, texts: str | Iterable[str | Ids], *, truncate: bool = False
+        self,
+        texts: str | Iterable[str | Ids],
+        *,
+        truncate: bool = False,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
     ) -> NDArray[np.float32]:
-        """Embed texts: one row for each, pooled and normalised as the model says."""
+        """Embed texts: one row for each, pooled and normalised as the model says.
+
+        `prompt_name` chooses one of the model's prompts, such as "query", in place of its default.
+        `dimensions` keeps that many of the first columns, which are not normalised again.
+        """
         processor = self._resources.processor
         if not isinstance(processor, Embedder):
             raise ArgumentError(
-                f"{self.name} generates text and gives no embeddings; load an embedding "
+                f"{self.name} {_DOES[self.task]} and gives no embeddings; load an embedding "
                 "model, such as sentence-transformers/all-MiniLM-L6-v2."
             )
-        return processor.embed(texts, truncate)
+        return processor.embed(texts, truncate, prompt_name, dimensions)
+
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        top_n: int | None = None,
+        *,
+        truncate: bool = False,
+        prompt_name: str | None = None,
+    ) -> list[Ranked]:
+        """Score each document against the query, and give the best `top_n`, or all, best first.
+
+        A pair that is longer than the context is an error, unless `truncate` is true.
+        """
+        resources = self._resources
+        reranker = resources.processor if isinstance(resources.processor, Reranker) else None
+        if self.task == "generate":
+            reranker = yes_no_reranker(
+                resources.tokenizer, resources.stepper, self.n_vocab, self.context_length
+            )
+        if not reranker:
+            raise ArgumentError(
+                f"{self.name} {_DOES[self.task]} and does not rerank; load a reranker, such as "
+                "cross-encoder/ms-marco-MiniLM-L6-v2."
+            )
+        return reranker.rerank(query, documents, top_n, truncate, prompt_name)
 
     @property
     def _resources(self) -> Resources:
@@ -240,7 +277,7 @@ class Model:
     def _requests(self) -> RequestProcessor:
         processor = self._resources.processor
         if not isinstance(processor, RequestProcessor):
-            raise ArgumentError(f"{self.name} is an embedding model; it can only `embed`.")
+            raise ArgumentError(f"{self.name} {_DOES[self.task]}; it can only `{self.task}`.")
         return processor
 
     @property

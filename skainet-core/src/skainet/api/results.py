@@ -116,6 +116,15 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Ranked:
+    """How relevant a document is to a query."""
+
+    index: int
+    """The document's place in the list that was given."""
+    score: float
+
+
+@dataclass(frozen=True)
 class Perplexity:
     """How well a model predicts a text."""
 

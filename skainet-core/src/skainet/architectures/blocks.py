@@ -80,10 +80,11 @@ def rms_norm(net: Network, x: Value, name: str, eps: float, size: int | None = N
     return net.rms_norm(x, net.weights.tensor(f"{name}.weight", size or x.width), eps)
 
 
-def layer_norm(net: Network, x: Value, name: str, eps: float) -> Value:
-    """LayerNorm, with a weight and a bias."""
+def layer_norm(net: Network, x: Value, name: str, eps: float, *, has_bias: bool = True) -> Value:
+    """LayerNorm, with a weight and usually a bias."""
     weight = net.weights.tensor(f"{name}.weight", x.width)
-    return net.layer_norm(x, weight, net.weights.tensor(f"{name}.bias", x.width), eps)
+    bias = net.weights.tensor(f"{name}.bias", x.width) if has_bias else None
+    return net.layer_norm(x, weight, bias, eps)
 
 
 def embed_tokens(

@@ -7,12 +7,13 @@ from typing import Literal
 
 import numpy as np
 
-from skainet.graph import Builder, Graph, Value
+from skainet.architectures.retrieval import RetrievalSettings
+from skainet.graph import Builder, Graph, Value, ops
 from skainet.tensors import Ints, PackedTensor
 
 N_CANDIDATES = 64
 
-Task = Literal["generate", "embed"]
+Task = Literal["generate", "embed", "rerank"]
 
 
 def decoder_results(builder: Builder, logits: Value) -> dict[str, Value]:
@@ -25,8 +26,15 @@ def decoder_results(builder: Builder, logits: Value) -> dict[str, Value]:
 class Pooling:
     """How an encoder's hidden states become one vector."""
 
-    method: Literal["mean", "cls", "last"]
+    method: ops.PoolingMethod
     normalize: bool
+    more_methods: tuple[ops.PoolingMethod, ...] = ()
+    """Other methods, whose vectors follow the first one's."""
+
+    @property
+    def picked_row(self) -> str | None:
+        """The method, if one row is all it takes: the last layer then skips the others."""
+        return self.method if self.method in ("cls", "last") and not self.more_methods else None
 
 
 @dataclass(frozen=True)
@@ -59,12 +67,14 @@ class Description:
     """By name, what makes each graph for a context length. The first reads the user's tokens.
 
     A "decoder" has the results "logits" and those of `ops.Candidates` with `N_CANDIDATES`:
-    "top_ids", "top_logits" and "totals". An "encoder" has "hidden", for every row of the step.
+    "top_ids", "top_logits" and "totals". With a `pooling`, a graph has "vector" instead.
     A "head" drafts for the decoder, and shares its caches. Both then have the result "hidden",
     which the head takes as its input of that name.
     """
     pooling: Pooling | None = None
-    """For the task "embed"."""
+    """For an embedder, and for a reranker that does not answer with a token."""
+    retrieval: RetrievalSettings | None = None
+    """For the tasks "embed" and "rerank"."""
     clusters: Clusters | None = None
     """For a "head" whose logits are those of the tokens in its result "clusters", side by side."""
 

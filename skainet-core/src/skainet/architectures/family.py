@@ -16,12 +16,17 @@ from skainet.tensors import PackedTensor
 
 @dataclass(frozen=True)
 class Outputs:
-    """What a forward pass returns: a decoder gives `logits`, and an encoder its `pooling`."""
+    """What a forward pass returns: a decoder gives `logits`, and an encoder its `pooling`.
+
+    A decoder whose files make an embedder of it needs to do nothing else.
+    """
 
     hidden: Value
     """The last hidden states, after the final norm."""
     logits: Value | None = None
     pooling: Pooling | None = None
+    vector: Value | None = None
+    """What `pooling` and the later stages make of `hidden`. Loading adds it."""
 
     def __post_init__(self) -> None:
         if (self.logits is None) == (self.pooling is None):

@@ -56,6 +56,11 @@ def layer_flags(pattern: ConfigValue, n_layers: int, default_period: int) -> lis
     return all_but_every(pattern.count(0) or default_period, n_layers)
 
 
+def reach_of(window: int) -> int | None:
+    """How far each way a query sees, in a window that GGUF gives by its whole width."""
+    return max(window // 2, 1) if window else None
+
+
 class HParams:
     """The sizes of any transformer. `activation` applies if the file names none."""
 
@@ -73,11 +78,17 @@ class HParams:
     def n_vocab(self) -> int:
         return vocab_size(self._net)
 
+    def encoder_attention(self) -> ops.Attention:
+        """Attention in both directions. A text is one step, so all layers can share this op."""
+        cache = KVCache("encoder", self.n_heads, self.head_dim)
+        return ops.Attention(cache, self.n_heads, self.head_dim**-0.5, causal=False)
+
 
 class DecoderHParams(HParams):
     """The sizes, RoPE and sliding windows of a causal decoder with RMS norms.
 
     If the file gives a window but no pattern, every layer has it but each `window_period`-th.
+    With `may_look_ahead`, an embedder of the family may attend in both directions.
     """
 
     def __init__(
@@ -87,10 +98,12 @@ class DecoderHParams(HParams):
         window_period: int = MAX_LAYERS + 1,
         *,
         for_head: bool = False,
+        may_look_ahead: bool = False,
     ) -> None:
         super().__init__(net, activation)
         self._config = config = net.config
-        if not config["attention.causal"].flag(True):
+        self.is_causal = config["attention.causal"].flag(True)
+        if not (self.is_causal or (may_look_ahead and config["pooling_type"].count(0))):
             raise UnsupportedModelError(
                 f"{config.origin} is a decoder that attends in both directions, "
                 "which is not supported."
@@ -131,10 +144,13 @@ class DecoderHParams(HParams):
             config.origin, self.n_heads, "attention heads", n_kv_heads, "key-value heads"
         )
         window = self.window if self.is_sliding[i] and self.window < self.context else None
+        reach = None
+        if not self.is_causal:
+            window, reach = None, reach_of(self.window if self.is_sliding[i] else 0)
         cache = KVCache(f"blk.{i}", n_kv_heads, head_dim, window)
         scale = config["attention.scale"].number(0) or default_scale or head_dim**-0.5
         softcap = config["attn_logit_softcapping"].number(0) or None
-        return ops.Attention(cache, self.n_heads, scale, softcap)
+        return ops.Attention(cache, self.n_heads, scale, softcap, self.is_causal, reach=reach)
 
     def experts(self, i: int) -> ExpertSizes:
         """The sizes of layer i's mixture of experts."""

@@ -15,10 +15,13 @@ from skainet.architectures.heads.linking import BuiltHead, link
 from skainet.architectures.heads.registry import find_head, is_head_alone
 from skainet.architectures.hf import HFLayout
 from skainet.architectures.hf.checkpoint import HFWeights, text_config
+from skainet.architectures.hf.pooling import is_retrieval_model, pooling_keys, with_pooled_head
 from skainet.architectures.hparams import vocab_size
 from skainet.architectures.network import Network
 from skainet.architectures.registry import find_family
+from skainet.architectures.retrieval import read_settings
 from skainet.architectures.rope import context_lengths
+from skainet.architectures.tasks import pooled_graphs, task_of, with_pooled_vector
 from skainet.architectures.weights import Weights, target_encoding
 from skainet.errors import ArgumentError, ModelFileError, SkainetError, UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint
@@ -67,14 +70,16 @@ def describe(
     def graph(name: str, context: int) -> Graph:
         return (long() if context > default_context else short)[name]
 
+    retrieval, task = read_settings(net.config, vocab_size(net)), task_of(net, outputs)
     return Description(
         family=family.name,
-        task="embed" if outputs.pooling else "generate",
+        task=task,
         n_vocab=vocab_size(net),
         trained_context=longest,
         default_context=default_context,
         graphs={name: partial(graph, name) for name in short},
         pooling=outputs.pooling,
+        retrieval=None if task == "generate" else retrieval,
         clusters=built_head.outputs.clusters if built_head else None,
     )
 
@@ -94,7 +99,7 @@ def build(
     else:
         net = _from_gguf(checkpoint, encoding, family, long_context)
         _check_embeddings(checkpoint, vocab_size(net))
-    outputs = family.forward(net)
+    outputs = with_pooled_vector(net, family.forward(net))
     net.weights.check_all_used(family.name)
     return family, net, outputs
 
@@ -116,7 +121,7 @@ def _finish(
 ) -> dict[str, Graph]:
     """Name the graphs and their results. A decoder also gets the op that picks its best logits."""
     if outputs.logits is None:
-        return {"encoder": net.finish_all_rows(hidden=outputs.hidden)}
+        return pooled_graphs(net, outputs)
     results = decoder_results(net, outputs.logits)
     if not head:
         return {"decoder": net.finish(**results)}
@@ -129,6 +134,10 @@ def _from_hf(
 ) -> Network:
     hf_config = text_config(checkpoint, layout)
     keys = layout.translate(hf_config)
+    if "pooling_type" not in keys and is_retrieval_model(hf_config):
+        keys = keys | pooling_keys(hf_config, keys["context_length"])
+    if "pooling_type" in keys:
+        layout = with_pooled_head(layout, hf_config)
     weights = HFWeights(checkpoint, encoding, layout, hf_config, keys)
     config = ConfigValue(keys, hf_config.origin)
     return Network(config, weights, hf_order=True, long_context=long_context)

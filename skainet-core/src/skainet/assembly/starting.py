@@ -27,6 +27,8 @@ _log = logging.getLogger(__name__)
 
 def start(prepared: Prepared, watch: Watch) -> tuple[Tokenizer, Stepper]:
     """Take the model's memory, and give its tokenizer and the stepper that runs its jobs."""
+    if prepared.draft and prepared.description.task != "generate":
+        raise ArgumentError("An embedding model or a reranker generates nothing to draft.")
     # A load that fails waits for this thread too, as it reads the mapped file.
     with ThreadPoolExecutor(1, "skainet-tokenizer") as pool:
         building = pool.submit(_build_tokenizer, prepared)
@@ -49,9 +51,8 @@ def _build_tokenizer(prepared: Prepared) -> Tokenizer:
 
 def _encoder_stepper(prepared: Prepared, allocated: Allocated, watch: Watch) -> Stepper:
     program, _ = allocated
-    if prepared.draft:
-        raise ArgumentError("An embedding model generates nothing, so it has no use for a draft.")
-    return Stepper([program], partial(EncoderScheduler, program.lowered.limits), watch)
+    windows = prepared.cache_layout.pages
+    return Stepper([program], partial(EncoderScheduler, program.lowered.limits, windows), watch)
 
 
 def _decoder_stepper(

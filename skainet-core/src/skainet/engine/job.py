@@ -97,7 +97,7 @@ class Work:
     job: Job
     segment: Segment
     n_results: int
-    """How many rows of the results are the job's: the segment's outputs, or all of an encoder's."""
+    """How many rows of the results are the job's: the segment's outputs."""
     is_decode: bool = False
     is_alone: bool = False
     """Whether the program must run it apart from the rest of the step."""

@@ -38,7 +38,7 @@ class Checkpoint:
     """Reads the description of the tokenizer, which can be large."""
     side_files: Mapping[str, Any] = field(default_factory=dict)
     """Small JSON files beside config.json, parsed, by relative path: generation_config.json, and
-    modules.json, sentence_bert_config.json and 1_Pooling/config.json of sentence-transformers."""
+    those of sentence-transformers, such as modules.json and 1_Pooling/config.json."""
     files: Sequence[TensorFile] = field(default=(), repr=False)
     """The files that hold the tensors."""
 

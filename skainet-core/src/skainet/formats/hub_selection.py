@@ -14,6 +14,7 @@ from skainet.formats.safetensors_reading import (
     CONFIG,
     INDEX,
     SIDE_FILES,
+    STAGE_WEIGHTS,
     WEIGHTS,
     read_index,
     refuse_quantised,
@@ -63,6 +64,7 @@ class Request:
         if not self.weights:
             return
         refuse_quantised(snapshot.folder)
+        yield from (name for name in snapshot.files if fnmatchcase(name, STAGE_WEIGHTS))
         if WEIGHTS in snapshot.files:
             yield WEIGHTS
         else:

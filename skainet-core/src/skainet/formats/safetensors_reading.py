@@ -30,12 +30,16 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+STAGE_FOLDERS = "[0-9]*_*"
+"""Where sentence-transformers keeps each stage after the transformer, such as 2_Dense."""
+STAGE_WEIGHTS = f"{STAGE_FOLDERS}/{WEIGHTS}"
 SIDE_FILES: dict[str, type[dict[str, Any] | list[Any]]] = {
     "generation_config.json": dict,
     **dict.fromkeys(PROCESSOR_FILES, dict),
     "modules.json": list,
     "sentence_bert_config.json": dict,
-    "1_Pooling/config.json": dict,
+    "config_sentence_transformers.json": dict,
+    f"{STAGE_FOLDERS}/{CONFIG}": dict,
 }
 MAX_AXES = 8
 
@@ -48,7 +52,8 @@ def open_safetensors(path: Path) -> Checkpoint:
     """Opens a model's folder, or a .safetensors file with the folder around it."""
     folder = path if path.is_dir() else path.parent
     refuse_quantised(folder)
-    return _checkpoint(folder, _open_weights(folder, None if path.is_dir() else path.name))
+    files = _open_weights(folder, None if path.is_dir() else path.name)
+    return _checkpoint(folder, files + _open_stages(folder))
 
 
 def preview_safetensors(folder: Path) -> Checkpoint:
@@ -67,13 +72,29 @@ def _checkpoint(folder: Path, files: list[TensorFile]) -> Checkpoint:
         config=config,
         tensors=joined(files),
         read_vocabulary=lambda: vocabulary.from_folder(folder),
-        side_files={
-            name: read_json(folder / name, kind)
-            for name, kind in SIDE_FILES.items()
-            if (folder / name).exists()
-        },
+        side_files=_read_side_files(folder),
         files=files,
     )
+
+
+def _read_side_files(folder: Path) -> dict[str, Any]:
+    files = {
+        path.relative_to(folder).as_posix(): read_json(path, kind)
+        for pattern, kind in SIDE_FILES.items()
+        for path in folder.glob(pattern)
+        if path.exists()
+    }
+    # It has an embedder's or a reranker's length limit, but can be large, so others go without.
+    may_pool = "modules.json" in files or "generation_config.json" not in files
+    if may_pool and (path := folder / "tokenizer_config.json").exists():
+        files[path.name] = read_json(path)
+    return files
+
+
+def _open_stages(folder: Path) -> list[TensorFile]:
+    """The weights of sentence-transformers' stages. Their names start with their folder's."""
+    paths = sorted(folder.glob(STAGE_WEIGHTS)) if (folder / "modules.json").exists() else []
+    return [_open_file(path, f"{path.parent.name}/") for path in paths]
 
 
 def read_index(path: Path) -> dict[str, str]:
@@ -154,7 +175,7 @@ def _open_shards(folder: Path, shard_of: dict[str, str]) -> list[TensorFile]:
     return list(shards.values())
 
 
-def _open_file(path: Path) -> TensorFile:
+def _open_file(path: Path, prefix: str = "") -> TensorFile:
     mapping = map_file(path)
     if mapping[8:9] not in (b"{", b""):
         raise ModelFileError(f"{path} is not a SafeTensors model: it has no JSON header.")
@@ -166,7 +187,7 @@ def _open_file(path: Path) -> TensorFile:
     header = parse_json(path, mapping[8:data_start], "its header")
     release(mapping, data_start)
     header.pop("__metadata__", None)
-    extents = [_extent(path, name, entry, data_start) for name, entry in header.items()]
+    extents = [_extent(path, prefix + name, entry, data_start) for name, entry in header.items()]
     return map_tensors(path, mapping, extents, data_start)
 
 

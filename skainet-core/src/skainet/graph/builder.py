@@ -91,7 +91,9 @@ class Builder:
         _require(x.width % size == 0, "rms_norm", x)
         return self.apply(ops.Norm(size, eps, _vector(weight)), x)
 
-    def layer_norm(self, x: Value, weight: PackedTensor, bias: PackedTensor, eps: float) -> Value:
+    def layer_norm(
+        self, x: Value, weight: PackedTensor, bias: PackedTensor | None, eps: float
+    ) -> Value:
         return self.apply(ops.Norm(x.width, eps, _vector(weight), _vector(bias), center=True), x)
 
     def rope(self, x: Value, rope: ops.Rope) -> Value:

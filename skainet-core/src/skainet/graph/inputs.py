@@ -20,6 +20,8 @@ IDS = IndexInput("ids", "token")
 POSITIONS = IndexInput("positions", "position")
 """For RoPE and tables of positions. A row's place in the caches is the step's own business."""
 TOKEN_TYPES = IndexInput("token_types", "zero")
+POOLED_FROM = IndexInput("pooled_from", "zero")
+"""The first position that `Pool` counts, so that it can leave out a prompt."""
 LAST_VISIBLE = IndexInput("last_visible", "position")
 """The last cache position that causal attention sees. It is at least the row's own, does not fall
 along a sequence, and lies within the step."""

@@ -9,18 +9,33 @@ from dataclasses import replace
 from skainet.graph import ops
 from skainet.graph.nodes import Graph, Node, Value
 
+_N_NARROWED_INPUTS: dict[type[ops.Op], int] = {ops.Attention: 1, ops.Pool: 0}
+"""The ops whose later operands keep a row for every token."""
+
 
 def _needed_for_every_token(graph: Graph) -> set[Value]:
-    """The graph's inputs, and the values that a cache depends on."""
+    """The graph's inputs, and the values that a cache or a pooling depends on."""
     needed = set(graph.inputs.values())
     for node in reversed(graph.nodes):
         if isinstance(node.op, ops.Attention):
             needed.update(node.inputs[1:])  # a query matters to its own row alone
+        elif isinstance(node.op, ops.Pool):
+            needed.update(node.inputs)
         elif node.cache:
             needed.update(node.outputs)
         if needed.intersection(node.outputs):
             needed.update(node.inputs, node.outputs)
     return needed
+
+
+def pruned(graph: Graph) -> Graph:
+    """The graph without the ops that no result depends on, such as an embedder's unused head."""
+    used, nodes = set(graph.results.values()), []
+    for node in reversed(graph.nodes):
+        if node.cache or used.intersection(node.outputs):
+            used.update(node.inputs)
+            nodes.append(node)
+    return replace(graph, nodes=tuple(reversed(nodes)))
 
 
 def narrow(graph: Graph) -> Graph:
@@ -38,7 +53,7 @@ def narrow(graph: Graph) -> Graph:
 
     for node in graph.nodes:
         if node.outputs[0] not in needed:
-            n_narrowed = 1 if isinstance(node.op, ops.Attention) else len(node.inputs)
+            n_narrowed = _N_NARROWED_INPUTS.get(type(node.op), len(node.inputs))
             inputs = (*map(wanted_rows, node.inputs[:n_narrowed]), *node.inputs[n_narrowed:])
             node = Node(node.op, inputs, tuple(map(wanted_rows, node.outputs)))
         nodes.append(node)

@@ -6,7 +6,7 @@ on the same row of the inputs alone. Matrices keep their file's encoding; vector
 
 import re
 from dataclasses import dataclass, fields, replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
 from skainet.graph import inputs
 from skainet.graph.caches import KVCache, StateCache
@@ -14,6 +14,8 @@ from skainet.graph.inputs import IndexInput
 from skainet.tensors import PackedTensor
 
 ActivationKind = Literal["silu", "gelu_tanh", "gelu_erf", "sigmoid", "tanh", "softplus", "relu2"]
+PoolingMethod = Literal["cls", "max", "mean", "mean_sqrt_len", "weighted_mean", "last"]
+POOLING_METHODS: tuple[PoolingMethod, ...] = get_args(PoolingMethod)
 EmbedBy = Literal["token", "position", "token_type"]
 _EMBED_BY = {"token": inputs.IDS, "position": inputs.POSITIONS, "token_type": inputs.TOKEN_TYPES}
 
@@ -197,6 +199,22 @@ class Slice(Op):
 @dataclass(frozen=True, eq=False)
 class Select(Op):
     """(x) -> the rows whose results the step wants. The builder places it; models never do."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Op):
+    """(x) -> for each wanted row, one vector of its sequence's rows by each method, side by side.
+
+    Those are the rows from the position in `index` up to the wanted one, which always counts. The
+    sequence starts in this step. "cls" is the first of them, "mean_sqrt_len" their sum over the
+    root of their number, and "weighted_mean" weighs each by its position + 1.
+    """
+
+    methods: tuple[PoolingMethod, ...]
+
+    @property
+    def index(self) -> IndexInput:
+        return inputs.POOLED_FROM
 
 
 @dataclass(frozen=True, eq=False)

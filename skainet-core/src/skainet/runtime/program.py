@@ -46,6 +46,8 @@ class Segment:
     """How many positions before `start` were tentative in the sequence's previous step."""
     n_tentative: int = 0
     """How many of the last positions, replayed or new, may be taken back after this step."""
+    n_after_outputs: int = 0
+    """How many rows follow the wanted ones, as where an encoder reads its first token."""
 
 
 class Program:
@@ -166,7 +168,8 @@ class Program:
             tokens.extend(segment.tokens)
             positions += range(segment.start, segment.start + count)
             sequences += [index] * count
-            selected += range(len(tokens) - segment.n_outputs, len(tokens))
+            outputs_end = len(tokens) - segment.n_after_outputs
+            selected += range(outputs_end - segment.n_outputs, outputs_end)
             temperatures += [segment.temperature] * segment.n_outputs
             for window, table in segment.page_tables.items():
                 step.page_tables[window][index, : len(table)] = table

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from skainet.backends import Provider
 from skainet.graph import MAX_ROLLBACK, PAGE_TOKENS, CacheSpec, KVCache, Limits
-from skainet.graph.inputs import LAST_VISIBLE, SEGMENT_END
+from skainet.graph.inputs import LAST_VISIBLE, POOLED_FROM, SEGMENT_END
 from skainet.runtime.lowering import lower
 from skainet.runtime.memory import reserve
 from skainet.runtime.program import InputRows, Program, Segment
@@ -42,7 +42,8 @@ def all_at_once(case: Case) -> Steps:
 
 
 def _needs_whole_sequences(case: Case) -> bool:
-    return SEGMENT_END in case.graph.index_inputs or LAST_VISIBLE.name in case.indices
+    reads_whole = {SEGMENT_END, POOLED_FROM}.intersection(case.graph.index_inputs)
+    return bool(reads_whole) or LAST_VISIBLE.name in case.indices
 
 
 def row_by_row(case: Case) -> Steps:

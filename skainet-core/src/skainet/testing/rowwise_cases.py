@@ -124,6 +124,12 @@ def _slices() -> Graph:
     return b.finish(all=x, middle=b.slice(x, 13, 70), runs=b.slice(x, 7, 17, 24))
 
 
+def _pools(width: int) -> Graph:
+    b = Builder()
+    op = ops.Pool(ops.POOLING_METHODS)
+    return b.finish(y=b.apply(op, b.input(width), width=width * len(op.methods)))
+
+
 def _routes(n_experts: int, n_chosen: int) -> Graph:
     b = Builder()
     scores = b.input(n_experts)
@@ -162,6 +168,9 @@ def cases() -> Iterator[Case]:
     yield Case("rope-by-axes", _rope_by_axes(), wanted=7, indices=on_a_grid)
     mixed: Indices = {"has_embeddings": lambda p: p % 3, "token_types": lambda p: p % 2}
     yield Case("given-embeddings", _given_embeddings(), indices=mixed)
+    yield Case("pool", _pools(83), wanted=1)
+    after_a_prompt: Indices = {"pooled_from": lambda p: np.full_like(p, 5)}
+    yield Case("pool-after-a-prompt", _pools(7), wanted=4, indices=after_a_prompt)
     yield Case("select-and-slice", _slices(), wanted=5)
     for n_experts, n_chosen in [(2, 2), (7, 1), (130, 8)]:
         yield Case(f"route-{n_chosen}-of-{n_experts}", _routes(n_experts, n_chosen))

@@ -1,28 +1,27 @@
-"""BERT, RoBERTa and DistilBERT: post-norm encoders whose hidden states are pooled to one vector."""
+"""BERT, RoBERTa and DistilBERT: post-norm encoders with a table of positions."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
-from skainet.architectures import ConfigValue, HParams, Network, Pooling, blocks, hf
+from skainet.architectures import ConfigValue, HParams, Network, blocks, hf
 from skainet.architectures.family import Family, GGUFLayout, Outputs
 from skainet.architectures.hf import HFLayout
+from skainet.architectures.pooling import has_classifier, is_reranker, read_pooling
 from skainet.errors import UnsupportedModelError
-from skainet.graph import KVCache, Value, ops
+from skainet.graph import Value
 from skainet.tensors import PackedTensor
 
 _ACTIVATION = "gelu"
 _PROJECTIONS = ("attn_q", "attn_k", "attn_v", "attn_qkv", "attn_output", "ffn_up", "ffn_down")
-_POOLING_TYPES: dict[int, Literal["mean", "cls", "last"]] = {1: "mean", 2: "cls", 3: "last"}
 
 
-def forward(net: Network) -> Outputs:
+def forward(net: Network, position_bias: PackedTensor | None = None) -> Outputs:
     net.weights.require(*(f"{name}.bias" for name in _PROJECTIONS))
-    hp, pooling = HParams(net, _ACTIVATION), read_pooling(net.config)
+    hp = HParams(net, _ACTIVATION)
     eps = net.config["attention.layer_norm_epsilon"].number()
     ffn_size = net.config["feed_forward_length"].count()
-    # A text is one step, so the layers can overwrite one cache.
-    cache = KVCache("encoder", hp.n_heads, hp.head_dim)
-    attention = ops.Attention(cache, hp.n_heads, hp.head_dim**-0.5, causal=False)
+    attention = replace(hp.encoder_attention(), position_bias=position_bias)
+    require_pooler(net)
 
     x = blocks.layer_norm(net, embeddings(net, hp), "token_embd_norm", eps)
     for i in range(hp.n_layers):
@@ -31,7 +30,7 @@ def forward(net: Network) -> Outputs:
         x = blocks.layer_norm(net, x, f"{blk}.attn_output_norm", eps)
         x = net.add(x, blocks.mlp(net, x, blk, ffn_size, hp.activation))
         x = blocks.layer_norm(net, x, f"{blk}.layer_output_norm", eps)
-    return Outputs(x, pooling=pooling)
+    return Outputs(x, pooling=read_pooling(net))
 
 
 def embeddings(net: Network, hp: HParams) -> Value:
@@ -42,31 +41,40 @@ def embeddings(net: Network, hp: HParams) -> Value:
     start = net.config["position_offset"].count(0) if net.hf_order else 0
     stop = start + hp.context
     positions = weights.tensor("position_embd.weight", stop, width).rows(start, stop)
-    x = net.add(net.embed(tokens), net.embed_positions(positions))
+    return with_token_types(net, net.add(net.embed(tokens), net.embed_positions(positions)))
+
+
+def with_token_types(net: Network, x: Value) -> Value:
+    """Add the embedding of each token's type. Only the second text of a pair has another than 0."""
     if not net.config["has_token_types"].flag(True):
         return x
-    types = weights.tensor("token_types.weight", weights.n_rows("token_types.weight", width), width)
-    return net.affine(x, bias=types.rows(0, 1).reshaped(width))  # a single text has type 0
+    n_types = net.weights.n_rows("token_types.weight", x.width)
+    types = net.weights.tensor("token_types.weight", n_types, x.width)
+    if n_types > 1 and is_reranker(net):
+        return net.add(x, net.embed(types, "token_type"))
+    return net.affine(x, bias=types.rows(0, 1).reshaped(x.width))
 
 
-def read_pooling(config: ConfigValue) -> Pooling:
-    kind = config["pooling_type"].count(0) or 1
-    if kind not in _POOLING_TYPES:
+def require_pooler(net: Network) -> None:
+    """Require the layer between the first token and a reranker's classifier."""
+    weights = net.weights
+    if has_classifier(net) and "cls.output.weight" in weights and "cls.weight" not in weights:
         raise UnsupportedModelError(
-            f"{config.origin} has the pooling type {kind}, as a reranker does; only models "
-            "that give embeddings are supported."
+            f"{net.config.origin} has a classifier but not the pooler before it (cls.weight), "
+            "which llama.cpp's converter leaves out, so its scores would be wrong; load or "
+            "convert the model's SafeTensors instead."
         )
-    return Pooling(_POOLING_TYPES[kind], config["pooling_normalize"].flag(True))
+    weights.require("cls.weight", "cls.bias", "cls.output.bias")
 
 
 # How transformers and GGUF store them.
 
 
-def bert_keys(config: ConfigValue) -> dict[str, Any]:
+def encoder_keys(config: ConfigValue, activation: str = _ACTIVATION) -> dict[str, Any]:
     config["position_embedding_type"].choice(["absolute"], "absolute")
     if config["is_decoder"].flag(False):
         config["is_decoder"].reject("false, as only encoders of this family are supported")
-    keys = hf.model_keys(config, _ACTIVATION)
+    keys = hf.model_keys(config, activation)
     return keys | {
         "attention.causal": False,
         "attention.layer_norm_epsilon": config["layer_norm_eps"].number(1e-12),
@@ -76,7 +84,7 @@ def bert_keys(config: ConfigValue) -> dict[str, Any]:
 
 def roberta_keys(config: ConfigValue) -> dict[str, Any]:
     """RoBERTa's positions count on from its padding id."""
-    keys, offset = bert_keys(config), config["pad_token_id"].count(0) + 1
+    keys, offset = encoder_keys(config), config["pad_token_id"].count(0) + 1
     return keys | {"position_offset": offset, "context_length": keys["context_length"] - offset}
 
 
@@ -89,7 +97,8 @@ def distilbert_keys(config: ConfigValue) -> dict[str, Any]:
         "num_hidden_layers": config["n_layers"],
         "hidden_act": config["activation"],
     }
-    return bert_keys(replace(config, value=config.value | renamed)) | {"has_token_types": False}
+    keys = encoder_keys(replace(config, value=config.value | renamed))
+    return keys | {"has_token_types": False, "classifier.activation": "relu"}
 
 
 def drop_unused_positions(net: Network, name: str, tensor: PackedTensor) -> PackedTensor:
@@ -101,7 +110,7 @@ def drop_unused_positions(net: Network, name: str, tensor: PackedTensor) -> Pack
 BERT = HFLayout(
     model_types=["bert"],
     defaults={"max_position_embeddings": 512},
-    translate=bert_keys,
+    translate=encoder_keys,
     layer_prefix="encoder.layer.{}.",
     tensor_names={
         "token_embd": "embeddings.word_embeddings",
@@ -116,15 +125,22 @@ BERT = HFLayout(
         "ffn_up": "intermediate.dense",
         "ffn_down": "output.dense",
         "layer_output_norm": "output.LayerNorm",
+        "cls": "pooler.dense",
+        "cls.output": "classifier",
     },
     optional_tensors=lambda config: set(),
     ignored_tensors=r"(pooler|cls|lm_head)\.|embeddings\.(position|token_type)_ids$",
 )
 ROBERTA = replace(
     BERT,
-    model_types=["roberta", "xlm-roberta"],
+    model_types=["roberta", "xlm-roberta", "camembert"],
     defaults={**BERT.defaults, "pad_token_id": 1},
     translate=roberta_keys,
+    tensor_names={
+        **BERT.tensor_names,
+        "cls": "classifier.dense",
+        "cls.output": "classifier.out_proj",
+    },
 )
 DISTILBERT = replace(
     BERT,
@@ -141,6 +157,7 @@ DISTILBERT = replace(
         "ffn_up": "ffn.lin1",
         "ffn_down": "ffn.lin2",
         "layer_output_norm": "output_layer_norm",
+        "cls": "pre_classifier",
     },
     ignored_tensors=BERT.ignored_tensors + "|vocab_",
 )

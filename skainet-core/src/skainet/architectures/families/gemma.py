@@ -1,9 +1,11 @@
 """Gemma 2 and 3: norms on both sides of each block, sliding windows in most layers, soft caps.
 
 Gemma 3 adds a norm on each query and key head, and gives the sliding layers their own RoPE.
+EmbeddingGemma is a Gemma 3 that attends in both directions.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +22,7 @@ _LAYERS_OF_27B = {2: 46, 3: 62}
 
 
 def forward(net: Network, version: int) -> Outputs:
-    hp = DecoderHParams(net, ACTIVATION, WINDOW_PERIOD[version])
+    hp = DecoderHParams(net, ACTIVATION, WINDOW_PERIOD[version], may_look_ahead=version == 3)
     sliding_rope, qk_norm_eps = (local_rope(net, hp), hp.eps) if version == 3 else (hp.rope, None)
     # Published GGUFs omit the scale. The 27B models have their own, and are known by their depth.
     scale = (hp.width / hp.n_heads) ** -0.5 if hp.n_layers == _LAYERS_OF_27B[version] else None
@@ -102,6 +104,10 @@ def ollama_gemma3_keys(stated: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def gemma3_architecture(net: Network) -> str:
+    return "gemma3" if net.config["attention.causal"].flag(True) else "gemma-embedding"
+
+
 def gemma2_unexportable(net: Network) -> str | None:
     is_capped = all(net.config[key].number(0) for key in _GEMMA2_CAPS)
     return None if is_capped else "a Gemma 2 without soft caps"
@@ -148,7 +154,16 @@ GEMMA3_GGUF = GGUFLayout(
     implied_keys=ollama_gemma3_keys,
     ignored_keys=["attn_logit_softcapping"],
 )
+EMBEDDING_GGUF = replace(
+    GEMMA3_GGUF, defaults={**GEMMA3_GGUF.defaults, "attention.causal": False, "pooling_type": 1}
+)
 FAMILIES = [
     Family("gemma2", partial(forward, version=2), [GEMMA2_HF], GEMMA2_GGUF),
-    Family("gemma3", partial(forward, version=3), [GEMMA3_HF], GEMMA3_GGUF),
+    Family(
+        "gemma3",
+        partial(forward, version=3),
+        [GEMMA3_HF],
+        replace(GEMMA3_GGUF, architecture=gemma3_architecture),
+    ),
+    Family("gemma-embedding", partial(forward, version=3), gguf=EMBEDDING_GGUF),
 ]

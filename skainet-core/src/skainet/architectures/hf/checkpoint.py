@@ -12,9 +12,19 @@ from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.tensors import Encoding, PackedTensor
 
-_USUAL_WRAPPERS = ("model", "language_model", "bert", "distilbert", "roberta")
+_USUAL_WRAPPERS = (
+    "model",
+    "language_model",
+    "bert",
+    "distilbert",
+    "roberta",
+    "mpnet",
+    "nomic_bert",
+)
 _TEXT_CONFIGS = ("text_config", "llm_config", "language_config")
-_OTHER_TASKS = re.compile(r"For(\w+Classification|QuestionAnswering|Retrieval|\w*Reward\w*)$")
+_OTHER_TASKS = re.compile(
+    r"For(\w*(?<!Sequence)Classification|QuestionAnswering|Retrieval|\w*Reward\w*)$"
+)
 _OLD_SUFFIXES = {"gamma": "weight", "beta": "bias"}
 
 
@@ -50,13 +60,13 @@ def text_config(checkpoint: Checkpoint, layout: HFLayout) -> ConfigValue:
 
 
 def _refuse_other_tasks(config: ConfigValue) -> None:
-    """Refuse a classifier or a reward model, whose head no family has."""
+    """Refuse a head that no family has, such as one that labels tokens."""
     classes = config["architectures"].value
     for name in classes if isinstance(classes, list) else ():
         if _OTHER_TASKS.search(str(name)[:200]):
             raise UnsupportedModelError(
                 f"{config.origin} describes a {str(name)[:200]!r}, which is not supported; only "
-                "models that generate text or give embeddings are."
+                "models that generate text, give embeddings or rerank are."
             )
 
 

@@ -45,6 +45,8 @@ def decoder_keys(
     n_kv_heads = config["num_key_value_heads"].count(keys["attention.head_count"])
     eps = config["norm_eps"].otherwise(config["rms_norm_eps"]).number(1e-6)
     keys |= {"attention.head_count_kv": n_kv_heads, "attention.layer_norm_rms_epsilon": eps}
+    if not config["is_causal"].flag(True):
+        keys["attention.causal"] = False
     return keys | (rope or rope_keys(config, rope_parameters(config), head_dim(config)))
 
 

@@ -54,6 +54,15 @@ class TokenType(IntEnum):
     BYTE = 6
 
 
+@dataclass(frozen=True)
+class PairFormat:
+    """How two texts are joined, inside the markers that a single text gets."""
+
+    separator: tuple[int, ...] = ()
+    has_types: bool = False
+    """Whether the tokens after the separator have the token type 1."""
+
+
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
     """The tokens, how text is split into them, and the chat templates. It holds no file open."""
@@ -76,6 +85,7 @@ class Vocabulary:
     add_eos: bool
     templates: Mapping[str, str] = field(repr=False)
     """Chat templates by name: "default", and for some models "tool_use"."""
+    pair: PairFormat = field(default_factory=PairFormat)
     extra_eos_ids: frozenset[int] = frozenset()
     n_logits: int = 0
     """How many logits the model has, where it is padded to more than there are tokens."""
@@ -90,7 +100,8 @@ class Vocabulary:
     def __post_init__(self) -> None:
         if not all(_BYTE.fullmatch(spelling) for spelling in self.of_type(TokenType.BYTE)):
             raise damaged_tokenizer("a byte token is not spelled like <0x0A>")
-        for role, token in [*self.roles.items(), *zip(repeat("eos"), self.extra_eos_ids)]:
+        others = [*zip(repeat("eos"), self.extra_eos_ids), *zip(repeat("sep"), self.pair.separator)]
+        for role, token in [*self.roles.items(), *others]:
             if type(token) is not int:
                 raise damaged_tokenizer(f"its {role} token id {quoted(token)} is not an integer")
             if not 0 <= token < len(self.tokens):
@@ -161,6 +172,9 @@ class Vocabulary:
             "add_bos_token": self.add_bos,
             "add_eos_token": self.add_eos,
         }
+        if self.add_eos and self.pair.separator:
+            keys[PAIR_SEPARATOR_KEY] = np.array(self.pair.separator, np.int32)
+            keys[PAIR_TYPES_KEY] = self.pair.has_types
         templates = {
             TEMPLATE_KEY + ("" if name == "default" else f".{name}"): source
             for name, source in self.templates.items()
@@ -218,6 +232,8 @@ class Vocabulary:
 GGUF_PREFIX = "tokenizer.ggml."
 SPACE_PREFIX_KEY = "skainet_space_prefix"
 """Our own key, as GGUF's say whether there is a space prefix, but not where."""
+PAIR_SEPARATOR_KEY, PAIR_TYPES_KEY = "skainet_pair_separator", "skainet_pair_has_types"
+"""Our own keys for a `PairFormat`."""
 TEMPLATE_KEY = "tokenizer.chat_template"
 GGUF_ROLES = {
     "bos": "bos_token_id",

@@ -15,6 +15,7 @@ from skainet.formats.vocabulary.description import (
     SPACE,
     AlgorithmName,
     Json,
+    PairFormat,
     TokenType,
     Vocabulary,
     index_tokens,
@@ -81,6 +82,7 @@ def _vocabulary(folder: Path, definition: Json, tokenizer_config: Json, config: 
         add_bos=needs_bos or "bos" in bos_and_eos or bool(tokenizer_config.get("add_bos_token")),
         add_eos="eos" in bos_and_eos or bool(tokenizer_config.get("add_eos_token")),
         templates=templates,
+        pair=_pair_format(definition, tokenizer_config),
         extra_eos_ids=_generation_eos_ids(folder, config),
         n_logits=n_logits,
         lstrip_ids=frozenset(id_ for id_, token in added.items() if token.get("lstrip")),
@@ -213,6 +215,24 @@ def _bos_and_eos(definition: Json) -> dict[str, int]:
                 if "SpecialToken" in item
             }
     return {}
+
+
+def _pair_format(definition: Json, tokenizer_config: Json) -> PairFormat:
+    """How the post-processor joins two texts, and whether the model is given their types."""
+    is_generic = tokenizer_config.get("tokenizer_class") == "TokenizersBackend"
+    inputs = tokenizer_config.get("model_input_names", [] if is_generic else ["token_type_ids"])
+    gives_types = "token_type_ids" in inputs
+    for step in steps(definition.get("post_processor")):
+        if step["type"] == "BertProcessing":
+            return PairFormat((step["sep"][1],), gives_types)
+        if step["type"] == "RobertaProcessing":
+            return PairFormat((step["sep"][1],) * 2)
+        items = step.get("pair") or []
+        if len(texts := [i for i, item in enumerate(items) if "Sequence" in item]) == 2:
+            names = (item["SpecialToken"]["id"] for item in items[texts[0] + 1 : texts[1]])
+            ids = tuple(token for name in names for token in step["special_tokens"][name]["ids"])
+            return PairFormat(ids, gives_types and items[texts[1]]["Sequence"]["type_id"] == 1)
+    return PairFormat()
 
 
 def _generation_eos_ids(folder: Path, config: Json) -> frozenset[int]:

@@ -14,11 +14,14 @@ from skainet.formats.vocabulary import pretokenizers
 from skainet.formats.vocabulary.description import (
     GGUF_PREFIX,
     GGUF_ROLES,
+    PAIR_SEPARATOR_KEY,
+    PAIR_TYPES_KEY,
     SPACE,
     SPACE_PREFIX_KEY,
     TEMPLATE_KEY,
     AlgorithmName,
     Json,
+    PairFormat,
     TokenType,
     Vocabulary,
     damaged_tokenizer,
@@ -58,6 +61,7 @@ _WITH_BOS = (
     "tekken",
     "pixtral",
     "roberta-bpe",
+    "modern-bert",
 )
 
 
@@ -131,7 +135,8 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
     is_scored = model in ("llama", "t5")
     scores = keys.numbers("scores", len(tokens), 0).astype(np.float32) if is_scored else None
     adds_bos = pre in _WITH_BOS if pre else model != "t5"
-    adds_eos = model == "t5" or pre == "roberta-bpe"
+    adds_eos = model == "t5" or pre in ("roberta-bpe", "modern-bert")
+    roles = _roles(model, keys)
     is_phi3 = model == "llama" and metadata.get("general.architecture") == "phi3"
     vocabulary = Vocabulary(
         algorithm=_ALGORITHMS[model],
@@ -141,10 +146,11 @@ def from_gguf(metadata: Mapping[str, Any]) -> Vocabulary:
         pretokenizer=pretokenizer,
         merges=merges,
         scores=scores,
-        roles=_roles(model, keys),
+        roles=roles,
         add_bos=model == "bert" or keys.get("add_bos_token", bool, adds_bos),
         add_eos=model == "bert" or keys.get("add_eos_token", bool, adds_eos),
         templates=_templates(metadata),
+        pair=_pair_format(keys, roles, metadata.get("general.architecture")),
         extra_eos_ids=frozenset(keys.integers("eos_token_ids")),  # Ollama's key
         # RoBERTa's mask takes the space before it. GGUF has no key for this.
         lstrip_ids=frozenset([ids["<mask>"]] if pre == "roberta-bpe" and "<mask>" in ids else []),
@@ -217,6 +223,16 @@ def _roles(model: str, keys: _Keys) -> dict[str, int]:
     if given.get("pad") in (-1, 2**32 - 1):  # from a config.json that said "none" in this way
         del given["pad"]
     return _DEFAULT_ROLES[model] | given
+
+
+def _pair_format(keys: _Keys, roles: Mapping[str, int], architecture: object) -> PairFormat:
+    """Our own keys, or else the custom of BERT, of RoBERTa (two separators) or of ModernBERT."""
+    if separator := keys.integers(PAIR_SEPARATOR_KEY):
+        return PairFormat(tuple(separator), keys.get(PAIR_TYPES_KEY, bool, False))
+    if keys.get("model", str) == "bert":
+        return PairFormat((roles["eos"],), has_types=True)
+    count = 2 if architecture == "bert" else 1 if architecture == "modern-bert" else 0
+    return PairFormat((roles["eos"],) * count if "eos" in roles else ())
 
 
 def _templates(metadata: Mapping[str, Any]) -> dict[str, str]:

@@ -70,6 +70,7 @@ _NAMED = {
     "gpt-4o llama4": PreTokenizer(_cased_words(_CONTRACTIONS + "?", _THREE_DIGITS)),
     "smollm starcoder refact": PreTokenizer((_DIGIT, GPT2_WORDS)),
     "gpt-2 phi-2 roberta-bpe": PreTokenizer((GPT2_WORDS,)),
+    "modern-bert olmo mpt": PreTokenizer((GPT2_WORDS,), "NFC"),
     "deepseek-v3": PreTokenizer(
         (_THREE_DIGITS, "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+", _DEEPSEEK_WORDS)
     ),
