@@ -4,6 +4,7 @@ The order is penalties and biases, the grammar's mask, temperature, top-k, top-p
 step's candidates settle most draws exactly; only the others pass over the vocabulary.
 """
 
+import contextlib
 import math
 import os
 from bisect import bisect_left, bisect_right
@@ -68,33 +69,27 @@ class Sampler:
     def guess(self, ids: Ints, logits: Floats, position: int) -> Guess | None:
         """Foretell `choose` from a draft's best logits, with the random numbers that it will use.
 
-        None if they are not finite, or if this model cannot choose their tokens.
+        None if they are not finite, or if this model lacks their tokens.
         """
-        if ids.max() >= self._scores.n_vocab:  # the draft's vocabulary is longer
-            ids, logits = ids[ids < self._scores.n_vocab], logits[ids < self._scores.n_vocab]
-        falling, draws = logits.tolist(), uniforms(self._seed, position)
+        tokens, falling, n_vocab = ids.tolist(), logits.tolist(), self._scores.n_vocab
+        if max(tokens) >= n_vocab:  # the draft's vocabulary is longer
+            tokens, falling = ids[ids < n_vocab].tolist(), logits[ids < n_vocab].tolist()
         if len(falling) < 2 or not math.isfinite(sum(falling)):
             return None
-        weights = self._weights(falling)
-        if self._penalties or self._top_k > len(ids):
-            row = np.full(self._scores.n_vocab, -np.inf, np.float32)
-            row[ids] = logits
-            try:
-                index = ids.tolist().index(self._from_vocabulary(row, None, draws))
-            except ArgumentError:
-                return None
+        weights, draws, index = self._weights(falling), uniforms(self._seed, position), 0
+        if self._penalties or self._top_k > len(tokens):
+            row = np.full(n_vocab, -np.inf, np.float32)
+            row[tokens] = falling
+            with contextlib.suppress(ArgumentError):  # logit_bias rules them all out
+                index = tokens.index(self._from_vocabulary(row, None, draws))
         elif self.temperature:
             is_filtered = self._top_k or self._top_p < 1 or self._min_p
             if not (is_filtered or self._are_others_negligible(weights)):
                 next(draws)  # that one decides between the candidates and all other tokens
             kept = weights[: self._top_k or None]
             index = self._draw_sorted(kept, sum(kept), draws)
-        else:
-            index = 0
         other, total = int(not index), sum(weights)
-        return Guess(
-            ids.item(index), weights[index] / total, ids.item(other), weights[other] / total
-        )
+        return Guess(tokens[index], weights[index] / total, tokens[other], weights[other] / total)
 
     def _are_others_negligible(self, weights: list[float]) -> bool:
         return weights[-1] * (self._scores.n_vocab - len(weights)) < _NEGLIGIBLE

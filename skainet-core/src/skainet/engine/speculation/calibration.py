@@ -1,11 +1,13 @@
 """Learns the chance that a guess is right from its predictor's confidence in it."""
 
 from bisect import bisect
+from collections.abc import Sequence
 
 _EDGES = (0.1, 0.25, 0.45, 0.65, 0.85, 0.95, 0.99)
 """Bins of confidence. They narrow towards 1, where a small error misjudges a long draft."""
-_PRIOR = (0.08, 0.18, 0.32, 0.5, 0.68, 0.82, 0.9, 0.97)
-"""The chance in each bin, as measured for SmolLM2-135M drafting for the 1.7B at 0 and at 0.7."""
+# Where learning starts: each bin's hits with SmolLM2-135M drafting for the 1.7B at 0.7.
+GUESS_PRIOR = (0.07, 0.2, 0.3, 0.48, 0.67, 0.83, 0.92, 0.98)
+RUNNER_UP_PRIOR = (0.03, 0.16, 0.25, 0.38, 0.38, 0.38, 0.4, 0.4)
 _PRIOR_WEIGHT = 4  # in trials
 _MEMORY = 64  # a bin follows about this many of its latest trials
 _STREAK_MEMORY = 16  # `_found` and `_expected` follow about this many, whatever their bins
@@ -18,11 +20,11 @@ class Calibration:
     Bins learn slowly, so all are marked down while far fewer guesses hit than they promise.
     """
 
-    def __init__(self) -> None:
-        self._chances = list(_PRIOR)
-        self._trials = [_PRIOR_WEIGHT] * len(_PRIOR)
-        self._shares = [1 / len(_PRIOR)] * len(_PRIOR)
-        self._found = self._expected = 1.0
+    def __init__(self, prior: Sequence[float]) -> None:
+        self._chances = list(prior)
+        self._trials = [_PRIOR_WEIGHT] * len(prior)
+        self._shares = [1 / len(prior)] * len(prior)
+        self._found = self._expected = 0.5  # little, so that first misses count for much
         self._trust = 1.0
 
     def chance(self, confidence: float) -> float:

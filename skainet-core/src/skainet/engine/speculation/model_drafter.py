@@ -10,15 +10,18 @@ import numpy as np
 from skainet.engine.generation import Generation
 from skainet.engine.job import Job, Results, Work
 from skainet.engine.sampling.sampler import Guess
-from skainet.engine.speculation.calibration import Calibration
+from skainet.engine.speculation.calibration import GUESS_PRIOR, RUNNER_UP_PRIOR, Calibration
 from skainet.engine.speculation.drafter import Draft
 from skainet.engine.speculation.predictor import Predictor
 from skainet.engine.speculation.prices import Prices
 
 _ROWS_PER_STEP = 6  # a predictor's prefill reads about this many rows in the time of one guess
 _USUAL_ANSWER = 256  # tokens, over which a prefill must pay off; an answer beyond it may double
-_TRIAL_SHARE = 0.005  # of the main model's time, for trying a predictor that has not been paying
-_GRACE = 0.5  # the steps' time that it gets for trials at once when it stops paying
+# A predictor that has stopped paying gets trials from an allowance, in steps of the main model:
+_FIRST_ALLOWANCE = 0.5  # a few guesses, in case its first ones were unlucky
+_ALLOWANCE_PER_STEP = 0.005  # so one that is always wrong costs half a percent
+_ALLOWANCE_PER_HIT = 0.1  # so one that has saved steps outlasts a passage that it cannot guess,
+_MOST_FOR_HITS = 8  # of up to about a hundred tokens
 
 
 @dataclass(slots=True)
@@ -27,10 +30,20 @@ class _Guesses:
 
     start: int
     guesses: list[Guess] = field(default_factory=list)
+    tokens: list[int] = field(default_factory=list)
+    """Of each guess, the token or the runner-up: whichever has proved likelier."""
     chances: list[float] = field(default_factory=list)
     runners_up: list[tuple[int, float]] = field(default_factory=list)
     reach: float = 1.0
     """The chance that all of them are right."""
+
+    def add(self, guess: Guess, best: tuple[int, float], other: tuple[int, float]) -> None:
+        """Append two tokens, each with its chance if all before are right."""
+        self.runners_up.append((other[0], self.reach * other[1]))
+        self.reach *= best[1]
+        self.guesses.append(guess)
+        self.tokens.append(best[0])
+        self.chances.append(self.reach)
 
 
 class ModelDrafter:
@@ -38,13 +51,12 @@ class ModelDrafter:
 
     def __init__(self, predictor: Predictor, main_results: Results) -> None:
         self._predictor, self._main_ids = predictor, main_results["top_ids"]
-        self._n_vocab = main_results["logits"].shape[1]
-        self._first, self._second = Calibration(), Calibration()
+        self._first, self._second = Calibration(GUESS_PRIOR), Calibration(RUNNER_UP_PRIOR)
         self._pending: dict[Generation, _Guesses] = {}
         self._known: set[Job] = set()  # the jobs whose prompts the shortlist has seen
         self._n_main_rows = 0
         self._durations: deque[float] = deque(maxlen=8)
-        self._allowance = _GRACE  # for trials, in steps of one row
+        self._allowance = _FIRST_ALLOWANCE
 
     @property
     def step_seconds(self) -> float:
@@ -58,7 +70,7 @@ class ModelDrafter:
             self._pending = {job: _Guesses(len(job.tokens)) for job in prefills}
             self._draft(prefills, prices)
         return {
-            job: Draft([guess.token for guess in each.guesses], each.chances, each.runners_up)
+            job: Draft(each.tokens, each.chances, each.runners_up)
             for job, each in self._pending.items()
         }
 
@@ -66,13 +78,16 @@ class ModelDrafter:
         """Score each guess whose token is now known, even if it got no row."""
         self._predictor.follow(step)
         self._n_main_rows = sum(work.n_results for work in step)
-        self._allowance += _TRIAL_SHARE
+        self._allowance += _ALLOWANCE_PER_STEP
         for job, pending in self._pending.items():
-            for guess, token in zip(pending.guesses, job.tokens[pending.start :], strict=False):
+            known = job.tokens[pending.start :]
+            for token, guess, drafted in zip(known, pending.guesses, pending.tokens, strict=False):
                 self._first.score(guess.confidence, token == guess.token)
                 self._second.score(guess.runner_up_confidence, token == guess.runner_up)
-                if token != guess.token:
+                if token != drafted:
                     break
+                if self._allowance < _MOST_FOR_HITS:
+                    self._allowance += _ALLOWANCE_PER_HIT
         self._pending = {}
 
     def release(self, job: Job) -> None:
@@ -93,7 +108,6 @@ class ModelDrafter:
         gain = self._first.expected_gain(1.0, prices.of_rows(len(jobs)) / len(jobs))
         gains = {job: max(0.0, gain - price * prefills[job] / _horizon(job)) for job in jobs}
         if sum(gains.values()) > price:
-            self._allowance = max(self._allowance, _GRACE)
             return {job: prefills[job] for job in jobs if gains[job]}
         job = min(jobs, key=prefills.__getitem__)
         if (trial_cost := cost * (1 + prefills[job])) > self._allowance:
@@ -123,7 +137,7 @@ class ModelDrafter:
         gains = {job: self._first.expected_gain(pending[job].reach, row_price) for job in jobs}
         if sum(gains.values()) <= prices.of_time(self.step_seconds / prices.unit_seconds):
             return {}
-        return {job: pending[job].guesses[-1].token for job in jobs if gains[job]}
+        return {job: pending[job].tokens[-1] for job in jobs if gains[job]}
 
     def _guess(self, job: Generation, row: int) -> bool:
         """Add to a job's guesses from a row of the predictor's results, if that is usable."""
@@ -133,11 +147,9 @@ class ModelDrafter:
         tokens = shortlist.tokens[ids] if shortlist else ids
         guess = job.sampler.guess(tokens, results["top_logits"][row], position)
         if guess:
-            second_chance = pending.reach * self._second.chance(guess.runner_up_confidence)
-            pending.reach *= self._first.chance(guess.confidence)
-            pending.guesses.append(guess)
-            pending.chances.append(pending.reach)
-            pending.runners_up.append((guess.runner_up, second_chance))
+            first = guess.token, self._first.chance(guess.confidence)
+            second = guess.runner_up, self._second.chance(guess.runner_up_confidence)
+            pending.add(guess, *((first, second) if first[1] >= second[1] else (second, first)))
         return guess is not None
 
     def _fill_shortlist(self, jobs: Iterable[Generation]) -> None:

@@ -14,10 +14,11 @@ from skainet.engine.speculation.prices import Prices
 from skainet.engine.speculation.step_costs import StepCosts
 
 LONGEST_DRAFT = 31
-_TRUSTED = 5
+_TRUSTED = 8
 """No costlier drafter is asked where a draft promises this many tokens. Below it, a draft model
 gains more than it costs over prompt lookup; long copies are faster without it."""
 _MEMORY = 48  # the speedup follows about this many steps; from 16 up it matters little
+_MOST_ALIKE = 16  # steps of one width with drafts; then one goes without, to compare their times
 # In steps of one row:
 _DRAFT_COST = 0.03  # planning a wider step, and rolling it back
 _FORK_COST = 0.02  # copying a page of each cache, for a second candidate
@@ -37,6 +38,7 @@ class Speculator:
         self._drafters, self._can_fork = drafters, can_fork
         self._longest = min(LONGEST_DRAFT, max_rollback)
         self._costs = StepCosts()
+        self._width = self._n_alike = 0  # of the latest steps
         self._drafting_seconds = 0.0  # for the present step
         self._plain_cost = self._cost = 1.0  # of the latest tokens, without drafts and with them
 
@@ -55,7 +57,8 @@ class Speculator:
                 n_rows += len(forced)
             elif isinstance(job, Generation) and job.options.speculate and job.longest_draft > 0:
                 open_jobs[job] = work
-        if self._drafters and spare_rows and open_jobs and all(work.is_decode for work in step):
+        may_draft = self._drafters and spare_rows and self._n_alike < _MOST_ALIKE
+        if may_draft and open_jobs and all(work.is_decode for work in step):
             started, speedup = time.perf_counter(), max(1.0, self._plain_cost / self._cost)
             prices = Prices(self._costs, speedup, n_rows, spare_rows, self._longest)
             if drafts := self._best_drafts(list(open_jobs), prices):
@@ -84,6 +87,8 @@ class Speculator:
         costs, n_rows = self._costs, sum([len(work.segment.tokens) for work in step])
         costs.observe(n_rows, seconds)
         gained = {work.job: len(work.job.tokens) - work.segment.start - 1 for work in step}
+        self._n_alike = self._n_alike + 1 if len(gained) < n_rows == self._width else 0
+        self._width = n_rows
         # Drafting for longer than a step was a prefill, which says nothing of the next steps.
         drafting = min(1.0, self._drafting_seconds / (costs.unit_seconds or 1))
         plain_cost = costs(len(gained)) * sum(gained.values()) / len(gained)
