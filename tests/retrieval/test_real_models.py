@@ -1,5 +1,7 @@
 """Published embedders and a reranker against sentence-transformers, on text in many scripts."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -53,7 +55,7 @@ def test_the_rerankers_calls(load):
     assert ranked[0].index == 1
     assert [each.score for each in ranked] == sorted((each.score for each in ranked), reverse=True)
     assert model.rerank(QUERY, iter(DOCUMENTS), top_n=2) == ranked[:2]
-    assert model.rerank(QUERY, DOCUMENTS[1:2], top_n=5) == [skainet.Ranked(0, ranked[0].score)]
+    assert model.rerank(QUERY, DOCUMENTS[1:2], top_n=5) == [replace(ranked[0], index=0)]
     assert model.rerank(QUERY, []) == []
     with pytest.raises(skainet.ContextLengthError, match=r"Document 2 .* 110 tokens.* 64 "):
         model.rerank(QUERY, ["a", "word " * 100])

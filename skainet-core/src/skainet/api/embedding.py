@@ -1,6 +1,6 @@
 """`Model.embed` and `Model.rerank`: turn texts into vectors, and pairs of texts into scores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skainet.api.inputs import Ids, checked_ids, checked_list
+from skainet.api.progress import Report
 from skainet.api.results import Ranked
 from skainet.architectures.retrieval import RetrievalSettings
 from skainet.engine.embedding import Embedding, Readout
+from skainet.engine.pipeline import run_pipelined
 from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError, ContextLengthError
 from skainet.formats.files import quoted
@@ -57,22 +59,20 @@ class Retriever:
         # Letter by letter, as in `tokenizers`: `str.lower` treats a word's last sigma apart.
         return "".join(map(str.lower, text)) if self.settings.lowercase else text
 
-    def _check_fits(self, passage: Passage, what: str, hint: str) -> None:
+    def _check_fits(self, passage: Passage, index: int, what: str, hint: str) -> None:
+        """`what` has a place for the number of the text."""
         if passage.full_length > self.context:
             raise ContextLengthError(
-                f"{what} has {passage.full_length} tokens, but the context is {self.context} "
-                f"tokens; {hint}.",
+                f"{what.format(index + 1)} has {passage.full_length} tokens, but the context is "
+                f"{self.context} tokens; {hint}.",
                 n_tokens=passage.full_length,
                 context=self.context,
+                index=index,
             )
 
     def _job(self, passage: Passage, out: NDArray[np.float32], pooled_from: int = 0) -> Embedding:
         ids = checked_ids(passage.ids, self.n_vocab)
         return Embedding(ids, self.readout, out, pooled_from, passage.n_second_type)
-
-    def _run(self, jobs: Sequence[Embedding]) -> None:
-        """The longest go first, so that short ones are left to fill the steps."""
-        self.stepper.run(sorted(jobs, key=lambda job: -len(job.tokens)))
 
 
 class Embedder(Retriever):
@@ -84,19 +84,23 @@ class Embedder(Retriever):
         truncate: bool,
         prompt_name: str | None,
         dimensions: int | None,
+        report: Report | None,
     ) -> NDArray[np.float32]:
         inputs = [texts] if isinstance(texts, str) else checked_list(texts, "texts")
         prompt = self._prompt(prompt_name)
         n_unpooled = 0 if self.settings.pools_prompt else self._framing.prompt_length(prompt)
         vectors = np.empty((len(inputs), self._width(dimensions)), np.float32)
-        jobs = []
-        for index, text in enumerate(inputs):
-            passage = self._passage(prompt, text)
-            if not truncate:
-                hint = "split the text, or ask for truncation to embed its start alone"
-                self._check_fits(passage, f"Text {index + 1}", hint)
-            jobs.append(self._job(passage, vectors[index], n_unpooled * isinstance(text, str)))
-        self._run(jobs)
+
+        def jobs(batch: range) -> Iterator[Embedding]:
+            passages = self._passages(prompt, inputs[batch.start : batch.stop])
+            for index, passage in zip(batch, passages, strict=True):
+                if not truncate:
+                    hint = "split the text, or ask for truncation to embed its start alone"
+                    self._check_fits(passage, index, "Text {}", hint)
+                pooled_from = n_unpooled if isinstance(inputs[index], str) else 0
+                yield self._job(passage, vectors[index], pooled_from)
+
+        run_pipelined(self.stepper, inputs, jobs, report)
         return vectors
 
     def _width(self, dimensions: int | None) -> int:
@@ -105,12 +109,16 @@ class Embedder(Retriever):
             return min(self.settings.dimensions or width, width)
         return checked_count("dimensions", dimensions, width)
 
-    def _passage(self, prompt: str, text: str | Ids) -> Passage:
+    def _passages(self, prompt: str, inputs: Sequence[str | Ids]) -> Iterator[Passage]:
         """Token ids are taken as they are, with no prompt and no markers."""
-        if isinstance(text, str):
-            return self._framing.text(prompt, self._prepared(text, "The text"), self.context)
-        ids = checked_ids(text, self.n_vocab)
-        return Passage(ids[: self.context], len(ids))
+        texts = [self._prepared(each, "The text") for each in inputs if isinstance(each, str)]
+        framed = iter(self._framing.texts(prompt, texts, self.context))
+        for each in inputs:
+            if isinstance(each, str):
+                yield next(framed)
+            else:
+                ids = checked_ids(each, self.n_vocab)
+                yield Passage(ids[: self.context], len(ids))
 
 
 class Reranker(Retriever):
@@ -123,6 +131,7 @@ class Reranker(Retriever):
         top_n: int | None,
         truncate: bool,
         prompt_name: str | None,
+        report: Report | None,
     ) -> list[Ranked]:
         texts = checked_list(documents, "documents")
         if top_n is not None:
@@ -130,18 +139,22 @@ class Reranker(Retriever):
         prompt, query = self._prompt(prompt_name), self._prepared(query, "The query")
         pair_with = self._framing.pairs(prompt, query, self.context)
         logits = np.empty((len(texts), len(self.readout.columns)), np.float32)
-        jobs = []
-        for index, text in enumerate(texts):
-            passage = pair_with(self._prepared(text, f"Document {index + 1}"))
-            if not truncate:
-                hint = "split the document, or ask for truncation to score its start alone"
-                self._check_fits(passage, f"Document {index + 1} with the query", hint)
-            jobs.append(self._job(passage, logits[index]))
-        self._run(jobs)
+        lengths: list[int] = []
+
+        def jobs(batch: range) -> Iterator[Embedding]:
+            passages = pair_with([self._prepared(texts[i], f"Document {i + 1}") for i in batch])
+            for index, passage in zip(batch, passages, strict=True):
+                if not truncate:
+                    hint = "split the document, or ask for truncation to score its start alone"
+                    self._check_fits(passage, index, "Document {} with the query", hint)
+                lengths.append(len(passage.ids))
+                yield self._job(passage, logits[index])
+
+        run_pipelined(self.stepper, texts, jobs, report)
         margins = logits[:, 0].astype(np.float64) - logits[:, 1:].sum(axis=1)  # yes, less any no
         scores = _SCORE_ACTIVATIONS[self.settings.score_activation](margins)
         best_first = np.argsort(-margins, kind="stable")[:top_n].tolist()
-        return [Ranked(index, float(scores[index])) for index in best_first]
+        return [Ranked(index, float(scores[index]), lengths[index]) for index in best_first]
 
 
 def yes_no_reranker(

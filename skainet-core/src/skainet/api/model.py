@@ -227,6 +227,7 @@ class Model:
         truncate: bool = False,
         prompt_name: str | None = None,
         dimensions: int | None = None,
+        progress: Progress = None,
     ) -> NDArray[np.float32]:
         """Embed texts: one row for each, pooled and normalised as the model says.
 
@@ -239,7 +240,8 @@ class Model:
                 f"{self.name} {_DOES[self.task]} and gives no embeddings; load an embedding "
                 "model, such as sentence-transformers/all-MiniLM-L6-v2."
             )
-        return processor.embed(texts, truncate, prompt_name, dimensions)
+        with reporting(progress, "text") as report:
+            return processor.embed(texts, truncate, prompt_name, dimensions, report)
 
     def rerank(
         self,
@@ -249,6 +251,7 @@ class Model:
         *,
         truncate: bool = False,
         prompt_name: str | None = None,
+        progress: Progress = None,
     ) -> list[Ranked]:
         """Score each document against the query, and give the best `top_n`, or all, best first.
 
@@ -265,7 +268,8 @@ class Model:
                 f"{self.name} {_DOES[self.task]} and does not rerank; load a reranker, such as "
                 "cross-encoder/ms-marco-MiniLM-L6-v2."
             )
-        return reranker.rerank(query, documents, top_n, truncate, prompt_name)
+        with reporting(progress, "document") as report:
+            return reranker.rerank(query, documents, top_n, truncate, prompt_name, report)
 
     @property
     def _resources(self) -> Resources:

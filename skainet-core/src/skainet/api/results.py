@@ -122,6 +122,8 @@ class Ranked:
     index: int
     """The document's place in the list that was given."""
     score: float
+    n_tokens: int
+    """How many tokens the model read for it, with the query's."""
 
 
 @dataclass(frozen=True)

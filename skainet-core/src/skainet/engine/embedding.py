@@ -76,26 +76,27 @@ class EncoderScheduler:
     def __init__(self, limits: Limits, windows: Collection[int | None]) -> None:
         """`windows` names the pools of the graph's KV caches."""
         self._limits, self._windows = limits, windows
-        self._calls: deque[deque[Job]] = deque()
+        self._calls: dict[int, deque[Job]] = {}
+        """The waiting jobs of each call, in the order of the calls' turns."""
 
     @property
     def is_idle(self) -> bool:
         return not self._calls
 
     def add(self, jobs: Sequence[Job]) -> None:
-        self._calls.append(deque(jobs))
+        self._calls.setdefault(jobs[0].call, deque()).extend(jobs)
 
     def schedule(self) -> list[Work]:
         taken: list[Job] = []
-        for waiting in self._calls:
+        for waiting in self._calls.values():
             self._take_what_fits(waiting, taken)
-        self._calls.rotate(-1)
-        self._calls = deque(filter(None, self._calls))
+        calls = list(self._calls.items())
+        self._calls = {call: waiting for call, waiting in calls[1:] + calls[:1] if waiting}
         step, n_pages = [], 0
         for job in taken:
-            pages = np.arange(n_pages, n_pages := n_pages + pages_for(len(job.tokens)))
+            pages = list(range(n_pages, n_pages := n_pages + pages_for(len(job.tokens))))
             assert isinstance(job, Embedding)
-            step.append(Work(job, job.segment(dict.fromkeys(self._windows, pages.tolist())), 1))
+            step.append(Work(job, job.segment(dict.fromkeys(self._windows, pages)), 1))
         return step
 
     def _take_what_fits(self, waiting: deque[Job], taken: list[Job]) -> None:

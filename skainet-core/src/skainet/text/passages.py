@@ -27,14 +27,17 @@ class Passage:
     """How many of the last tokens have the token type 1."""
 
 
+Pairing = Callable[[Sequence[str]], list[Passage]]
+
+
 class Framing(Protocol):
     """How a model's texts are put together with its prompt and its markers."""
 
-    def text(self, prompt: str, text: str, limit: int) -> Passage:
-        """One text, cut to `limit` tokens."""
+    def texts(self, prompt: str, texts: Sequence[str], limit: int) -> list[Passage]:
+        """Each text, cut to `limit` tokens."""
 
-    def pairs(self, prompt: str, query: str, limit: int) -> Callable[[str], Passage]:
-        """A function from a document to its pair with the query, cut to `limit` tokens."""
+    def pairs(self, prompt: str, query: str, limit: int) -> Pairing:
+        """A function from documents to their pairs with the query, cut to `limit` tokens."""
 
     def prompt_length(self, prompt: str) -> int:
         """How many tokens come before those of a text."""
@@ -49,33 +52,32 @@ class MarkerFraming:
         self._closing = tokenizer.encode("")[len(self._opening) :]
         self._pair = vocabulary.pair
 
-    def text(self, prompt: str, text: str, limit: int) -> Passage:
-        ids = self._opening + self._encode(prompt, text) + self._closing
-        return _cut(ids, limit, len(self._closing))
+    def texts(self, prompt: str, texts: Sequence[str], limit: int) -> list[Passage]:
+        framed = (self._opening + ids + self._closing for ids in self._encode(prompt, texts))
+        return [_cut(ids, limit, len(self._closing)) for ids in framed]
 
-    def pairs(self, prompt: str, query: str, limit: int) -> Callable[[str], Passage]:
-        first, separator = self._encode(prompt, query), list(self._pair.separator)
+    def pairs(self, prompt: str, query: str, limit: int) -> Pairing:
+        first, separator = self._encode(prompt, [query])[0], list(self._pair.separator)
         n_markers = len(self._opening) + len(separator) + len(self._closing)
 
-        def pair(document: str) -> Passage:
-            second = self._encode("", document)
+        def pair(second: list[int]) -> Passage:
             n_first, n_second = _shares(len(first), len(second), max(limit - n_markers, 0))
             end = second[:n_second] + self._closing
             ids = (self._opening + first[:n_first] + separator + end)[:limit]
             length = n_markers + len(first) + len(second)
             return Passage(ids, length, len(end) if self._pair.has_types else 0)
 
-        return pair
+        return lambda documents: list(map(pair, self._encode("", documents)))
 
     def prompt_length(self, prompt: str) -> int:
-        return len(self._opening) + len(self._encode(prompt, "")) if prompt else 0
+        return len(self._opening) + len(self._encode(prompt, [""])[0]) if prompt else 0
 
-    def _encode(self, prompt: str, text: str) -> list[int]:
-        """The model's own prompt may spell control tokens, unlike the text."""
+    def _encode(self, prompt: str, texts: Sequence[str]) -> list[list[int]]:
+        """The model's own prompt may spell control tokens, unlike the texts."""
         parts: list[Part] = self._tokenizer.control.split(prompt) if prompt else []
         if parts and isinstance(last := parts[-1], str):
-            return self._tokenizer.encode_parts([*parts[:-1], last + text])
-        return self._tokenizer.encode_parts([*parts, text] if text else parts)
+            return self._tokenizer.encode_each([[*parts[:-1], last + text] for text in texts])
+        return self._tokenizer.encode_each([[*parts, text] if text else parts for text in texts])
 
 
 class TemplateFraming:
@@ -85,15 +87,15 @@ class TemplateFraming:
         """`render` takes the prompt, and a text or the two of a pair."""
         self._tokenizer, self._render = tokenizer, render
 
-    def text(self, prompt: str, text: str, limit: int) -> Passage:
-        return self._passage(prompt, [text], limit)
+    def texts(self, prompt: str, texts: Sequence[str], limit: int) -> list[Passage]:
+        return [self._passage(prompt, [text], limit) for text in texts]
 
-    def pairs(self, prompt: str, query: str, limit: int) -> Callable[[str], Passage]:
+    def pairs(self, prompt: str, query: str, limit: int) -> Pairing:
         if self._render(prompt, ["a", "b"]) in (
             self._render(prompt, other) for other in (["c", "b"], ["a", "c"])
         ):
             raise TemplateError("The model's template leaves out the query or the document.")
-        return lambda document: self._passage(prompt, [query, document], limit)
+        return lambda documents: [self._passage(prompt, [query, each], limit) for each in documents]
 
     def prompt_length(self, prompt: str) -> int:
         return 0  # sentence-transformers pools all that a template writes
