@@ -101,7 +101,7 @@ def test_embeddings_as_base64(smol, encoder):
     ("path", "body", "words"),
     [
         ("embeddings", {"input": ["fine", "word " * 999]}, "input[1] has 1001 tokens"),
-        ("embeddings", {"input": "A cat.", "dimensions": 7}, "384 dimensions"),
+        ("embeddings", {"input": "A cat.", "dimensions": 385}, "384 dimensions"),
         ("embeddings", {"input": []}, "none empty"),
         ("embeddings", {"input": [[32, 8415, 13]]}, "check_embedding_ctx_length=False"),
     ],

@@ -48,6 +48,7 @@ from .errors import SlowBackendWarning as SlowBackendWarning
 from .errors import SourceError as SourceError
 from .errors import TemplateError as TemplateError
 from .errors import UnsupportedModelError as UnsupportedModelError
+from .formats.atomic import atomically as atomically
 from .runtime.plan import MemoryPlan as MemoryPlan
 from .runtime.plan import Suggestion as Suggestion
 from .runtime.tracing.events import TraceEvent as TraceEvent

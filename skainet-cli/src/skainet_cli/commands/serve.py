@@ -58,7 +58,7 @@ def _checked_key(_: click.Context, __: click.Parameter, key: str | None) -> str 
     metavar="SIZE",
     help="What the loaded models may take together, such as 6G. Default: what is free.",
 )
-@click.option("--truncate", is_flag=True, help="Embed the start of a text that is too long.")
+@click.option("--truncate", is_flag=True, help="Cut a text that is too long to embed or rerank.")
 @click.option(
     "--max-requests",
     type=POSITIVE,

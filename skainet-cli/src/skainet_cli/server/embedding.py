@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import skainet
 from skainet_cli.server import log
 from skainet_cli.server.bodies import Text
-from skainet_cli.server.errors import invalid, unsupported
+from skainet_cli.server.errors import invalid
 from skainet_cli.server.service import Service
 from skainet_cli.server.wire import encode
 
@@ -27,6 +27,7 @@ class EmbeddingRequest:
     texts: Sequence[Text]
     truncate: bool
     dimensions: int | None = None
+    prompt_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,23 @@ async def embed(
         vectors: list[str] = []
         for group in _groups(lengths):
             vectors += await asyncio.to_thread(_vectors, model, request, group, as_json)
-    service.metrics.prompt_tokens.inc(sum(lengths))
-    log.current.get().work = f"{sum(lengths)} prompt tokens"
+    record_tokens(service, sum(lengths))
     return Embedded(entry.name, vectors, sum(lengths))
+
+
+def record_tokens(service: Service, n_tokens: int) -> None:
+    """Count a request's tokens in the metrics and in its line of the log."""
+    service.metrics.prompt_tokens.inc(n_tokens)
+    log.current.get().work = f"{n_tokens} prompt tokens"
+
+
+def too_long(what: str, n_tokens: int, context: int) -> skainet.ContextLengthError:
+    return skainet.ContextLengthError(
+        f"{what} has {n_tokens} tokens, but the context is {context} tokens; split the text, or "
+        "cut it with the field truncate or the server's --truncate.",
+        n_tokens=n_tokens,
+        context=context,
+    )
 
 
 def _lengths(model: skainet.Model, request: EmbeddingRequest) -> list[int]:
@@ -63,12 +78,7 @@ def _lengths(model: skainet.Model, request: EmbeddingRequest) -> list[int]:
             _refuse_foreign_ids(model.tokenizer, text)
         n_tokens = len(model.tokenizer.encode(text) if isinstance(text, str) else text)
         if n_tokens > context and not request.truncate:
-            raise skainet.ContextLengthError(
-                f"input[{index}] has {n_tokens} tokens, but the context is {context} tokens; split "
-                "the text, or cut it with the field truncate or the server's --truncate.",
-                n_tokens=n_tokens,
-                context=context,
-            )
+            raise too_long(f"input[{index}]", n_tokens, context)
         lengths.append(min(n_tokens, context))
     return lengths
 
@@ -99,7 +109,22 @@ def _groups(lengths: Sequence[int]) -> Iterator[slice]:
 def _vectors(
     model: skainet.Model, request: EmbeddingRequest, group: slice, as_json: Callable[[Vector], str]
 ) -> list[str]:
-    vectors = model.embed(request.texts[group], truncate=request.truncate)
-    if request.dimensions not in (None, vectors.shape[1]):
-        raise unsupported("dimensions", f"the model's vectors have {vectors.shape[1]} dimensions")
+    try:
+        vectors = model.embed(
+            request.texts[group], truncate=request.truncate, prompt_name=request.prompt_name
+        )
+    except skainet.ContextLengthError as error:  # the text alone fits
+        what = f"input[{group.start + (error.index or 0)}] with the model's prompt"
+        raise too_long(what, error.n_tokens, error.context) from None
+    if request.dimensions is not None:
+        vectors = _shortened(vectors, request.dimensions)
     return list(map(as_json, vectors))
+
+
+def _shortened(vectors: NDArray[np.float32], dimensions: int) -> NDArray[np.float32]:
+    """The first columns, scaled back to each vector's length: clients expect 1 to stay 1."""
+    if not 1 <= dimensions <= vectors.shape[1]:
+        raise invalid("dimensions", f"the model's vectors have {vectors.shape[1]} dimensions")
+    kept = vectors[:, :dimensions]
+    before, after = (np.linalg.norm(each, axis=1, keepdims=True) for each in (vectors, kept))
+    return np.asarray(kept * (before / np.maximum(after, 1e-12)), np.float32)

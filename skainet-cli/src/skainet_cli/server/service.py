@@ -23,7 +23,7 @@ class Service:
     defaults: Mapping[str, Any]
     """The options of a generation whose request leaves them out."""
     truncates: bool
-    """Whether a text that is too long to embed is cut, if its request does not say."""
+    """Whether a text that is too long to embed or rerank is cut, if its request does not say."""
     metrics: Metrics = field(default_factory=Metrics)
     store: Store = field(default_factory=Store)
 

@@ -1,6 +1,6 @@
 """The protocols. Each translates its bodies to the core's requests, and has a `Writer`."""
 
-from skainet_cli.server.dialects import anthropic, llama_server, ollama, openai, responses
+from skainet_cli.server.dialects import anthropic, llama_server, ollama, openai, rerank, responses
 
 ROUTERS = (
     *openai.ROUTERS,
@@ -8,4 +8,5 @@ ROUTERS = (
     anthropic.router,
     *ollama.ROUTERS,
     llama_server.router,
+    rerank.router,
 )

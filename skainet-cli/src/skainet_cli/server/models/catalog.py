@@ -16,9 +16,10 @@ from skainet_cli.terminal import one_line
 _FOR_ANY_MODEL = {"backend", "threads", "quantize"}
 """The options of `load` that encoders take when they are served beside models that generate."""
 _RELIST_SECONDS = 10
-_MISSING = {
-    "generate": "Only embedding models are served here; serve one that generates text.",
-    "embed": "No model here gives embeddings; serve an embedding model too.",
+_KINDS = {
+    "generate": "a model that generates text",
+    "embed": "an embedding model",
+    "rerank": "a reranker",
 }
 
 
@@ -97,16 +98,20 @@ class Catalog:
         if not matches and "/" in name:
             path = await asyncio.to_thread(skainet.cached_path, name)
             matches = [entry for entry in self.entries if entry.path == path]
-        return next((entry for entry in matches if task in (None, entry.task)), None)
+        if matches and task and not any(_may_do(entry, task) for entry in matches):
+            message = f"{_what_is(matches[0])}, but this request needs {_KINDS[task]}."
+            raise ApiError(400, message, param="model")
+        return next((entry for entry in matches if not task or _may_do(entry, task)), None)
 
     def _only(self, name: str, task: str | None) -> Entry:
         able = [entry for entry in self.entries if entry.task == (task or "generate")]
-        if not (able or task):
+        if not able and (not task or (len(self.entries) == 1 and _may_do(self.entries[0], task))):
             able = self.entries
         if len(able) == 1 or (able and not name):
             return able[0]
-        if self.entries and not able:
-            raise ApiError(400, _MISSING.get(str(task), f"No model can {task}."), param="model")
+        if task and self.entries and not able:
+            message = f"{_what_is(self.entries[0])}; for this request, serve {_KINDS[task]} too."
+            raise ApiError(400, message, param="model")
         raise _not_found(name, able)
 
     def _options_for(self, task: str | None) -> Mapping[str, Any]:
@@ -144,6 +149,15 @@ class Catalog:
             )
             for model in skainet.list_models()
         ]
+
+
+def _may_do(entry: Entry, task: str) -> bool:
+    """Some models that generate can rerank, by answering yes or no. The others say so in use."""
+    return entry.task == task or (entry.task, task) == ("generate", "rerank")
+
+
+def _what_is(entry: Entry) -> str:
+    return f"{entry.name} is {_KINDS[entry.task]}"
 
 
 def _not_found(name: str, entries: Sequence[Entry]) -> ApiError:

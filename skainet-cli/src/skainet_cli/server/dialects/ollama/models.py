@@ -14,6 +14,7 @@ from skainet_cli.server.wire import Json, json_response, timestamp
 _API_VERSION = "0.13.0"
 """Clients compare this with Ollama's releases, to learn which features they may use."""
 _NEVER = "2200-01-01T00:00:00Z"  # a model is dropped for room, not after a time
+_CAPABILITIES = {"generate": "completion", "embed": "embedding", "rerank": "rerank"}
 
 router = APIRouter()
 
@@ -59,7 +60,7 @@ async def show_model(request: Request, service: Served) -> Response:
         "general.parameter_count": entry.n_parameters,
         f"{entry.family}.context_length": service.pool.context_of(entry),
     }
-    capabilities = ["completion"] if entry.task == "generate" else ["embedding"]
+    capabilities = [_CAPABILITIES[entry.task]]
     capabilities += ["tools"] * bool(template) + ["thinking"] * ("think" in template)
     return json_response(
         {

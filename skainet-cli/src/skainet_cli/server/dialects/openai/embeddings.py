@@ -18,6 +18,7 @@ class EmbeddingBody(Body):
     input: str | list[Any]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = None
+    prompt_name: str | None = None
     truncate: bool | None = None
     truncate_prompt_tokens: Literal[-1] | None = None
     """vLLM's way to ask for the same."""
@@ -32,7 +33,7 @@ async def create_embeddings(request: Request, service: Served) -> Response:
         truncate = service.truncates or bool(body.truncate_prompt_tokens)
     done = await embed(
         service,
-        EmbeddingRequest(body.model, texts, truncate, body.dimensions),
+        EmbeddingRequest(body.model, texts, truncate, body.dimensions, body.prompt_name),
         _as_base64 if body.encoding_format == "base64" else as_floats,
     )
     entries = (
