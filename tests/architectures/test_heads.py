@@ -1,8 +1,12 @@
 """Prediction heads and assistants as graphs, against what transformers recorded."""
 
+import shutil
+
+import gguf
 import numpy as np
 import pytest
 
+import skainet
 import tiny
 from skainet.architectures import describe
 from skainet.backends import bind
@@ -66,3 +70,51 @@ def test_a_head_inside_a_gguf_or_beside_it(name):
 def test_an_assistant(name, part, backend):
     model = tiny.model("gemma4", "model.gguf")
     assert_drafts_like_transformers(name, model, heads.assistant(name) / part, backend)
+
+
+def contents(path):
+    """A GGUF's settings and the shapes of its tensors, as the `gguf` package reads them."""
+    reader = gguf.GGUFReader(path)
+    settings = {key: field.contents() for key, field in reader.fields.items()}
+    return settings, {tensor.name: tensor.shape.tolist() for tensor in reader.tensors}
+
+
+@pytest.mark.parametrize("name", ["qwen35", "qwen35-moe"])
+def test_convert_keeps_a_head_as_the_last_block(name, tmp_path):
+    out = skainet.convert(heads.qwen(name) / "hf", tmp_path / "m.gguf")
+    assert_drafts_like_transformers(name, out, out)
+    settings, shapes = contents(out)
+    wanted, wanted_shapes = contents(heads.qwen(name) / "model.gguf")
+    block = f"blk.{tiny.definition(name)['config']['num_hidden_layers']}."
+    assert {n for n in shapes if n.startswith(block)} == {
+        n for n in wanted_shapes if n.startswith(block)
+    }
+    for key in ("block_count", "nextn_predict_layers", "attention.recurrent_layers"):
+        full_key = f"{settings['general.architecture']}.{key}"
+        assert settings[full_key] == wanted[full_key]
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_conversion_with_a_head_replaces_one_without_and_quantises_it(tmp_path):
+    out = skainet.convert(tiny.model("qwen35", "hf"), tmp_path / "m.gguf")
+    skainet.convert(heads.qwen("qwen35") / "hf", out)
+    smaller = skainet.convert(out, tmp_path / "q.gguf", quantize="Q8_0")
+    assert open_checkpoint(smaller).tensors["blk.5.nextn.eh_proj.weight"].encoding.name == "Q8_0"
+
+
+@pytest.mark.parametrize("name", heads.ASSISTANTS)
+def test_convert_puts_an_assistant_beside_its_model(name, tmp_path):
+    shutil.copytree(tiny.model("gemma4", "hf"), tmp_path / "gemma")
+    shutil.copytree(heads.assistant(name) / "hf", tmp_path / "gemma-assistant")
+    out, beside = skainet.convert(tmp_path / "gemma", tmp_path / "m.gguf"), tmp_path / "mtp-m.gguf"
+    assert_drafts_like_transformers(name, out, beside)
+    settings, shapes = contents(beside)
+    assert shapes == contents(heads.assistant(name) / "split" / "mtp-model.gguf")[1]
+    assert settings["gemma4-assistant.embedding_length_out"] == 96
+
+
+@pytest.mark.parametrize("name", ["qwen35", "clustered-assistant"])
+def test_convert_takes_a_ggufs_head_along(name, tmp_path):
+    folder = heads.qwen(name) if name in heads.QWENS else heads.assistant(name)
+    out = skainet.convert(folder / "split" / "model.gguf", tmp_path / "m.gguf")
+    assert_drafts_like_transformers(name, out, tmp_path / "mtp-m.gguf")

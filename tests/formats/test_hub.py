@@ -11,9 +11,11 @@ import pytest
 from huggingface_hub import constants
 
 import skainet
+import tiny
 from formats import samples
 from formats.mock_hub import REPO, MockHub
 from skainet.formats import open_checkpoint, open_vocabulary
+from tiny import heads
 
 SMALL_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 LAST_SHARD = "model-00003-of-00003.safetensors"
@@ -403,3 +405,39 @@ def test_only_what_is_cached_can_be_removed(gguf_hub, tmp_path, name):
     with pytest.raises(skainet.SkainetError, match=r"not in the cache|does not name a model"):
         skainet.remove(name)
     assert (tmp_path / "m.gguf").exists()
+
+
+@pytest.fixture
+def head_hub(hub):
+    """Two quantisations of a model, and two of its assistant."""
+    split = heads.assistant("assistant") / "split"
+    for label, model in [("Q4_K_M", "gemma4"), ("Q8_0", "gemma3")]:  # equal files share a blob
+        hub.files[f"m-{label}.gguf"] = tiny.model(model, "model.gguf").read_bytes()
+    for label in ("Q8_0", "BF16"):
+        hub.files[f"MTP/m-MTP-{label}.gguf"] = (split / "mtp-model.gguf").read_bytes()
+    return hub
+
+
+def test_pull_takes_one_head_along_which_goes_with_the_last_model(head_hub):
+    folder = skainet.pull(f"{REPO}:Q4_K_M").path.parent
+    skainet.pull(f"{REPO}:Q8_0")
+    assert head_hub.downloaded == ["m-Q4_K_M.gguf", "MTP/m-MTP-Q8_0.gguf", "m-Q8_0.gguf"]
+    assert [model.name for model in skainet.list_models()] == [f"{REPO}:Q4_K_M", f"{REPO}:Q8_0"]
+    skainet.remove(f"{REPO}:Q8_0")
+    assert (folder / "MTP/m-MTP-Q8_0.gguf").exists()
+    skainet.remove(f"{REPO}:Q4_K_M")
+    assert not folder.exists()
+
+
+def test_a_head_that_cannot_be_downloaded_leaves_a_whole_model(head_hub, caplog):
+    head_hub.cut.add("MTP/m-MTP-Q8_0.gguf")
+    path = skainet.pull(f"{REPO}:Q8_0").path
+    assert "no prediction head" in caplog.text
+    n_requests = head_hub.n_requests
+    assert (open_checkpoint(f"{REPO}:Q8_0").path, head_hub.n_requests) == (path, n_requests)
+
+
+def test_an_assistant_in_a_repository_of_its_own_is_pulled_but_not_listed(hub):
+    hub.publish(heads.assistant("assistant") / "hf")
+    assert skainet.pull(REPO).task == "draft"
+    assert skainet.list_models() == []

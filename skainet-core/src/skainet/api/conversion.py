@@ -1,5 +1,6 @@
 """`convert`: writes any model as one GGUF file."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,11 @@ from skainet.api.defaults import (
 from skainet.api.projector_conversion import projector_beside
 from skainet.architectures import open_supported, to_gguf
 from skainet.architectures.conversion import is_conversion
+from skainet.architectures.heads.registry import is_head_alone
 from skainet.architectures.weights import target_encoding
+from skainet.assembly.heads import describe_with_head
 from skainet.engine.options import SamplingOptions
+from skainet.errors import SkainetError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.atomic import atomically
 from skainet.formats.gguf_writing import typed
@@ -25,6 +29,8 @@ from skainet.formats.holes import refuse_holes
 from skainet.formats.sources import local_path
 from skainet.formats.watch import Watch
 from skainet.text.export import exported
+
+_log = logging.getLogger(__name__)
 
 
 def convert(
@@ -39,14 +45,18 @@ def convert(
     `quantize` is the encoding of the matrices: F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1 or Q4_0. By
     default they keep their own. `out` appears whole or not at all. It replaces an earlier
     conversion of the same weights, another GGUF only with `overwrite`, and never any other file.
-    A vision tower goes into a second file beside it, whose name starts with "mmproj-".
+    A vision tower goes into a second file beside it, whose name starts with "mmproj-". A
+    prediction head stays inside the file, or beside it, under a name that starts with "mtp-".
     """
     target_encoding(quantize)  # a bad argument should not wait for a download
     path = local_path(out)
     with atomically(path) as draft, Watch().reading() as check_source:
         checkpoint = open_supported(source)
         _check_replaceable(path, checkpoint, overwrite)
-        architecture, settings, tensors = to_gguf(checkpoint, quantize)
+        head = None if is_head_alone(checkpoint) else describe_with_head(checkpoint)[1]
+        architecture, settings, tensors = to_gguf(
+            checkpoint, quantize, with_head=head is checkpoint
+        )
         refuse_holes(checkpoint, tensors.values())
         if checkpoint.format == "gguf":
             metadata = gguf_output.kept_metadata(checkpoint)
@@ -58,7 +68,16 @@ def convert(
         with projector_beside(path, checkpoint, quantize, overwrite, check_source):
             gguf_output.write(draft, metadata, tensors, checkpoint, check_source)
             _check_replaceable(path, checkpoint, overwrite)  # it may have appeared meanwhile
+    if head and head is not checkpoint:
+        _convert_head(head, gguf_output.path_beside(path, "mtp"), quantize, overwrite)
     return path
+
+
+def _convert_head(head: Checkpoint, out: Path, quantize: str | None, overwrite: bool) -> None:
+    try:
+        convert(head.path, out, quantize=quantize, overwrite=overwrite)
+    except SkainetError as error:
+        _log.warning("The model was converted, but not its prediction head. %s", error)
 
 
 def _check_replaceable(path: Path, source: Checkpoint, overwrite: bool) -> None:

@@ -17,6 +17,12 @@ from skainet.tensors.packed import commonest_encoding
 _LAYOUT_KEYS = ("split.", "general.alignment")
 
 
+def path_beside(model: Path, kind: str) -> Path:
+    """Where a converted model's companion goes, such as its "mmproj", so that it is found."""
+    name = model.name if model.suffix.lower() == ".gguf" else f"{model.name}.gguf"
+    return model.with_name(f"{kind}-{name}")
+
+
 def check_replaceable(
     path: Path, source: Checkpoint, overwrite: bool, is_conversion: Callable[[Path], bool]
 ) -> None:

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from skainet.architectures import describe
 from skainet.architectures.description import Task
-from skainet.architectures.loading import refuse_unsupported
+from skainet.architectures.heads.registry import is_head_alone
+from skainet.architectures.loading import build_head, refuse_unsupported
 from skainet.errors import ArgumentError, SkainetError, SourceError
 from skainet.formats import hub, hub_library, hub_names, open_checkpoint
 from skainet.formats.files import quoted
@@ -24,8 +26,8 @@ class CachedModel:
     """As `load` takes it: "owner/repo", or "owner/repo:Q4_K_M" for a GGUF."""
     path: Path
     """A source that opens without the network."""
-    task: Task
-    """What it does, such as "generate" or "embed"."""
+    task: Task | Literal["draft"]
+    """What it does, such as "generate" or "embed". `pull` says "draft" of a prediction head."""
     family: str
     format: str
     encoding: str
@@ -51,10 +53,10 @@ class Removal:
 def pull(name: str) -> CachedModel:
     """Download a model from the hub, or bring a cached one up to its repository's newest commit.
 
-    A GGUF's projector comes with it, so that pictures need no network either.
+    A GGUF's projector and its prediction head come with it.
     """
     request = _request(name)
-    path = hub.fetch(request, newest=True, check=refuse_unsupported)
+    path = hub.fetch(request, newest=True, check=refuse_unsupported, with_head=True)
     if path.is_file():
         fetch_projector(path)
     names = {path: name for name, path in hub_library.whole_models(request.repo).items()}
@@ -68,7 +70,8 @@ def list_models() -> list[CachedModel]:
         for name, path in hub_library.whole_models(repo).items():
             with suppress(SkainetError):  # the cache is shared with other programs
                 models.append(_describe(name, path))
-    return sorted(models, key=lambda model: model.name.casefold())
+    runnable = (model for model in models if model.task != "draft")
+    return sorted(runnable, key=lambda model: model.name.casefold())
 
 
 def cached_path(name: str) -> Path | None:
@@ -110,16 +113,23 @@ def _request(name: str) -> Request:
 
 def _describe(name: str, path: Path) -> CachedModel:
     checkpoint = open_checkpoint(path)
-    description, tensors = describe(checkpoint), checkpoint.tensors.values()
+    tensors = checkpoint.tensors.values()
+    task: Task | Literal["draft"]
+    if is_head_alone(checkpoint):
+        head = build_head(checkpoint, None)
+        task, family, context = "draft", head.kind.name, head.net.config["context_length"].count()
+    else:
+        description = describe(checkpoint)
+        task, family, context = description.task, description.family, description.trained_context
     return CachedModel(
         name=name,
         path=path,
-        task=description.task,
-        family=description.family,
+        task=task,
+        family=family,
         format=checkpoint.format,
         encoding=commonest_encoding(tensors).name,
         n_parameters=count_values(tensors),
-        trained_context=description.trained_context,
+        trained_context=context,
         nbytes=sum(len(file.mapping) for file in checkpoint.files),
         modified=max(file.path.stat().st_mtime for file in checkpoint.files),
     )

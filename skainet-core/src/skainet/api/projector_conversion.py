@@ -45,7 +45,7 @@ def projector_beside(
     def is_conversion(existing: Path) -> bool:
         return holds_tensors(projectors.open_projector(existing), _contents(source, None)[1])
 
-    path, (keys, tensors) = projectors.path_beside(out), contents
+    path, (keys, tensors) = gguf_output.path_beside(out, projectors.FILE_TYPE), contents
     gguf_output.check_replaceable(path, source, overwrite, is_conversion)
     refuse_holes(source, tensors.values())
     metadata = gguf_output.kept_metadata(source) if source.format == "gguf" else typed(keys)

@@ -236,7 +236,8 @@ def _choose_experts(
 def _gates_and_ups(
     net: Network, blk: str, count: int, size: int, width: int
 ) -> tuple[Experts, Experts]:
-    if net.weights.has(name := f"{blk}.ffn_gate_up_exps.weight"):
+    is_apart = f"{blk}.ffn_gate_exps.weight" in net.weights  # a head may differ from its model
+    if net.weights.has(name := f"{blk}.ffn_gate_up_exps.weight") and not is_apart:
         fused = net.weights.experts(name, count, 2 * size, width)
         return tuple(e.rows(0, size) for e in fused), tuple(e.rows(size, 2 * size) for e in fused)
     return (

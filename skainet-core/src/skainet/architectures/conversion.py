@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from skainet.architectures.family import GGUFLayout
-from skainet.architectures.loading import REQUIRED_TENSORS, build
+from skainet.architectures.family import Family, GGUFLayout
+from skainet.architectures.heads.head import Head
+from skainet.architectures.heads.registry import find_head, is_head_alone
+from skainet.architectures.loading import REQUIRED_TENSORS, build, build_head
 from skainet.architectures.network import Network
 from skainet.architectures.weights import Experts, quantized, split_name, target_encoding
 from skainet.errors import UnsupportedModelError
@@ -20,15 +22,23 @@ _ROTATED = ("attn_q.", "attn_k.")
 
 
 def to_gguf(
-    checkpoint: Checkpoint, quantize: str | None = None
+    checkpoint: Checkpoint, quantize: str | None = None, *, with_head: bool = False
 ) -> tuple[str, dict[str, Any], dict[str, PackedTensor]]:
     """The architecture, its metadata under full keys (no vocabulary), and its tensors by name.
 
     No tensor is read here. A tensor keeps its data once it has been used, so a writer that drops
-    each one after writing it holds one at a time.
+    each one after writing it holds one at a time. `with_head`, the prediction head that the
+    checkpoint holds beside its model is converted too.
     """
     encoding = target_encoding(quantize)
-    family, net, _ = build(checkpoint, None)
+    family: Family | Head
+    if is_head_alone(checkpoint):
+        head = build_head(checkpoint, None)
+        family, net = head.kind, head.net
+    else:
+        family, net, _ = build(checkpoint, None)
+        if with_head:
+            _append_head(net, build_head(checkpoint, None).net)
     if family.gguf.unexportable and (feature := family.gguf.unexportable(net)):
         raise UnsupportedModelError(
             f"{checkpoint.path} cannot be converted, as GGUF has no place for {feature}; "
@@ -56,9 +66,16 @@ def to_gguf(
     return architecture, metadata, {name: replace(t, name=name) for name, t in tensors.items()}
 
 
+def _append_head(net: Network, head: Network) -> None:
+    """Add a head's tensors to its model's. Its settings are the model's, with one more layer."""
+    net.config = replace(net.config, value={**net.config.value, **head.config.value})
+    net.weights.taken |= head.weights.taken
+    net.weights.matrices |= head.weights.matrices
+
+
 def is_conversion(existing: Checkpoint, source: Checkpoint) -> bool:
     """Whether a GGUF could be made again from `source`, going by a few rows of every tensor."""
-    architecture, _, tensors = to_gguf(source)
+    architecture, _, tensors = to_gguf(source, with_head=all(map(find_head, (existing, source))))
     return architecture == existing.architecture and holds_tensors(existing, tensors)
 
 

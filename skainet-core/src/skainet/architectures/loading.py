@@ -23,7 +23,7 @@ from skainet.architectures.retrieval import read_settings
 from skainet.architectures.rope import context_lengths
 from skainet.architectures.tasks import pooled_graphs, task_of, with_pooled_vector
 from skainet.architectures.weights import Weights, target_encoding
-from skainet.errors import ArgumentError, ModelFileError, SkainetError, UnsupportedModelError
+from skainet.errors import ModelFileError, SkainetError, UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.graph import Graph
 from skainet.tensors import Encoding
@@ -89,7 +89,7 @@ def build(
 ) -> tuple[Family, Network, Outputs]:
     """Run the forward pass, which checks every setting and tensor against the others."""
     if is_head_alone(checkpoint):
-        raise ArgumentError(
+        raise UnsupportedModelError(
             f"{checkpoint.name} is a prediction head, not a whole model; load the model that it "
             "belongs to, with this as its draft."
         )

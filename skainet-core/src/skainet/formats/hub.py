@@ -10,7 +10,7 @@ from pathlib import Path
 from skainet.errors import SkainetError, SourceError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.files import quoted
-from skainet.formats.gguf_names import choices, model_names, quantisation
+from skainet.formats.gguf_names import choices, model_names, quantisation, shard_names
 from skainet.formats.hub_cache import RepositoryCache, Snapshot, repository_of
 from skainet.formats.hub_preview import preview_remote_gguf
 from skainet.formats.hub_selection import Request, settings_files
@@ -27,10 +27,13 @@ _SIGN_IN = "sign in with `hf auth login` or set HF_TOKEN"
 _CACHE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR)
 
 
-def fetch(request: Request, *, newest: bool = False, check: Check | None = None) -> Path:
+def fetch(
+    request: Request, *, newest: bool = False, check: Check | None = None, with_head: bool = False
+) -> Path:
     """The model's file or folder in the cache.
 
-    The hub is asked only if something is missing, or for the `newest` commit.
+    The hub is asked only if something is missing, or for the `newest` commit. `with_head`, a
+    GGUF's prediction head then comes along, but the model does not count as missing without it.
     """
     cache = RepositoryCache(request.repo, request.revision)
     if not newest and (snapshot := first_whole(request, cache.current())):
@@ -48,7 +51,18 @@ def fetch(request: Request, *, newest: bool = False, check: Check | None = None)
     for name in request.needed_files(snapshot):
         _download(request.repo, commit, name)
     cache.make_current(snapshot)
+    if with_head and path.is_file():
+        _fetch_head(snapshot, path)
     return path
+
+
+def _fetch_head(snapshot: Snapshot, model: Path) -> None:
+    try:
+        for head in snapshot.heads_for(model)[:1]:
+            for name in shard_names(head):
+                fetch_file(snapshot, name)
+    except SourceError as error:
+        _log.warning("The model has no prediction head until `skainet pull` gets it. %s", error)
 
 
 def fetch_file(snapshot: Snapshot, name: str) -> None:

@@ -34,12 +34,6 @@ def tower_source(model: Checkpoint) -> Checkpoint | None:
     return replace(model, side_files=open_checkpoint(model.path).side_files)
 
 
-def path_beside(model: Path) -> Path:
-    """Where a converted model's projector goes, so that it is found."""
-    name = model.name if model.suffix.lower() == ".gguf" else f"{model.name}.gguf"
-    return model.with_name(f"{FILE_TYPE}-{name}")
-
-
 def find_projector(model: Path) -> Path | None:
     """The projector beside a model or in its repository, where it may not be downloaded yet."""
     if snapshot := snapshot_of(model):

@@ -22,12 +22,15 @@ _NOT_IN_PATHS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udc7f\udd00-\udfff]")
 _OPENERS = {".gguf": open_gguf, safetensors_reading.SUFFIX: open_safetensors, ".bin": open_llama2c}
 
 
-def open_checkpoint(source: Source, check: hub.Check | None = None) -> Checkpoint:
+def open_checkpoint(
+    source: Source, check: hub.Check | None = None, *, with_head: bool = True
+) -> Checkpoint:
     """Maps a model's files, downloading them first if the source is a hub id. Reads no weights.
 
     Before weights are downloaded, `check` is shown the model's config or header, and may raise.
+    `with_head`, a download includes the model's prediction head.
     """
-    path = locate(source, weights=True, check=check)
+    path = locate(source, weights=True, check=check, with_head=with_head)
     with reading(path):
         path = _model_in(path) if path.is_dir() else path
         return _opener(path)(path)
@@ -55,7 +58,9 @@ def local_path(name: Source) -> Path:
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - Path's fails on "~draft"
 
 
-def locate(source: Source, *, weights: bool, check: hub.Check | None = None) -> Path:
+def locate(
+    source: Source, *, weights: bool, check: hub.Check | None = None, with_head: bool = False
+) -> Path:
     """The path of a source, which is downloaded if it is a name on the hub.
 
     What exists on disk comes first. Only a string that is no mistyped path is a hub id.
@@ -70,7 +75,7 @@ def locate(source: Source, *, weights: bool, check: hub.Check | None = None) -> 
             f"{source} does not exist: no such file or folder was found (a model on the hub is "
             "named owner/repo or owner/repo:Q4_K_M)."
         )
-    return hub.fetch(request, check=check)
+    return hub.fetch(request, check=check, with_head=with_head)
 
 
 def _is_mistyped_path(source: str, request: Request) -> bool:
