@@ -8,8 +8,8 @@ import needs
 import skainet
 from skainet.runtime.program import Program
 from tiny import retrievers
+from tiny.retrievers import CLASSIFIER
 
-CLASSIFIER = "AutoModelForSequenceClassification"
 LONG = "The tide comes in twice a day. " * 5
 QUERY = "When is the tide"
 DOCUMENTS = ["a", "The Quick fox", LONG, "", LONG[:50], LONG * 12]

@@ -9,6 +9,7 @@ import numpy as np
 import needs
 import tiny
 
+CLASSIFIER = "AutoModelForSequenceClassification"
 SIZES = {
     "hidden_size": 64,
     "intermediate_size": 96,

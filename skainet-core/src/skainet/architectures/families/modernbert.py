@@ -1,5 +1,6 @@
 """ModernBERT: a pre-norm encoder with RoPE and GeGLU, and a window both ways in most layers."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -97,6 +98,11 @@ def biases(config: ConfigValue) -> set[str]:
     return {f"{name}.bias" for key in _BIASES if config[key].flag(False) for name in _BIASES[key]}
 
 
+def implied_keys(stated: Mapping[str, Any]) -> dict[str, Any]:
+    """llama.cpp's converter takes `norm_eps` for the epsilon of an RMSNorm."""
+    return {"attention.layer_norm_epsilon": stated.get("attention.layer_norm_rms_epsilon")}
+
+
 HF = HFLayout(
     model_types=["modernbert"],
     defaults={"max_position_embeddings": 8192},
@@ -117,5 +123,5 @@ HF = HFLayout(
     optional_tensors=biases,
     ignored_tensors=r"decoder\.",
 )
-GGUF = GGUFLayout(defaults={"classifier.activation": "gelu"})
+GGUF = GGUFLayout(defaults={"classifier.activation": "gelu"}, implied_keys=implied_keys)
 FAMILIES = [Family("modern-bert", forward, [HF], GGUF)]

@@ -170,6 +170,11 @@ def _definition(vocabulary: Vocabulary) -> Json:
         has_bytes = TokenType.BYTE in vocabulary.token_types
         return unigram_definition(pieces, unknown, settings, has_bytes=has_bytes)
     spellings = list(vocabulary.tokens)
+    if sum(spelling.startswith(2 * SPACE) for spelling in spellings) > len(spellings) // 10:
+        raise UnsupportedModelError(
+            "The file has a SentencePiece vocabulary that its converter took for WordPiece, so "
+            "text would be cut wrongly; load or convert the model's SafeTensors instead."
+        )
     for spelling, token in vocabulary.of_type(TokenType.NORMAL).items():
         spellings[token] = spelling[1:] if spelling.startswith(SPACE) else f"##{spelling}"
     return wordpiece_definition(index_tokens(spellings), spellings[unknown], settings)
