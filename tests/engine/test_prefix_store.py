@@ -10,7 +10,6 @@ import sys
 import threading
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 import skainet
@@ -221,8 +220,8 @@ def test_a_drafter_does_not_delay_a_restored_first_token(load, ask, ids, store, 
 
 def test_names_part_where_spans_differ(ids):
     def names(digest):
-        span = EmbeddingSpan(np.zeros((40, 4), np.float32), digest, is_atomic=True)
-        prompt = Prompt(ids(40), span, ids(40))
+        span = EmbeddingSpan(SimpleNamespace(digest=digest), range(40), is_bidirectional=True)
+        prompt = Prompt([*ids(40), *span.ids, *ids(40)], {40: span})
         chain = EntryNames(b"", SimpleNamespace(tokens=prompt.ids, key=prompt.key))
         return [chain.name(0, end) for end in (32, 40, 41, 96, 120)]
 

@@ -1,5 +1,7 @@
 """Salts and spans of embeddings: what may share a prefix, and what may not."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -60,10 +62,25 @@ def test_the_draft_model_keeps_salts_apart(load, edited, ids, monkeypatch):
     assert firsts == [[0], [0], [100]]
 
 
-def evaluate(model, *spans, first=0):
+def span_of(rows, digest, **options):
+    def encode():
+        yield True
+        return {"embeddings": rows}
+
+    source = SimpleNamespace(digest=digest, n_rows=len(rows), encode=encode, cancel=lambda: None)
+    return EmbeddingSpan(source, range(len(rows)), **options)
+
+
+def evaluate(model, *parts, first=0):
     """The logits from position `first` on, and how many tokens were cached."""
-    rows = []
-    job = Evaluation(Prompt(*spans), first, lambda _, got, row: rows.append(+got["logits"][row]))
+    rows, ids, spans = [], [], {}
+    for part in parts:
+        if isinstance(part, EmbeddingSpan):
+            spans[len(ids)] = part
+        ids += getattr(part, "ids", part)
+    job = Evaluation(
+        Prompt(ids, spans), first, lambda _, got, row: rows.append(+got["logits"][row])
+    )
     model._resources.stepper.run([job])
     return np.array(rows), job.cached_tokens
 
@@ -87,7 +104,9 @@ def embedded(edited, load):
 def test_embeddings_in_place_of_ids_give_the_same_logits(embedded, ids, name):
     (model, table), tokens = embedded(name), ids(200)
     expected = model.logits(tokens)
-    middle, last = (EmbeddingSpan(table[part], b"") for part in (tokens[30:150], tokens[199:]))
+    middle, last = (
+        span_of(table[part], bytes(len(part))) for part in (tokens[30:150], tokens[199:])
+    )
     logits, _ = evaluate(model, tokens[:30], middle, tokens[150:199], last)
     np.testing.assert_array_equal(logits, expected)
     logits, _ = evaluate(model, tokens[:30], middle, tokens[150:199], last, first=199)
@@ -96,7 +115,7 @@ def test_embeddings_in_place_of_ids_give_the_same_logits(embedded, ids, name):
 
 def test_embeddings_are_found_by_their_digest(embedded, ids):
     model, table = embedded("llama")
-    one, other = (EmbeddingSpan(table[ids(50, n)], bytes(n)) for n in (1, 2))
+    one, other = (span_of(table[ids(50, n)], bytes(n)) for n in (1, 2))
     cached = [
         evaluate(model, ids(20), span, ids(10), first=79)[1] for span in (one, other, [0] * 50, one)
     ]
@@ -105,7 +124,7 @@ def test_embeddings_are_found_by_their_digest(embedded, ids):
 
 def test_an_atomic_span_is_never_split(embedded, ids, steps):
     model, table = embedded("llama", context=2048)
-    span = EmbeddingSpan(table[ids(512)], b"", is_atomic=True)
+    span = span_of(table[ids(512)], b"", is_bidirectional=True)
     steps.hold()
     neighbour = model.stream(ids(5, 1), **FEW | {"max_tokens": 250})
     steps.wait()
@@ -113,7 +132,8 @@ def test_an_atomic_span_is_never_split(embedded, ids, steps):
     logits, _ = evaluate(model, ids(20), span, first=531)
     assert [512] in steps.rows
     assert evaluate(model, ids(20), span, first=531)[1] == 20
-    np.testing.assert_array_equal(logits, model.logits(ids(20) + ids(512))[-1:])
+    np.testing.assert_array_equal(evaluate(model, ids(20), span, first=531)[0], logits)
+    assert not np.allclose(logits, model.logits(ids(20) + ids(512))[-1:])  # its rows saw ahead
     assert len(list(neighbour)) == 250
     with pytest.raises(skainet.ArgumentError, match="513 rows"):
-        evaluate(model, EmbeddingSpan(table[ids(513)], b"", is_atomic=True), first=512)
+        evaluate(model, span_of(table[ids(513)], b"2", is_bidirectional=True), first=512)

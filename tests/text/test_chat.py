@@ -224,7 +224,7 @@ def test_faulty_templates(prompt, template, cause):
         ([{"role": "user"}], {}, "no content"),
         ([USER | {"role": "end|>"}], {}, "role"),
         ([USER | {"content": 3}], {}, "string or text parts"),
-        ([USER | {"content": [{"type": "image_url"}]}], {}, "only text"),
+        ([USER | {"content": [{"type": "input_audio"}]}], {}, "only text"),
         ("\udc00", {}, "lone surrogate"),
         ("Hi", {"reasoning": "great"}, "True, False or one of none, minimal"),
         ("Hi", {"continue_final_message": True}, "last message from the assistant"),

@@ -19,6 +19,7 @@ def _print_parts(found: skainet.MemoryPlan) -> None:
         f"caches for {found.cache_tokens} tokens": found.cache_bytes,
         "forward slab": found.slab_bytes,
         "draft model": found.draft_bytes,
+        "vision tower, once used": found.tower_bytes,
         "process overhead": found.overhead_bytes,
     }
     rows = [(name, size(nbytes)) for name, nbytes in parts.items() if nbytes >= _WORTH_A_ROW]

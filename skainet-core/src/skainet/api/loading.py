@@ -7,6 +7,7 @@ import numpy as np
 from skainet.api.defaults import default_sampling
 from skainet.api.embedding import Embedder, Reranker
 from skainet.api.model import Model, Resources
+from skainet.api.pictures import PictureProcessor, whole_plan
 from skainet.api.requests import RequestProcessor
 from skainet.architectures.retrieval import RetrievalSettings
 from skainet.assembly.options import LoadOptions
@@ -44,9 +45,9 @@ def _processor(
     if settings := description.retrieval:
         kind = Embedder if description.task == "embed" else Reranker
         return kind(tokenizer, stepper, settings, _readout(prepared, settings), n_vocab, context)
-    return RequestProcessor(
-        tokenizer, n_vocab, context, default_sampling(prepared.checkpoint, n_vocab)
-    )
+    defaults = default_sampling(prepared.checkpoint, n_vocab)
+    pictures = PictureProcessor(prepared, tokenizer, stepper.watch)
+    return RequestProcessor(tokenizer, n_vocab, context, defaults, pictures)
 
 
 def _readout(prepared: Prepared, settings: RetrievalSettings) -> Readout:
@@ -65,4 +66,4 @@ def plan(
     `budget` is a number of bytes or text such as "1.3G". By default it is what is available now,
     counting the cgroup's limit, less what the models that are loaded may still take.
     """
-    return prepare(source, None if budget is None else parse_size(budget), **options).plan
+    return whole_plan(prepare(source, None if budget is None else parse_size(budget), **options))

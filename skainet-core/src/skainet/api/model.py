@@ -23,6 +23,7 @@ from skainet.engine.stepper import Stepper, closed_error
 from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint
 from skainet.formats.fingerprint import fingerprint_of
+from skainet.runtime.plan import MemoryPlan
 from skainet.text import Tokenizer
 from skainet.text.efforts import Effort
 from skainet.text.messages import Messages
@@ -39,13 +40,18 @@ class Resources:
     processor: RequestProcessor | Embedder | Reranker
     checkpoint: Checkpoint
 
+    def close(self) -> None:
+        self.stepper.close()
+        if isinstance(self.processor, RequestProcessor):
+            self.processor.pictures.close()
+
 
 class Model:
     """A model from `skainet.load`. Threads and tasks may share it; their calls are batched."""
 
     def __init__(self, prepared: Prepared, resources: Resources) -> None:
         self._open_resources: Resources | None = resources
-        self._stop = weakref.finalize(self, resources.stepper.close)
+        self._stop = weakref.finalize(self, resources.close)
         self.path = prepared.checkpoint.path
         self.name = prepared.checkpoint.name
         """Its file's or folder's name, or its hub id."""
@@ -64,8 +70,7 @@ class Model:
         self.backend = max(providers, key=lambda provider: provider.priority).name
         """The highest provider in use."""
         self.threads = prepared.threads
-        self.plan = prepared.plan
-        """The memory plan that it was loaded with."""
+        self._text_plan = prepared.plan
 
     def __repr__(self) -> str:
         state = f"on {self.backend}" if self._open_resources else "closed"
@@ -89,6 +94,19 @@ class Model:
     def tuning(self, rows: int = 1) -> dict[str, int | str]:
         """What the kernels have chosen so far for steps of this many rows, to gain speed."""
         return self._resources.stepper.tuning(rows)
+
+    @cached_property
+    def plan(self) -> MemoryPlan:
+        """The memory plan that it was loaded with. A vision tower is planned on first use."""
+        processor = self._open_resources and self._open_resources.processor
+        if isinstance(processor, RequestProcessor):
+            return processor.pictures.plan
+        return self._text_plan
+
+    @property
+    def has_vision(self) -> bool:
+        """Whether it has a vision tower that can be run, so that messages may have images."""
+        return bool(self.plan.tower_bytes)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -208,7 +226,7 @@ class Model:
         chat = self._requests.checked_chat_prompt(
             messages, template_kwargs=template_kwargs, reasoning=False
         )
-        return self._scorer.choose(chat.ids, labels)
+        return self._scorer.choose(chat, labels)
 
     def perplexity(
         self, text: str | Ids, *, window: int | None = None, progress: Progress = None

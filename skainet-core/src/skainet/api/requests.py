@@ -1,6 +1,6 @@
 """Turns prompts, messages and options into jobs, in the caller's thread, which gets any error."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeGuard
 
 from skainet.api.inputs import (
@@ -11,6 +11,7 @@ from skainet.api.inputs import (
     check_message_count,
     checked_ids,
 )
+from skainet.api.pictures import PictureProcessor
 from skainet.engine.constraints import Grammars
 from skainet.engine.generation import Generation, SharedResources
 from skainet.engine.options import Options, SamplingOptions
@@ -22,7 +23,7 @@ from skainet.text import ChatFormat, ChatPrompt, Tokenizer
 from skainet.text.added import Part
 from skainet.text.efforts import Effort
 from skainet.text.infill import can_infill, infill_prompt
-from skainet.text.messages import Messages, texts_in
+from skainet.text.messages import Messages, is_picture, texts_in
 from skainet.text.schemas import regex_expression, schema_expression
 from skainet.text.tokenizer import check_text, token_list
 
@@ -54,12 +55,18 @@ class RequestProcessor:
     """Checks, renders and tokenizes one model's requests. It is safe for threads."""
 
     def __init__(
-        self, tokenizer: Tokenizer, n_vocab: int, context: int, defaults: SamplingOptions
+        self,
+        tokenizer: Tokenizer,
+        n_vocab: int,
+        context: int,
+        defaults: SamplingOptions,
+        pictures: PictureProcessor,
     ) -> None:
+        self.pictures = pictures
         self.tokenizer, self.n_vocab, self.context = tokenizer, n_vocab, context
         self._defaults = defaults
         self._shared = SharedResources(tokenizer, context, VocabularyScores(n_vocab))
-        self._chat_format = ChatFormat(tokenizer)
+        self._chat_format = ChatFormat(tokenizer, pictures)
         self._grammars = Grammars(tokenizer, n_vocab)
 
     def ids(self, prompt: str | Ids, *, special: bool = False) -> list[int]:
@@ -136,6 +143,13 @@ class RequestProcessor:
         """Render and tokenize a conversation of any length."""
         return self._chat_format.prompt(messages, **template_options)
 
+    def prompt(self, ids: Iterable[int], chat: ChatPrompt | None, salt: str = "") -> Prompt:
+        """The engine's prompt for ids that begin with those of `chat`, if there is one."""
+        if not (chat and chat.picture_rows):
+            return Prompt(ids, salt=salt)
+        self.pictures.allocate()
+        return Prompt(ids, chat.picture_rows, salt)
+
     def _sampling_options(
         self, options: Mapping[str, Any], without: frozenset[str]
     ) -> SamplingOptions:
@@ -170,7 +184,7 @@ class RequestProcessor:
     ) -> list[Generation]:
         """`n` jobs for one prompt, with consecutive seeds."""
         check_fits(len(ids), self.context, with_answer=sampling.max_tokens != 0)
-        prompt = Prompt(ids, salt=sampling.cache_salt)
+        prompt = self.prompt(ids, chat, sampling.cache_salt)
         jobs: list[Generation] = []
         for index in range(checked_count("n", n, MAX_CHOICES)):
             constraint = self._grammars.constraint(grammar) if grammar else None
@@ -200,14 +214,18 @@ def _for_each(
 
 
 def _always_shown(messages: object) -> object:
-    """Unchecked messages, less the assistant's text, whose reasoning a template may drop."""
+    """Unchecked messages, less pictures and the assistant's text, which a template may cut."""
     if not isinstance(messages, list | tuple):
         return messages
-    return [
+    shown = (
         m.get("tool_calls" if m.get("role") == "assistant" else "content")
         for m in messages
         if isinstance(m, Mapping)
-    ]
+    )
+    parts = (
+        part for each in shown for part in (each if isinstance(each, list | tuple) else [each])
+    )
+    return [part for part in parts if not is_picture(part)]
 
 
 def _answer_expression(sampling: SamplingOptions) -> str | None:

@@ -19,6 +19,7 @@ from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError
 from skainet.runtime.caches.prefixes import common_length
 from skainet.runtime.counts import checked_count
+from skainet.text import ChatPrompt
 from skainet.text.tokenizer import check_text
 
 PERPLEXITY_WINDOW = 2048
@@ -80,14 +81,15 @@ class Scorer:
             targets.append(self._target(ids, common_length(array("i", start), array("i", ids))))
         return self._scores(targets)
 
-    def choose(self, prompt: list[int], labels: Iterable[str]) -> dict[str, float]:
+    def choose(self, chat: ChatPrompt, labels: Iterable[str]) -> dict[str, float]:
         names = checked_list(labels, "labels")
         for name in names:
             check_text(name, "A label")
         spellings = [tuple(self._tokenizer.encode(name, add_bos=False)) for name in names]
         if not names or not all(spellings) or len(set(spellings)) < len(names):
             raise ArgumentError("labels must be one or more different strings, none empty.")
-        scores = self._scores([self._target([*prompt, *ids], len(prompt)) for ids in spellings])
+        targets = [self._target([*chat.ids, *ids], len(chat.ids)) for ids in spellings]
+        scores = self._scores(targets, chat)
         shares = _exclusive_shares({tuple(score.tokens): score.logprob for score in scores})
         return {name: shares[ids] for name, ids in zip(names, spellings, strict=True)}
 
@@ -116,15 +118,16 @@ class Scorer:
         check_fits(len(ids), self._requests.context)
         return _Target(checked_ids(ids, self._requests.n_vocab), first)
 
-    def _scores(self, targets: Sequence[_Target]) -> list[Score]:
+    def _scores(self, targets: Sequence[_Target], chat: ChatPrompt | None = None) -> list[Score]:
         """Score the targets. Those that differ only in their last token share one job."""
         groups: dict[tuple[bytes, int], list[_Target]] = {}
         for target in targets:
             if target.first < len(target.ids):
                 groups.setdefault((target.ids[:-1].tobytes(), target.first), []).append(target)
+        prompt = partial(self._requests.prompt, chat=chat)
         self._stepper.run(
             [
-                Evaluation(Prompt(group[0].ids[:-1]), first - 1, partial(_read_all, group))
+                Evaluation(prompt(group[0].ids[:-1]), first - 1, partial(_read_all, group))
                 for (_, first), group in groups.items()
             ]
         )

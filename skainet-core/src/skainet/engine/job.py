@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from skainet.engine.prompt import Prompt
+from skainet.engine.prompt import Embeddings, Prompt, RowSource
 from skainet.engine.waiting import Signal
 from skainet.runtime.caches.prefixes import SpanKey
 from skainet.runtime.caches.sequences import CachedSequence
@@ -42,6 +42,8 @@ class Job(ABC):
     """How many guessed tokens steps have checked for it. A grammar's forced ones are no guesses."""
     n_accepted = 0
     """How many of those were right, and so saved a step."""
+    awaited_picture: RowSource | None = None
+    """The picture without whose rows it cannot go on."""
 
     def __init__(self, prompt: Prompt, wanted_from: int) -> None:
         self.prompt, self.key = prompt, prompt.key
@@ -49,6 +51,8 @@ class Job(ABC):
         """The prompt's ids, and then those that have been generated."""
         self.wanted_from = wanted_from
         """The first position whose results are still wanted; all later ones are too."""
+        self.embeddings: dict[bytes, Embeddings] = {}
+        """The rows of its pictures that have been encoded, by digest."""
         self.is_done = False
         self.error: BaseException | None = None
         self.changed = Signal()
@@ -61,6 +65,14 @@ class Job(ABC):
     def try_start(self) -> bool:
         """Get ready to start, or return False if another job of the call must go further first."""
         return True
+
+    def ready_until(self, start: int, end: int) -> int:
+        """How far from `start` to `end` its pictures are encoded. It then awaits the next one."""
+        for key, span in self.prompt.spans_within(start, end):
+            if span.source.digest not in self.embeddings:
+                self.awaited_picture = span.source
+                return self.key.round_down(max(start, key.start))
+        return end
 
     def isolate(self, chunk: int) -> None:
         """Cut the prompt into atomic spans, so that neither load nor cache hits move the cuts."""

@@ -117,6 +117,9 @@ class DecoderScheduler:
 
     def _plan_decode(self, request: RunningRequest) -> None:
         job, sequence = request.job, request.sequence
+        end = len(job.tokens)
+        if job.prompt.spans and job.ready_until(end - 1, end) < end:
+            return  # the prompt ends with a picture
         if sequence is not None and self._make_room(request, sequence, 1):
             segment = _segment(job, sequence, [job.tokens[-1]], 1)
             self._step[request] = Work(
@@ -155,7 +158,9 @@ class DecoderScheduler:
             if planned.is_alone or start + len(planned.segment.tokens) == len(job.tokens):
                 return
             budget.add(len(planned.segment.tokens), planned.n_results)
-        end = self._chunk_end(job, sequence, budget)
+        end = job.ready_until(start, self._chunk_end(job, sequence, budget))
+        if end <= start:
+            return
         n_rows, n_outputs = end - start, max(0, end - job.wanted_from)
         if n_rows > self._limits.rows or n_outputs > self._limits.outputs:
             job.end(ArgumentError(f"A span of {n_rows} rows that may not be split fits no step."))
@@ -186,6 +191,7 @@ class DecoderScheduler:
         waiting = (r.job for r in self._queue.running.values() if r.sequence is None)
         shared = (shared_length(job, o, o.wanted_from) for o in waiting if o is not job)
         caches.keep_shared(sequence, shared)
+        caches.keep_shared(sequence, [key.end for key in job.prompt.spans][-1:])
         caches.keep_history(sequence, job.history_length, starts_turn=job.starts_turn)
         n_rows = self._chunk_end(job, sequence, budget) - match.length
         if not self._can_start(request, sequence, n_rows, match.source):
@@ -292,8 +298,9 @@ def _segment(
     job: Job, sequence: CachedSequence, tokens: Sequence[int], n_outputs: int, n_tentative: int = 0
 ) -> Segment:
     segment = sequence.segment(tokens, n_outputs, job.temperature, n_tentative)
-    if job.key.spans:
-        segment.inputs = job.prompt.inputs(segment.start, segment.start + len(tokens))
+    if job.prompt.spans:
+        end = segment.start + len(tokens)
+        segment.inputs = job.prompt.inputs(segment.start, end, job.embeddings)
     return segment
 
 

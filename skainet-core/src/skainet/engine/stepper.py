@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from skainet.engine.job import Job, Scheduler, Work
+from skainet.engine.picture_queue import PictureQueue
 from skainet.errors import ClosedError, SkainetError
 from skainet.formats.watch import Watch
 from skainet.runtime.program import Program
@@ -37,6 +38,7 @@ class Stepper:
 
     def _reset(self) -> None:
         self._scheduler: Scheduler | None = None  # made on use, and anew after a fault
+        self._pictures = PictureQueue()
         self._lock = threading.RLock()  # a finalizer may cancel a job wherever garbage is collected
         self._thread: threading.Thread | None = None
         self._is_working = False
@@ -138,6 +140,7 @@ class Stepper:
             job.end(error)
         with self._lock:
             self._cancel_step_if_unwanted()
+            self._pictures.cancel_if_unwanted()
 
     def _cancel_step_if_unwanted(self) -> None:
         if self._running and all(work.job.is_done for work in self._running):
@@ -166,6 +169,7 @@ class Stepper:
         for program in self._programs:
             program.close()
         del self._program, self._programs, self._scheduler, self._new_scheduler
+        self._pictures = PictureQueue()
 
     def _work(self) -> None:
         with self._lock:
@@ -186,6 +190,7 @@ class Stepper:
         with self._lock:
             if self._thread is threading.current_thread():  # else it had handed over already
                 self._scheduler, self._arrivals, self._running = None, [], ()
+                self._pictures = PictureQueue()
                 self._program.clear_cancellation()
                 self._is_working = False
                 self.cancel(list(self._jobs), error)
@@ -193,6 +198,7 @@ class Stepper:
     def _take_arrivals(self, scheduler: Scheduler) -> bool:
         """Pass new jobs to the scheduler. False if the thread has nothing more to do."""
         backlogged = scheduler.sweep()
+        self._pictures.sweep()
         with self._lock:
             arrivals, self._arrivals = self._arrivals, []
             for job in backlogged:
@@ -203,13 +209,15 @@ class Stepper:
             if self._should_clear_cache:
                 self._should_clear_cache = False
                 scheduler.clear_cache()
+                self._pictures.clear_cache()
             self._is_working = is_working = bool(arrivals) or not scheduler.is_idle
         for jobs in arrivals:
             scheduler.add(jobs)
+            self._pictures.add(jobs)
         return is_working
 
     def _step(self, scheduler: Scheduler) -> None:
-        step = scheduler.schedule()
+        began, step = time.perf_counter(), scheduler.schedule()
         batches = [[work] for work in step if work.is_alone]
         if len(batches) < len(step):
             batches.append([work for work in step if not work.is_alone] if batches else step)
@@ -221,6 +229,7 @@ class Stepper:
                 scheduler.complete(batch, seconds)
             else:
                 scheduler.abandon(batch)
+        self._pictures.work(time.perf_counter() - began if step else None)
 
     def _run(self, step: Sequence[Work]) -> bool:
         with self._lock:

@@ -55,6 +55,8 @@ class MemoryPlan:
     can_load: bool = True
     """Whether all that cannot be paged fits. Unless the rest `fits` too, it is read as needed."""
     kv_type: str = "F16"
+    tower_bytes: int = 0
+    """The weights and buffers of the vision tower, which are taken only for the first picture."""
     max_sequences: int = 1
     """How many sequences can run at once, if the cache holds their tokens."""
     on_use_bytes: int = 0
@@ -67,7 +69,8 @@ class MemoryPlan:
     @property
     def model_bytes(self) -> int:
         """Everything but the overhead: what a trace counts as live."""
-        return self.weight_bytes + self.cache_bytes + self.slab_bytes + self.draft_bytes
+        own = self.weight_bytes + self.cache_bytes + self.slab_bytes
+        return own + self.draft_bytes + self.tower_bytes
 
     @property
     def total_bytes(self) -> int:

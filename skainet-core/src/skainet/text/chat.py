@@ -19,6 +19,7 @@ from skainet.text.messages import (
     read_tool_choice,
     read_tools,
 )
+from skainet.text.pictures import PictureFormat, PlacedPictures, Rows
 from skainet.text.rendering import Conversation, Renderer
 from skainet.text.reply import ReplyParser
 from skainet.text.tokenizer import Tokenizer
@@ -37,6 +38,8 @@ class ChatPrompt:
     """The prompt ends inside the reply, whose start the caller gave."""
     strict_schemas: calls.Schemas
     """The parameters of the strict tools."""
+    picture_rows: Mapping[int, Any]
+    """The `Rows` of its pictures, by their places in `ids`."""
     _tokenizer: Tokenizer
     _reasoning: reasoning.Reasoning | None
     _calls: calls.CallFormat | None
@@ -102,8 +105,8 @@ class ChatPrompt:
 class ChatFormat:
     """Makes a model's chat prompts. Its template is compiled on first use."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Tokenizer, pictures: PictureFormat | None = None) -> None:
+        self._tokenizer, self._pictures = tokenizer, pictures
         self._renderers: dict[str, Renderer] = {}
 
     def prompt(
@@ -132,10 +135,17 @@ class ChatFormat:
         variables = _read_template_kwargs(template_kwargs)
         history = read_messages(messages, renderer.template.mentions)
         continues = _read_continuation(continue_final_message, history[-1])
-        rendering = renderer.render(Conversation(history, offered, variables, reasoning, continues))
+        pictures = self._placed_pictures(history)
+        rendering = renderer.render(
+            Conversation(history, offered, variables, reasoning, continues, pictures)
+        )
         if check_size:
             check_size("".join(part for part in rendering.parts if isinstance(part, str)))
         ids, history_length = self._encode(rendering.parts, rendering.parts_of_history)
+        picture_rows: Mapping[int, Rows] = {}
+        if pictures:
+            history_length = len(pictures.with_rows(ids[:history_length])[0])
+            ids, picture_rows = pictures.with_rows(ids)
         is_prompted = bool(offered) and not rendering.calls
         must_answer = is_prompted and not must_call and prompted_tools.is_stuck(history)
         if must_answer:
@@ -146,6 +156,7 @@ class ChatFormat:
             starts_turn=history[-1]["role"] == "user",
             continues=continues,
             strict_schemas={f["name"]: schemas[f["name"]] for f in functions if f.get("strict")},
+            picture_rows=picture_rows,
             _tokenizer=self._tokenizer,
             _reasoning=rendering.reasoning,
             _calls=(rendering.calls or calls.Hermes()) if functions else None,
@@ -155,6 +166,13 @@ class ChatFormat:
             _may_repeat=bool(rendering.calls) and tool_choice in (None, "auto", "required"),
             _must_answer=must_answer,
         )
+
+    def _placed_pictures(self, history: list[Json]) -> PlacedPictures | None:
+        if all(isinstance(message["content"], str) for message in history):
+            return None
+        if not self._pictures:
+            raise ArgumentError("Images need a model with a vision tower.")
+        return PlacedPictures(self._pictures)
 
     def _renderer(self, *, with_tools: bool) -> Renderer:
         from skainet.text.template import Template

@@ -22,9 +22,10 @@ _ESCAPE = re.compile(r"\\u[0-9a-f]{4}")
 class Mask:
     """The stand-ins for one prompt. None of them occurs in `taken`, even as an escape."""
 
-    def __init__(self, control: AddedTokens, taken: str) -> None:
-        self._control = control
-        firsts = sorted({spelling[0] for spelling in control.ids})
+    def __init__(self, control: AddedTokens, taken: str, marker: str | None = None) -> None:
+        """A picture's `marker` is hidden too, as a vocabulary may not make it a control token."""
+        self._control, self._marker = control, marker
+        firsts = sorted({spelling[0] for spelling in (*control.ids, marker) if spelling})
         self._stand_ins = dict(zip(firsts, _unused_characters(taken), strict=False))
         # Templates look for whole tags such as </think> in messages, so those are left alone.
         signs = "".join(c for c in firsts if c.isascii() and not c.isalnum() and not c.isspace())
@@ -42,6 +43,8 @@ class Mask:
 
     def _hidden(self, text: str) -> str:
         text = self._sign.sub(lambda sign: self._stand_ins[sign[0]], text)
+        if marker := self._marker:
+            text = text.replace(marker, self._stand_ins[marker[0]] + marker[1:])
         pieces: list[str] = []
         end = 0
         for start, spelling in self._control.find(text):

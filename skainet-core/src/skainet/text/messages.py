@@ -46,7 +46,10 @@ def json_text(value: object) -> str:
 
 
 def read_messages(messages: Messages, knows_role: Callable[[str], bool]) -> list[Json]:
-    """Content becomes a string, arguments become a dict, and keys that hold nothing go."""
+    """Content becomes a string, arguments become a dict, and keys that hold nothing go.
+
+    Content with pictures becomes a list of strings and pictures.
+    """
     if isinstance(messages, str):
         return [{"role": "user", "content": messages}]
     if not isinstance(messages, list | tuple) or not messages:
@@ -82,26 +85,37 @@ def _role(role: object, where: str, knows_role: Callable[[str], bool]) -> str:
 
 
 def _is_parts(content: object) -> bool:
-    return isinstance(content, list | tuple) and any(
-        isinstance(part, Mapping) and part.get("type") in ("text", "image_url") for part in content
-    )
+    """Whether a tool's result is a list of parts. As data, it may well mention an image."""
+    for part in content if isinstance(content, list | tuple) else ():
+        match part:
+            case {"type": "text" | "image_url"} | {"type": "image", "image": _}:
+                return True
+    return False
 
 
-def _content(content: object, where: str) -> str:
-    texts = []
+def is_picture(part: object) -> bool:
+    return isinstance(part, Mapping) and part.get("type") in ("image", "image_url")
+
+
+def _content(content: object, where: str) -> str | list[Any]:
+    texts: list[Any] = []
     for part in content if isinstance(content, list | tuple) else [content]:
         match part:
             case str(text) | {"type": "text", "text": str(text)}:
                 texts.append(text)
             case {"type": "refusal", "refusal": str(text)}:
                 texts.append(text)
+            case {} if is_picture(part):
+                from skainet.pictures.sources import read_picture
+
+                texts.append(read_picture(part, where))
             case {"type": str(kind)} if kind != "text":
                 raise ArgumentError(
-                    f"{where} has a part of type {quoted(kind)}; only text is read."
+                    f"{where} has a part of type {quoted(kind)}; only text and images are read."
                 )
             case _:
                 raise ArgumentError(f"The content of {where} must be a string or text parts.")
-    return "".join(texts)
+    return "".join(texts) if all(isinstance(text, str) for text in texts) else texts
 
 
 def _dumped(value: object, where: str) -> str:

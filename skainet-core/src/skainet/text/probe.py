@@ -104,7 +104,8 @@ def _tagged_message(message: Json, tag: Tagger) -> Json:
         tagged["content"] = _tagged_strings(content, tag)
     else:
         tagged["content"] = [
-            part | {"text": _tagged_strings(part["text"], tag)} for part in content
+            part | {"text": _tagged_strings(part["text"], tag)} if "text" in part else part
+            for part in content
         ]
     if "tool_calls" in message:
         tagged["tool_calls"] = [

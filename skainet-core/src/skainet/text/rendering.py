@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NoReturn
 
 from skainet.errors import TemplateError
@@ -20,6 +20,7 @@ from skainet.text.probe import Probe, Verdicts
 from skainet.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
+    from skainet.text.pictures import PlacedPictures
     from skainet.text.template import Template
 
 _CUT = "END_OF_THE_UNFINISHED_MESSAGE"
@@ -35,6 +36,8 @@ class Conversation:
     reasoning: bool | efforts.Effort | None
     continues: bool
     """The last message is the start of the reply."""
+    pictures: PlacedPictures | None = None
+    """If the messages have any."""
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,13 @@ class Renderer:
         """The prompt for the reply, with every text of the messages and tools in it."""
         data = [conversation.messages, conversation.tools, conversation.variables]
         given = all_text(data, "The messages and tools")
-        mask = Mask(self._tokenizer.control, given + self.template.source)
+        pictures = conversation.pictures
+        marker = pictures.marker if pictures else None
+        mask = Mask(self._tokenizer.control, given + self.template.source, marker)
+        split = partial(pictures.split, split=mask.split) if pictures else mask.split
         messages, tools, extra = mask.hide(data)
+        if pictures:
+            messages = pictures.tagged(messages)
         if self._format:
             messages = self._format.history(messages)
         variables = self._variables(conversation, extra)
@@ -83,17 +91,28 @@ class Renderer:
         if fitted is None:
             self._explain(variables | {"messages": messages}, len(given))
         variables |= {"messages": fitted.messages, "tools": fitted.tools or variables["tools"]}
+        if pictures:
+            variables["messages"] = self._with_pictures(pictures, variables, len(given))
         text = self.template.render(variables, len(given))
         if conversation.continues:
             text = _cut_off(text, start)
-            parts, thought = mask.split(text), self._reasoning_after(mask.reveal(start), text)
+            parts, thought = split(text), self._reasoning_after(mask.reveal(start), text)
             return Rendering(parts, parts, thought, fitted.calls)
         past = self.template.render(variables | {"add_generation_prompt": False}, len(given))
         thought = self._reasoning(text)
         if thought and variables.get("enable_thinking") is False:
             text += thought.skipping()  # some templates let the model reason whatever they are told
             thought = self._reasoning(text)
-        return Rendering(mask.split(text), mask.split(past), thought, fitted.calls)
+        return Rendering(split(text), split(past), thought, fitted.calls)
+
+    def _with_pictures(self, pictures: PlacedPictures, variables: Json, size: int) -> list[Json]:
+        """The fitted messages, in a form in which the template marks each picture."""
+        probe = self._probe(variables | {"messages": []})
+        return pictures.shown(
+            variables["messages"],
+            lambda messages: self.template.try_render(variables | {"messages": messages}, size),
+            partial(probe.shows_messages, with_tools=False),
+        )
 
     def _probe(self, variables: Json) -> Probe:
         return Probe(self.template, variables, self._verdicts)

@@ -1,0 +1,143 @@
+"""Turns the pictures of a request into spans of its prompt, in the caller's thread."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from skainet.api.inputs import check_fits
+from skainet.assembly.preparation import Prepared
+from skainet.assembly.tower_files import may_have_tower
+from skainet.engine.prompt import Embeddings, EmbeddingSpan
+from skainet.engine.stepper import closed_error
+from skainet.errors import ModelFileError, SkainetError
+from skainet.formats.watch import Watch
+from skainet.runtime.plan import MemoryPlan
+from skainet.text import Tokenizer
+
+if TYPE_CHECKING:
+    from skainet.assembly.tower import PreparedTower
+    from skainet.pictures.decoding import Picture
+
+
+def whole_plan(prepared: Prepared) -> MemoryPlan:
+    """A model's plan, with its tower if it has one that can be run."""
+    with suppress(SkainetError):
+        if may_have_tower(prepared):
+            return _prepare_tower(prepared).plan
+    return prepared.plan
+
+
+def _prepare_tower(prepared: Prepared) -> PreparedTower:
+    from skainet.assembly.tower import PreparedTower
+
+    return PreparedTower(prepared)
+
+
+@dataclass(frozen=True, eq=False)
+class _PictureRows:
+    """The `RowSource` of a picture."""
+
+    picture: Picture
+    tower: PreparedTower
+    digest: bytes
+    n_rows: int
+
+    def encode(self) -> Generator[bool, None, Embeddings]:
+        tiles = self.tower.description.vision.preprocess(self.picture.decode())
+        return self.tower.runner().encode(tiles)
+
+    def cancel(self) -> None:
+        self.tower.runner().cancel()
+
+
+class PictureProcessor:
+    """A model's `PictureFormat`. It does nothing until the first picture. Threads may share it."""
+
+    def __init__(self, prepared: Prepared, tokenizer: Tokenizer, watch: Watch) -> None:
+        self._prepared, self._tokenizer, self._watch = prepared, tokenizer, watch
+        self._lock = threading.RLock()
+        self._known_tower: PreparedTower | None = None
+        self._is_closed = False
+
+    @property
+    def marker(self) -> str:
+        return self._tower.description.vision.marker
+
+    @property
+    def plan(self) -> MemoryPlan:
+        with self._reading():
+            return whole_plan(self._prepared)
+
+    def expand(self, pictures: Sequence[Picture]) -> list[list[str | EmbeddingSpan]]:
+        """The text and spans of each picture. It stops decoding once far too many rows are due."""
+        expansions, n_rows, context = [], 0, self._prepared.context
+        for picture in pictures:
+            if n_rows > 16 * context:
+                check_fits(n_rows, context)
+            expansions.append(parts := self._expand(picture))
+            n_rows += sum(len(part.rows) for part in parts if not isinstance(part, str))
+        return expansions
+
+    def allocate(self) -> None:
+        """Take the tower's memory now, so that neither its time nor its errors are a step's."""
+        tower = self._tower
+        with self._reading():
+            tower.runner()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            if self._known_tower:
+                self._known_tower.close()
+
+    @property
+    def _tower(self) -> PreparedTower:
+        with self._lock:
+            if self._is_closed:
+                raise closed_error()
+            if not self._known_tower:
+                with self._reading():
+                    self._known_tower = _prepare_tower(self._prepared)
+            return self._known_tower
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._watch.reading() as check_files:
+            check_files()
+            yield
+
+    def _expand(self, picture: Picture) -> list[str | EmbeddingSpan]:
+        tower = self._tower
+        vision, per_token = tower.description.vision, tower.description.patches_per_token
+        layout = vision.layout(*picture.size)
+        n_rows = sum(part.n_patches for part in layout if not isinstance(part, str)) // per_token
+        digest = hashlib.sha256(tower.digest + picture.digest).digest()
+        source, token = _PictureRows(picture, tower, digest, n_rows), self._id(vision.row_token)
+        parts: list[str | EmbeddingSpan] = []
+        end = 0
+        for part in layout:
+            if isinstance(part, str):
+                parts.append(part)
+                continue
+            rows = range(end, end := end + part.n_patches // per_token)
+            parts.append(
+                EmbeddingSpan(
+                    source, rows, token, vision.row_id, vision.is_bidirectional, part.positions
+                )
+            )
+        return parts
+
+    def _id(self, token: str) -> int:
+        """The id that stands for a picture's rows. Some have no row in the embedding table."""
+        found = self._tokenizer.vocabulary.ids.get(token)
+        if found is None and self.marker not in self._tokenizer.vocabulary.ids:
+            raise ModelFileError(
+                f"{self._prepared.checkpoint.name} lacks the token {self.marker}, which its vision "
+                "tower needs; use the projector that was made with the model."
+            )
+        return found if found is not None and found < self._prepared.description.n_vocab else 0

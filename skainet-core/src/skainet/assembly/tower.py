@@ -1,0 +1,140 @@
+"""A model's vision tower. It is planned when asked for, and allocated for the first picture."""
+
+import hashlib
+import threading
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from skainet.architectures.tower_loading import TowerDescription, describe_tower
+from skainet.assembly.allocation import allocate_graphs
+from skainet.assembly.graphs import BoundGraphs
+from skainet.assembly.preparation import Prepared
+from skainet.assembly.tower_files import tower_checkpoint
+from skainet.backends import bind
+from skainet.engine.picture_queue import RECENT_BYTES
+from skainet.engine.stepper import closed_error
+from skainet.engine.tower import TowerRunner
+from skainet.errors import InsufficientMemoryError, ModelFileError
+from skainet.formats.fingerprint import fingerprint_of
+from skainet.graph import Limits
+from skainet.runtime import advice
+from skainet.runtime.caches.layout import CacheLayout
+from skainet.runtime.counts import megabytes
+from skainet.runtime.ledger import Budget
+from skainet.runtime.lowering import lower
+from skainet.runtime.plan import MemoryPlan
+from skainet.runtime.tracing.trace import phase
+
+_PILLOW_BYTES = 16_000_000
+"""An estimate for the library and for a picture as it is scaled."""
+
+
+class PreparedTower:
+    """A tower that is bound and planned. Until `runner`, it reads no tensor data."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        self._prepared = prepared
+        with phase(prepared.trace, "tower"):
+            self._checkpoint = tower_checkpoint(prepared)
+            self.description = describe_tower(self._checkpoint, prepared.options.get("quantize"))
+            self._check_fits_decoder(self.description)
+            self.graphs = self._bound(self.description)
+        self._lock = threading.RLock()  # a finalizer may close it wherever garbage is collected
+        self._runner: TowerRunner | None = None
+        self._is_closed = False
+
+    def _check_fits_decoder(self, description: TowerDescription) -> None:
+        inputs = self._prepared.lowered.graph.inputs
+        for name, value in description.vision.results.items():
+            if name not in inputs or inputs[name].width != value.width:
+                raise ModelFileError(
+                    f"The vision tower in {self._checkpoint.path} gives {name} of {value.width} "
+                    f"columns, which {self._prepared.checkpoint.name} does not take; use the "
+                    "projector that was made with the model."
+                )
+
+    def _bound(self, description: TowerDescription) -> BoundGraphs:
+        prepared, n_patches = self._prepared, description.vision.max_patches
+        backend, lowered = prepared.options.get("backend"), {}
+        for name, graph in description.graphs.items():
+            rows = n_patches if name == "vision" else n_patches // description.patches_per_token
+            limits = Limits(rows, rows, outputs=1, sequences=1)
+            providers = bind(graph, backend, report=False)
+            lowered[name] = lower(graph, providers, limits, prepared.threads, in_pieces=True)
+        first = lowered["vision"]
+        caches = CacheLayout.for_encoder(first.graph, first.limits, committed=False)
+        return BoundGraphs(lowered, [self._checkpoint], caches, backend, prepared.trace)
+
+    @property
+    def plan(self) -> MemoryPlan:
+        """The model's plan, with the tower's memory."""
+
+        def with_tower(plan: MemoryPlan) -> MemoryPlan:
+            return replace(
+                plan,
+                tower_bytes=self.graphs.nbytes,
+                on_use_bytes=plan.on_use_bytes + (self.graphs.nbytes if plan.committed else 0),
+                pageable_bytes=plan.pageable_bytes + self.graphs.mapped_bytes,
+                overhead_bytes=plan.overhead_bytes + _PILLOW_BYTES + RECENT_BYTES,
+            )
+
+        def replan(**changes: Any) -> MemoryPlan:
+            return with_tower(self._prepared._replan(**changes))
+
+        plan = with_tower(self._prepared.bare_plan)
+        return plan if plan.fits else replace(plan, suggestions=advice.suggest(plan, replan))
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A hash of what decides a picture's rows, for prefixes that outlive the process."""
+        if "prefix_store" not in self._prepared.options:
+            return b""
+        files = [(file.path, file.path.stat().st_mtime_ns) for file in self._checkpoint.files]
+        settings = self.description.config.value, self._prepared.options.get("quantize")
+        parts = fingerprint_of(self._checkpoint), files, settings
+        return hashlib.sha256(repr(parts).encode()).digest()
+
+    def runner(self) -> TowerRunner:
+        """The compiled tower. The first call takes its memory."""
+        with self._lock:
+            if self._is_closed:
+                raise closed_error()
+            self._runner = self._runner or self._allocate()
+            return self._runner
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            if self._runner:
+                self._runner.close()
+            del (
+                self._prepared,
+                self._checkpoint,
+                self.description,
+                self.graphs,
+            )  # jobs may outlive it
+
+    def _allocate(self) -> TowerRunner:
+        graphs = self.graphs
+        plan = replace(
+            self._prepared.bare_plan,
+            committed=False,
+            mapped_weight_bytes=graphs.mapped_bytes,
+            copied_weight_bytes=graphs.copied_bytes,
+            cache_bytes=graphs.cache_layout.nbytes,
+            slab_bytes=graphs.slab_bytes,
+            draft_bytes=0,
+            pageable_bytes=graphs.mapped_bytes,
+        )
+
+        def refusal(budget: Budget) -> InsufficientMemoryError:
+            return InsufficientMemoryError(
+                f"The vision tower of {self._prepared.checkpoint.name} needs "
+                f"{megabytes(graphs.nbytes)}, which is not available; load the model with a "
+                "smaller context."
+            )
+
+        # The text model may map the same file, but other pages of it.
+        programs, _ = allocate_graphs(graphs, plan, self._checkpoint.path / "tower", refusal)
+        return TowerRunner(list(programs.values()), self.description.patches_per_token)
