@@ -15,7 +15,7 @@ from skainet.engine.speculation.drafter import Draft
 from skainet.engine.speculation.predictor import Predictor
 from skainet.engine.speculation.prices import Prices
 
-_ROWS_PER_STEP = 6  # a predictor's prefill reads about this many rows in the time of one guess
+_ROWS_PER_STEP = 6  # this many more rows double the time of a predictor's step (135M, two cores)
 _USUAL_ANSWER = 256  # tokens, over which a prefill must pay off; an answer beyond it may double
 # A predictor that has stopped paying gets trials from an allowance, in steps of the main model:
 _FIRST_ALLOWANCE = 0.5  # a few guesses, in case its first ones were unlucky
@@ -60,15 +60,15 @@ class ModelDrafter:
 
     @property
     def step_seconds(self) -> float:
-        """How long a guess takes: the least of the latest times, as interruptions only add."""
+        """How long one guess takes: the least of the latest times, as interruptions only add."""
         return min(self._durations, default=0.0)
 
     def propose(self, jobs: Sequence[Generation], prices: Prices) -> dict[Generation, Draft]:
         self._pending = {}
-        if prices.unit_seconds and (prefills := self._choose_jobs(jobs, prices)):
-            self._fill_shortlist(prefills)
-            self._pending = {job: _Guesses(len(job.tokens)) for job in prefills}
-            self._draft(prefills, prices)
+        if prices.unit_seconds and (backlogs := self._choose_jobs(jobs, prices)):
+            self._fill_shortlist(backlogs)
+            self._pending = {job: _Guesses(len(job.tokens)) for job in backlogs}
+            self._draft(backlogs, prices)
         return {
             job: Draft(each.tokens, each.chances, each.runners_up)
             for job, each in self._pending.items()
@@ -97,32 +97,37 @@ class ModelDrafter:
     def clear_cache(self) -> None:
         self._predictor.clear_cache()
 
-    def _choose_jobs(self, jobs: Sequence[Generation], prices: Prices) -> dict[Generation, float]:
-        """The jobs that are worth guessing for, each with its prefill in the time of guesses.
+    def _cost(self, n_rows: int, prices: Prices) -> float:
+        """The time of the predictor for some rows, in steps of the main model."""
+        return _size(n_rows) * self.step_seconds / prices.unit_seconds
+
+    def _choose_jobs(self, jobs: Sequence[Generation], prices: Prices) -> dict[Generation, int]:
+        """The jobs that are worth guessing for, each with its backlog.
 
         If there is none, one gets a trial whenever the allowance has grown enough for it.
         """
-        cost = self.step_seconds / prices.unit_seconds
-        price = prices.of_time(cost)
-        prefills = {job: self._predictor.backlog(job) / _ROWS_PER_STEP for job in jobs}
+        backlogs = {job: self._predictor.backlog(job) for job in jobs}
         gain = self._first.expected_gain(1.0, prices.of_rows(len(jobs)) / len(jobs))
-        gains = {job: max(0.0, gain - price * prefills[job] / _horizon(job)) for job in jobs}
-        if sum(gains.values()) > price:
-            return {job: prefills[job] for job in jobs if gains[job]}
-        job = min(jobs, key=prefills.__getitem__)
-        if (trial_cost := cost * (1 + prefills[job])) > self._allowance:
+        per_row = prices.of_time(self._cost(1, prices)) / _ROWS_PER_STEP
+        gains = {job: gain - per_row * backlogs[job] / _horizon(job) for job in jobs}
+        paying = {job: backlogs[job] for job in jobs if gains[job] > 0}
+        if sum(gains[job] for job in paying) > prices.of_time(self._cost(len(paying), prices)):
+            return paying
+        job = min(jobs, key=backlogs.__getitem__)
+        if (cost := self._cost(backlogs[job], prices)) > self._allowance:
             return {}
-        self._allowance -= trial_cost
-        return {job: prefills[job]}
+        self._allowance -= cost
+        return {job: backlogs[job]}
 
-    def _draft(self, prefills: Mapping[Generation, float], prices: Prices) -> None:
-        started, size, n_drafted = time.perf_counter(), max(1.0, *prefills.values()), 0
-        predicted = self._predictor.start(list(prefills))
+    def _draft(self, backlogs: Mapping[Generation, int], prices: Prices) -> None:
+        started, n_rows, n_drafted = time.perf_counter(), sum(backlogs.values()), 0
+        predicted = self._predictor.start(list(backlogs))
         while predicted:
             jobs = [job for row, job in enumerate(predicted) if self._guess(job, row)]
-            self._durations.append((time.perf_counter() - started) / size)
-            started, size, n_drafted = time.perf_counter(), 1.0, n_drafted + len(jobs)
+            self._durations.append((time.perf_counter() - started) / _size(n_rows))
+            n_drafted += len(jobs)
             guesses = self._worth_extending(jobs, prices, n_drafted)
+            started, n_rows = time.perf_counter(), len(guesses)
             predicted = self._predictor.extend(guesses) if guesses else ()
 
     def _worth_extending(
@@ -135,7 +140,7 @@ class ModelDrafter:
             return {}
         row_price = prices.of_rows(len(jobs), n_drafted) / len(jobs)
         gains = {job: self._first.expected_gain(pending[job].reach, row_price) for job in jobs}
-        if sum(gains.values()) <= prices.of_time(self.step_seconds / prices.unit_seconds):
+        if sum(gains.values()) <= prices.of_time(self._cost(len(jobs), prices)):
             return {}
         return {job: pending[job].tokens[-1] for job in jobs if gains[job]}
 
@@ -160,6 +165,11 @@ class ModelDrafter:
                     self._known.add(job)
                     shortlist.admit(np.array(job.tokens))
             shortlist.admit(self._main_ids[: self._n_main_rows].ravel())
+
+
+def _size(n_rows: int) -> float:
+    """How long a predictor takes for some rows, relative to one."""
+    return 1 + max(0, n_rows - 1) / _ROWS_PER_STEP
 
 
 def _horizon(job: Generation) -> int:
