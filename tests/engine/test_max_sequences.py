@@ -6,7 +6,9 @@ import skainet
 import tiny
 from skainet.assembly.allocation import allocate
 from skainet.assembly.preparation import prepare
+from skainet.graph import StateCache
 from skainet.runtime.caches import layout
+from skainet.runtime.caches.pools import Pool
 from skainet.runtime.memory import untouched_bytes
 
 SHORT = {"max_tokens": 16, "ignore_eos": True, "temperature": 0, "speculate": False}
@@ -58,6 +60,24 @@ def test_room_for_sequences_is_committed_only_if_they_are_asked_for(given):
     assert bool(prepared.plan.on_use_bytes) == (given is None)
     untouched = sum(map(untouched_bytes, caches.values()))
     assert untouched == pytest.approx(prepared.plan.on_use_bytes, rel=0.1)
+
+
+def test_one_user_stays_within_the_committed_states(load, ids, monkeypatch):
+    slots, allocate_block = set(), Pool.allocate
+
+    def watched(pool):
+        block = allocate_block(pool)
+        if pool.parts(0)[0].nbytes in state_sizes:
+            slots.add(block)
+        return block
+
+    specs = prepare(tiny.model("qwen35", "model.gguf")).cache_layout.specs
+    state_sizes = {layout.unit_bytes([spec]) for spec in specs if isinstance(spec, StateCache)}
+    monkeypatch.setattr(Pool, "allocate", watched)
+    model = load("qwen35", context=8192, threads=1)
+    for seed in range(10):
+        model.generate(ids(20, seed), **SHORT)
+    assert slots == set(range(layout.FEWEST_STATE_SLOTS))
 
 
 @pytest.mark.parametrize("wrong", [0, -1, 513, 2.5, "8", True])

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -68,8 +68,10 @@ class CacheLayout:
     """How many recurrent states it holds, for running sequences and snapshots together."""
     sequences: int
     """How many running sequences can each have a state and whole windows."""
-    committed_units: Mapping[CacheSpec, int] = field(default_factory=dict)
-    """How many pages or slots are resident from the start, rather than from their first use."""
+    least_units: Mapping[CacheSpec, int]
+    """The pages or slots that each cache has without the room for further sequences."""
+    committed: bool
+    """Whether those are resident from the start, rather than from their first use."""
 
     @classmethod
     def for_decoder(
@@ -89,23 +91,22 @@ class CacheLayout:
 
         def sized(n: int) -> "CacheLayout":
             pages = {w: _pool_pages(w, limits, cache_tokens, n) for w in _pools(graph)}
-            return cls(graph.caches, pages, _state_slots(graph, limits, cache_tokens, n), n)
+            return cls(
+                graph.caches, pages, _state_slots(graph, limits, cache_tokens, n), n, {}, committed
+            )
 
         counts = range(min(n_sequences, limits.sequences), limits.sequences + 1)
         least = sized(counts[0])
         room = least.nbytes + max(0, spare_bytes)
         most = sized(counts[bisect_right(counts, room, key=lambda n: sized(n).nbytes) - 1])
-        return most._committing(least) if committed else most
+        return replace(most, least_units={spec: least.units(spec) for spec in graph.caches})
 
     @classmethod
     def for_encoder(cls, graph: Graph, limits: Limits, *, committed: bool) -> "CacheLayout":
         """The pages of one step, in which each sequence starts a new page."""
         n_pages = pages_for(limits.rows) + limits.sequences
-        layout = cls(graph.caches, dict.fromkeys(_pools(graph), n_pages), 0, limits.sequences)
-        return layout._committing(layout) if committed else layout
-
-    def _committing(self, part: "CacheLayout") -> "CacheLayout":
-        return replace(self, committed_units={spec: part.units(spec) for spec in self.specs})
+        pages, units = dict.fromkeys(_pools(graph), n_pages), dict.fromkeys(graph.caches, n_pages)
+        return cls(graph.caches, pages, 0, limits.sequences, units, committed)
 
     def units(self, spec: CacheSpec) -> int:
         """How many pages or slots a cache has."""
@@ -117,7 +118,10 @@ class CacheLayout:
 
     @property
     def committed_bytes(self) -> int:
-        return sum(units * unit_bytes([spec]) for spec, units in self.committed_units.items())
+        return sum(self._committed_units(spec) * unit_bytes([spec]) for spec in self.specs)
+
+    def _committed_units(self, spec: CacheSpec) -> int:
+        return self.least_units[spec] if self.committed else 0
 
     @property
     def retained_bytes(self) -> int:
@@ -129,7 +133,7 @@ class CacheLayout:
         return {spec: self._allocate(spec) for spec in self.specs}
 
     def _allocate(self, spec: CacheSpec) -> NDArray[Any]:
-        units, n_committed = self.units(spec), self.committed_units.get(spec, 0)
+        units, n_committed = self.units(spec), self._committed_units(spec)
         block = reserve(units * unit_bytes([spec]), spec.name, huge_pages=n_committed == units)
         if n_committed:
             commit(block[: n_committed * unit_bytes([spec])])

@@ -5,7 +5,7 @@ move on, so for them the manager takes snapshots at the lengths that later promp
 """
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -33,16 +33,26 @@ class Match(NamedTuple):
 class CacheManager:
     """The pools of one model, and the sequences in them. For one thread at a time."""
 
-    def __init__(self, arrays: Mapping[CacheSpec, NDArray[Any]], retained_bytes: int) -> None:
-        paged: dict[int | None, list[NDArray[Any]]] = {}
-        states: list[NDArray[Any]] = []
-        for spec, array in arrays.items():
+    def __init__(
+        self,
+        arrays: Mapping[CacheSpec, NDArray[Any]],
+        retained_bytes: int,
+        least_units: Mapping[CacheSpec, int] | None = None,
+    ) -> None:
+        """Beyond its `least_units`, a cache is used only once several sequences are open."""
+
+        def pool(specs: Sequence[CacheSpec]) -> Pool:
+            return Pool([arrays[spec] for spec in specs], (least_units or {}).get(specs[0]))
+
+        paged: dict[int | None, list[CacheSpec]] = {}
+        states: list[CacheSpec] = []
+        for spec in arrays:
             if isinstance(spec, KVCache):
-                paged.setdefault(spec.window, []).append(array)
+                paged.setdefault(spec.window, []).append(spec)
             else:
-                states.append(array)
-        self._pages = {window: Pool(group) for window, group in paged.items()}
-        self._states = Pool(states) if states else None
+                states.append(spec)
+        self._pages = {window: pool(specs) for window, specs in paged.items()}
+        self._states = pool(states) if states else None
         self.max_rollback = MAX_ROLLBACK if states else sys.maxsize
         """The most tokens of a sequence that can be tentative, to be taken back after a step."""
         self.can_fork = not states
@@ -70,6 +80,8 @@ class CacheManager:
             sequence.share_from(match.source, match.length)
             self._retained.note_reuse(match.source, sequence)
         self._open.append(sequence)
+        for table in sequence.tables:
+            table.pool.widen_for(len(self._open))
         self.keep_shared(sequence, [match.seen_before])
         return sequence
 

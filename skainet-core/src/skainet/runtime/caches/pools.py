@@ -16,11 +16,12 @@ class Pool:
     The lowest free block is handed out first, so memory that is committed on use stays small.
     """
 
-    def __init__(self, arrays: Sequence[NDArray[Any]]) -> None:
+    def __init__(self, arrays: Sequence[NDArray[Any]], n_least: int | None = None) -> None:
+        """It hands out only `n_least` blocks until it is widened; by default, all of them."""
         self._arrays = arrays
         self._ref_counts: list[int] = []  # for each block that has ever been allocated
         self._freed: list[int] = []  # a heap
-        self.n_blocks = len(arrays[0])
+        self.n_blocks = self._n_least = n_least or len(arrays[0])
         self.block_bytes = sum(array[0].nbytes for array in arrays)
 
     @property
@@ -30,6 +31,13 @@ class Pool:
     @property
     def n_free(self) -> int:
         return self.n_blocks - self.n_used
+
+    def widen_for(self, n_sequences: int) -> None:
+        """Offer each running sequence as many blocks as the first, as far as the arrays go.
+
+        So the prefixes of a single user never fill the room that is meant for many.
+        """
+        self.n_blocks = max(self.n_blocks, min(n_sequences * self._n_least, len(self._arrays[0])))
 
     def is_shared(self, block: int) -> bool:
         return self._ref_counts[block] > 1

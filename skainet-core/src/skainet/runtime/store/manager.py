@@ -44,9 +44,13 @@ class StoringCacheManager(CacheManager):
     """Saves sequences as they are evaluated, and restores prefixes that memory lacks."""
 
     def __init__(
-        self, arrays: Mapping[CacheSpec, NDArray[Any]], retained_bytes: int, store: PrefixStore
+        self,
+        arrays: Mapping[CacheSpec, NDArray[Any]],
+        retained_bytes: int,
+        least_units: Mapping[CacheSpec, int],
+        store: PrefixStore,
     ) -> None:
-        super().__init__(arrays, retained_bytes)
+        super().__init__(arrays, retained_bytes, least_units)
         self._store, self._writer = store, store.new_writer()
         self._savers: dict[CachedSequence, SequenceSaver] = {}
 
