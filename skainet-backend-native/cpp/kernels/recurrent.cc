@@ -295,9 +295,12 @@ void short_conv(const ShortConv& args, const Context& context) {
   parallel(context, ceil_div(width, kConvColumns), [&](int task, Worker&) {
     int start = task * kConvColumns, size = min(kConvColumns, width - start);
     alignas(kCacheLine) float weights[kMaxTaps][kConvColumns];
-    for (int tap = 0; tap < taps; tap++) {
-      for (int i = 0; i < size; i++) weights[tap][i] = args.weight[start + i][tap];
-    }
+    with_constant<kMaxTaps>(taps, [&]<int kTaps>() ALWAYS_INLINE {  // so that it is vectorised
+      const float* given = args.weight[start];
+      for (int i = 0; i < size; i++) {
+        UNROLLED_FOR (int tap = 0; tap < kTaps; tap++) weights[tap][i] = given[i * kTaps + tap];
+      }
+    });
     for_sequences(args.states, context.rows, [&](const Sequence& sequence) ALWAYS_INLINE {
       conv_rows(args, weights, start, size, sequence);
     });
