@@ -82,15 +82,16 @@ def _decoder_stepper(
 
 def _cache_factory(prepared: Prepared, allocated: Allocated) -> Callable[[], CacheManager]:
     """What makes the model's cache manager, with a prefix store if the user has named one."""
-    (program, arrays), budget = allocated, prepared.cache_layout.retained_bytes
+    (program, arrays), layout = allocated, prepared.cache_layout
+    sizes = layout.retained_bytes, layout.least_units
     if (folder := prepared.options.get("prefix_store")) is None:
-        return partial(CacheManager, arrays, budget)
+        return partial(CacheManager, arrays, *sizes)
     from skainet.assembly.storing import open_store
     from skainet.runtime.store.manager import StoringCacheManager
 
     store = open_store(prepared, folder)
     program.when_closed(store.close)
-    return partial(StoringCacheManager, arrays, budget, store)
+    return partial(StoringCacheManager, arrays, *sizes, store)
 
 
 def _allocate_draft(prepared: Prepared, tokenizer: Tokenizer) -> Allocated | None:
