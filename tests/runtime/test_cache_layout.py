@@ -40,7 +40,7 @@ def test_spare_memory_goes_to_more_sequences_and_is_not_committed(n_spare, expec
     spec, slot_bytes = StateCache("huge", (1 << 25,)), 4 << 25
     layout = layout_of(spec, context=4096, committed=True, spare_bytes=n_spare * slot_bytes)
     assert (layout.sequences, layout.state_slots) == (expected, expected + 1)
-    assert layout.committed_bytes == layout.retained_bytes == 4 * slot_bytes
+    assert layout.committed_bytes == 4 * slot_bytes
 
 
 def test_only_a_committed_pool_may_be_retained_whole():

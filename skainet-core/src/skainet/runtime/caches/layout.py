@@ -126,7 +126,7 @@ class CacheLayout:
     @property
     def retained_bytes(self) -> int:
         """The budget of the prefixes that finished sequences leave behind."""
-        return self.committed_bytes or min(self.nbytes, RETAINED_BYTES)
+        return self.nbytes if self.committed else min(self.nbytes, RETAINED_BYTES)
 
     def allocate(self) -> dict[CacheSpec, NDArray[Any]]:
         """Allocate each cache, zeroed, as (pages or slots, *unit_shape)."""
