@@ -9,6 +9,7 @@ import pytest
 
 import tiny
 from skainet.engine.job import Work
+from skainet.engine.sampling.sampler import Sampler
 from skainet.engine.scheduler import DecoderScheduler
 from skainet.engine.speculation.policy import Speculator
 from skainet.runtime.caches.manager import CacheManager
@@ -166,7 +167,7 @@ def test_stored_prefixes_change_no_token(load, name, seed, tmp_path, managers):
 @pytest.mark.parametrize("name", ["llama", "gemma3", "gemma4", "qwen35"])
 def test_second_candidates_change_no_bit(load, name, cheap_drafts, tmp_path, monkeypatch, managers):
     """A draft model errs, and its runners-up are tried. Later prompts resume from their pages."""
-    rng, taken, deliver = random.Random(f"second{name}"), [], Work.deliver
+    rng, taken, deliver, guess = random.Random(f"second{name}"), [], Work.deliver, Sampler.guess
     options = {"max_tokens": 50, "temperature": 0.3, "seed": 1, "ignore_eos": True, "logprobs": 0}
     prompts = [[10 + n, *rng.choices(range(10, 340), k=rng.randrange(50))] for n in range(4)]
     with load(name, threads=1, context=CONTEXT) as reference:
@@ -179,14 +180,19 @@ def test_second_candidates_change_no_bit(load, name, cheap_drafts, tmp_path, mon
         if work.is_fork:
             taken.append(work.is_taken)
 
+    def muddled(sampler, ids, logits, position):
+        made = guess(sampler, ids, logits, position)
+        return made if position % 3 else made._replace(token=made.runner_up, runner_up=made.token)
+
     monkeypatch.setattr(Work, "deliver", watched)
+    monkeypatch.setattr(Sampler, "guess", muddled)
     loading = {"context": CONTEXT, "cache_tokens": 2048, "prefix_store": tmp_path}
     with load(name, draft=tiny.model(name, "hf"), **loading) as model:
         for batch, expected in [(prompts, firsts), (longer, seconds)]:
             drafted = model.generate_batch(batch, **options)
             assert [c.logprobs for c in drafted] == [c.logprobs for c in expected]
             assert all(c.usage.accepted_draft_tokens for c in drafted)
-    assert set(taken) == (set() if name in RECURRENT else {True, False})
+    assert not taken if name in RECURRENT else min(map(taken.count, (True, False))) > 10
     assert_nothing_leaked(managers)
 
 
