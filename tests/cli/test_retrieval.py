@@ -104,6 +104,11 @@ def test_a_failure_names_its_line_and_keeps_the_earlier_file(embed, tmp_path, la
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "out.npy"]
 
 
+def test_quoted_strings_are_not_taken_for_plain_text(embed, tmp_path):
+    (tmp_path / "in.jsonl").write_text('"A cat."\n')
+    assert '{"text": "Hello"}' in embed("-i", "in.jsonl", status=1).stderr
+
+
 def test_the_input_is_never_replaced(embed, tmp_path):
     corpus = tmp_path / "in.jsonl"
     corpus.write_text('{"text": "a"}\n')

@@ -100,6 +100,8 @@ def _piped_lines() -> Corpus:
         raise click.ClickException(
             "The input is empty; give texts as arguments, on stdin or with --input."
         )
+    if first.content.startswith('{"'):
+        note("Each line is taken as a text; to read JSON Lines, give --input - or --field.")
     return Corpus(chain([first], texts), None)
 
 
@@ -131,7 +133,9 @@ def _entries(path: Path, name: str, field: str | None) -> Corpus:
         raise click.ClickException(one_line(f"There is no text in {name}."))
     if field and not next(iter(entries)).is_json:
         raise click.ClickException(one_line(f'There is no field or column "{field}" in {name}.'))
-    return Corpus((_text_of(line, layout, name) for line in entries), len(entries), name)
+    must_be_json = path.suffix.lower() in (".jsonl", ".ndjson")  # or quotes would pass for text
+    lines = (line._replace(is_json=True) for line in entries) if must_be_json else entries
+    return Corpus((_text_of(line, layout, name) for line in lines), len(entries), name)
 
 
 def _text_of(line: Line, layout: Layout, name: str) -> Text:
