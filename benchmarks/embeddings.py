@@ -56,12 +56,15 @@ def workloads(tokenizer: skainet.Tokenizer) -> dict[str, list[str]]:
 
 
 def scores(model: skainet.Model, documents: list[str]) -> np.ndarray:
-    """As one row, in the documents' order."""
+    """In the documents' order."""
     ranking = sorted(model.rerank(QUERY, documents), key=lambda ranked: ranked.index)
-    return np.array([[ranked.score for ranked in ranking]])
+    return np.array([ranked.score for ranked in ranking])
 
 
 def least_cosine(rows: np.ndarray, exact: np.ndarray) -> float:
+    """For scores, the correlation: their common offset would make any cosine nearly 1."""
+    if rows.ndim == 1:
+        return float(np.corrcoef(rows, exact)[0, 1])
     lengths = np.linalg.norm(rows, axis=1) * np.linalg.norm(exact, axis=1)
     return float(((rows * exact).sum(axis=1) / lengths).min())
 

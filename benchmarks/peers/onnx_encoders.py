@@ -30,8 +30,8 @@ class OnnxEncoder:
         return self._run(texts, pooled)
 
     def scores(self, query: str, documents: list[str]) -> np.ndarray:
-        """As one row."""
-        return self._run([(query, document) for document in documents], lambda out, _: out).T
+        pairs = [(query, document) for document in documents]
+        return self._run(pairs, lambda logits, _: logits[:, 0])
 
     def _run(self, inputs: Sequence[object], finish: Callable[..., np.ndarray]) -> np.ndarray:
         if len(inputs) == 1:  # which spares the tokenizer's threads

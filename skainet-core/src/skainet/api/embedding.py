@@ -1,6 +1,6 @@
 """`Model.embed` and `Model.rerank`: turn texts into vectors, and pairs of texts into scores."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,7 +21,7 @@ from skainet.text import Tokenizer
 from skainet.text.passages import PAIR_ROLES, Framing, Passage, framing_for
 from skainet.text.tokenizer import check_text
 
-_SCORE_ACTIVATIONS = {
+_SCORE_ACTIVATIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
     "identity": np.positive,
     "sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),
     "tanh": np.tanh,
