@@ -36,7 +36,7 @@ _REFUSED = {
     "SVG": rb".*<svg",
     "PDF": rb"%PDF",
     "EPS": rb"%!PS|\xc5\xd0\xd3\xc6",
-    "ICO": rb"\0\0\1\0",
+    "ICO": rb"\0\0\x01\0",
     "PSD": rb"8BPS",
     "PPM": rb"P[1-7]\s",
     "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",

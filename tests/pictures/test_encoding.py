@@ -1,0 +1,140 @@
+"""Pictures in the engine: reuse, batches, cancelling, fairness and memory."""
+
+import gc
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import skainet
+from skainet.engine import picture_queue
+from tiny import idefics3, towers
+from tiny.towers import asking, picture
+
+FEW = {"max_tokens": 4, "temperature": 0, "ignore_eos": True, "logprobs": 0}
+CAT, DOG, SMALL = picture(90, 90), picture(91, 91), picture(90, 20)
+N_TILES, N_SMALL_TILES = 10, 4
+
+
+def bits(completion):
+    return [(each.token, each.logprob) for each in completion.logprobs]
+
+
+def test_a_picture_is_looked_at_once_and_another_never_hits(model, looks):
+    first = model.chat([asking(CAT, "What?")], **FEW)
+    second = model.chat([asking(CAT.copy(), "Why?")], **FEW)
+    assert second.usage.cached_tokens > N_TILES * idefics3.ROWS_PER_TILE
+    model.chat([asking("Other words first.", CAT)], **FEW)
+    model.choose([asking(CAT, "Is it?")], ["yes", "no"])
+    assert looks.n_tiles == N_TILES
+    other = model.chat([asking(DOG, "What?")], **FEW)
+    assert other.usage.cached_tokens == model.apply_chat_template([asking(DOG)]).index(384)
+    assert bits(other) != bits(first)
+    assert looks.n_tiles == 2 * N_TILES
+
+
+def test_no_look_is_shared_across_salts_or_a_cleared_cache(model, looks):
+    for salt in ("a", "b", "a"):
+        model.chat([asking(SMALL)], cache_salt=salt, **FEW)
+    assert looks.n_tiles == 2 * N_SMALL_TILES
+    model.clear_cache()
+    model.chat([asking(SMALL)], cache_salt="a", **FEW)
+    assert looks.n_tiles == 3 * N_SMALL_TILES
+
+
+@pytest.mark.parametrize("family", ["idefics3", "qwen35", "gemma3"])
+def test_output_is_the_same_alone_batched_and_cached(load, monkeypatch, family):
+    source = None if family == "idefics3" else towers.model(family)[0]
+    chats = [[asking(CAT, "What?")], [asking(DOG, SMALL)], [asking("Hello")], [asking(CAT, "Why?")]]
+    chats.append(towers.conversation())
+    model, alone = load(source, threads=1), []
+    for chat in chats:
+        model.clear_cache()
+        alone.append(bits(model.chat(chat, **FEW)))
+    monkeypatch.setattr(picture_queue, "RECENT_BYTES", 0)
+    for model in (load(source, threads=2), load(source, context=544)):  # which has to preempt
+        for _ in ("batched", "cached"):
+            assert list(map(bits, model.chat_batch(chats, **FEW))) == alone
+
+
+def test_choices_and_labels_see_the_picture(model, looks):
+    streams = model.stream_chat_batch([[asking(SMALL)]], n=3, **FEW)
+    assert len({tuple(t for chunk in each for t in chunk.tokens) for each in streams}) == 1
+    assert looks.n_tiles == N_SMALL_TILES
+    labels = [model.tokenizer.decode([token]) for token in (40, 41)]
+    for image in (CAT, DOG):
+        options = FEW | {"max_tokens": 1, "ignore_eos": False}
+        forced = (model.chat([asking(image)], regex=label, **options) for label in labels)
+        first, second = (np.exp(done.logprobs[0].logprob) for done in forced)
+        share = model.choose([asking(image)], labels)[labels[0]]
+        assert share == pytest.approx(first / (first + second))
+
+
+def test_cancelling_breaks_off_the_tile_and_spoils_nothing(model, looks):
+    expected = bits(model.chat([asking(CAT)], **FEW))
+    model.clear_cache()
+    looks.reached.clear()
+    looks.released.clear()
+    stream = model.stream_chat([asking(CAT)], **FEW)
+    assert looks.reached.wait(30)
+    stream.cancel()
+    looks.released.set()
+    model.chat("Hello", **FEW)
+    assert (looks.n_tiles, looks.n_broken_off) == (N_TILES + 1, 1)
+    assert bits(model.chat([asking(CAT)], **FEW)) == expected
+
+
+def test_text_and_a_small_picture_overtake_many_large_ones(model, looks, monkeypatch):
+    ticks = iter(range(10**9))
+    clock = type("Clock", (), {"perf_counter": staticmethod(lambda: next(ticks))})
+    for module in ("picture_queue", "stepper"):
+        monkeypatch.setattr(f"skainet.engine.{module}.time", clock)
+    looks.released.clear()
+    large = model.stream_chat_batch([[asking(picture(90 + i, 90))] for i in range(4)], **FEW)
+    assert looks.reached.wait(30)
+    others = [model.stream_chat(chat, **FEW) for chat in ("Hello", [asking(SMALL)])]
+    looks.released.set()
+    for stream in (*large, *others):
+        list(stream)
+    text, small, first_large = (s._job.output[-1].time for s in (*others, large[0]))
+    assert text < small < first_large
+
+
+def test_closing_in_the_middle_of_a_picture_frees_everything(load, looks):
+    model = load(trace=(trace := skainet.Trace()))
+    stream = model.stream_chat([asking(CAT)], **FEW)
+    assert looks.reached.wait(30)
+    model.close()
+    list(stream)
+    gc.collect()
+    assert trace.live_bytes == 0
+
+
+@pytest.mark.parametrize("quantize", [None, "Q8_0"])
+def test_the_tower_is_planned_traced_and_taken_on_use(load, quantize):
+    options = {"context": 512, "quantize": quantize}
+    model = load(trace=(trace := skainet.Trace()), **options)
+    plan = skainet.plan(model.path, backend=model.backend, **options)
+    model.chat("Hello", **FEW)
+    assert trace.live_bytes == plan.model_bytes - plan.tower_bytes
+    model.chat([asking(SMALL)], **FEW)
+    assert trace.live_bytes == plan.model_bytes == model.plan.model_bytes
+    steps = {event.name for event in trace.events if event.kind == "phase"}
+    assert {"vision", "projector", "prefill"} <= steps
+
+
+def test_a_quantised_tower_is_smaller_and_close(load):
+    models = [load(), load(quantize="Q8_0")]
+    assert models[1].plan.tower_bytes < 0.75 * models[0].plan.tower_bytes
+    logprobs = [m.chat([asking(SMALL)], **FEW).logprobs[0].logprob for m in models]
+    np.testing.assert_allclose(*logprobs, atol=0.2)
+
+
+def test_text_alone_imports_nothing_of_pictures():
+    script = (
+        "import sys, skainet; skainet.load(sys.argv[1]).chat('Hello', max_tokens=1);"
+        "print([name for name in sys.modules if name == 'PIL' or 'tower_loading' in name])"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, idefics3.model()[0]], text=True)
+    assert output.strip() == "[]"
