@@ -48,13 +48,13 @@ def test_views_of_one_tensor_count_once():
 
 @pytest.mark.parametrize("quantize", [None, "Q8_0"])
 def test_planning_reads_no_tensor_data(synthetic_model, monkeypatch, quantize):
-    opened = preparation.open_supported(synthetic_model)
+    opened = preparation.open_checkpoint(synthetic_model)
     unreadable = {
         name: replace(tensor, read=lambda: pytest.fail("a tensor was read"))
         for name, tensor in opened.tensors.items()
     }
     monkeypatch.setattr(
-        preparation, "open_supported", lambda _: replace(opened, tensors=unreadable)
+        preparation, "open_checkpoint", lambda *_, **__: replace(opened, tensors=unreadable)
     )
     assert skainet.plan(synthetic_model, quantize=quantize, context=512, budget="1M").suggestions
 

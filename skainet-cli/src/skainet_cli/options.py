@@ -22,6 +22,24 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 system_option = click.option("--system", metavar="TEXT", help="A system message.")
 
 
+def _draft_options(command: Command) -> Command:
+    """Add --draft and --no-draft; the command takes them as one option, `draft`."""
+
+    @click.option(
+        "--draft",
+        metavar="MODEL",
+        help="A small model or a prediction head that drafts tokens. Default: the model's own.",
+    )
+    @click.option("--no-draft", is_flag=True, help="Leave out the model's own prediction head.")
+    @functools.wraps(command)
+    def with_one(draft: str | None, no_draft: bool, **values: Any) -> Any:
+        if no_draft and draft is not None:
+            raise click.UsageError("Give either --draft or --no-draft.")
+        return command(draft=False if no_draft else draft, **values)
+
+    return with_one
+
+
 _LOADING: dict[str, Decorator] = {
     "backend": click.option("--backend", metavar="NAME", help="The highest provider to use."),
     "threads": click.option(
@@ -60,7 +78,7 @@ _LOADING: dict[str, Decorator] = {
     "quantize": click.option(
         "--quantize", metavar="TYPE", help="Encode the weights at load, such as Q8_0 or Q4_0."
     ),
-    "draft": click.option("--draft", metavar="MODEL", help="A small model that drafts tokens."),
+    "draft": _draft_options,
     "chat_template": click.option(
         "--chat-template",
         metavar="FILE",
@@ -107,8 +125,10 @@ class ModelSpec:
 
 def as_flags(options: Mapping[str, Any]) -> list[str]:
     """Options of `skainet.load` as the command line spells them."""
-    given = ((name, value) for name, value in options.items() if value is not None)
-    return [f"--{name.replace('_', '-')}={value}" for name, value in given]
+    given = (
+        (name.replace("_", "-"), value) for name, value in options.items() if value is not None
+    )
+    return [f"--no-{name}" if value is False else f"--{name}={value}" for name, value in given]
 
 
 def _grouped(command: Command, name: str, options: Mapping[str, Decorator]) -> Command:

@@ -10,11 +10,13 @@ from skainet.api.model import Model, Resources
 from skainet.api.pictures import PictureProcessor, whole_plan
 from skainet.api.requests import RequestProcessor
 from skainet.architectures.retrieval import RetrievalSettings
+from skainet.assembly.heads import warn_unused
 from skainet.assembly.options import LoadOptions
 from skainet.assembly.preparation import Prepared, prepare
 from skainet.assembly.starting import start
 from skainet.engine.embedding import Readout
 from skainet.engine.stepper import Stepper
+from skainet.errors import ModelFileError
 from skainet.formats import Source
 from skainet.formats.watch import Watch
 from skainet.runtime.counts import parse_size
@@ -31,7 +33,14 @@ def load(source: Source, **options: Unpack[LoadOptions]) -> Model:
     with watch.reading() as check_files:
         prepared = prepare(source, **options)
         check_files()
-        tokenizer, stepper = start(prepared, watch)
+        try:
+            tokenizer, stepper = start(prepared, watch)
+        except ModelFileError as error:
+            if not prepared.head or "draft" in prepared.options:
+                raise
+            prepared = prepared.without_drafter()  # if this loads, the fault was the head's
+            tokenizer, stepper = start(prepared, watch)
+            warn_unused(error)
         processor = _processor(prepared, tokenizer, stepper)
     return Model(prepared, Resources(tokenizer, stepper, processor, prepared.checkpoint))
 

@@ -106,8 +106,8 @@ def _allocate_and_compile(
     with phase(trace, "weights"):
         weights.bring_in(lowered, checkpoints, resident, trace)
         tensors = [tensor for each in lowered for tensor in each.graph.tensors]
-        for checkpoint in checkpoints:
-            refuse_holes(checkpoint, tensors)  # by now its probes seldom wait for a disk
+        for checkpoint in checkpoints:  # by now its probes seldom wait for a disk
+            refuse_holes(checkpoint, (each for each in tensors if each.name in checkpoint.tensors))
     with phase(trace, "caches"):
         caches = graphs.cache_layout.allocate()
     with phase(trace, "compile"):

@@ -40,8 +40,9 @@ class LoadOptions(TypedDict, total=False):
     """The most that the folder may hold, in bytes or as text such as "2G". By default 10 GB."""
     quantize: str | None
     """An encoding, such as "Q8_0", in which to pack the weights while loading."""
-    draft: Source | None
-    """A smaller model with the same vocabulary, for speculation."""
+    draft: Source | bool | None
+    """For speculation, a smaller model with the same vocabulary, or a prediction head's file.
+    By default the model's own head is used, if it has one; False is for none."""
     chat_template: str | os.PathLike[str] | None
     """A Jinja text, or the path of a file with one, in place of the model's own template."""
     trace: Trace | None
@@ -54,6 +55,8 @@ def checked_options(options: Mapping[str, Any]) -> LoadOptions:
         if name not in LoadOptions.__annotations__:
             raise unknown_option(name, LoadOptions.__annotations__)
     given = {name: value for name, value in options.items() if value is not None}
+    if given.get("draft") is True:
+        del given["draft"]
     for name, value in given.items():
         if name in ("context", "cache_tokens"):
             given[name] = checked_count(name, value, MAX_TOKENS)

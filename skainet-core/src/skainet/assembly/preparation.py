@@ -4,12 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Unpack
 
-from skainet.architectures import Description, describe, open_supported
+from skainet.architectures import Description, describe
+from skainet.architectures.loading import refuse_unsupported
 from skainet.assembly.graphs import BoundGraphs
+from skainet.assembly.heads import describe_with_head, warn_unused
 from skainet.assembly.options import MAX_TOKENS, LoadOptions, checked_options
 from skainet.backends import bind
 from skainet.errors import ArgumentError
-from skainet.formats import Checkpoint, Source
+from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.vocabulary.footprint import bytes_per_token
 from skainet.graph import PAGE_TOKENS, Limits
 from skainet.graph.shortlist import shortlisted
@@ -47,6 +49,8 @@ class Prepared:
     budget: ledger.Budget
     draft_source: "Prepared | None"
     """The draft model as it was opened, before `draft` sizes it."""
+    head: Checkpoint | None = None
+    """What holds the prediction head of `description`, which may be the model's own checkpoint."""
     is_draft: bool = False
     """Whether it only guesses, so that a shortlist of its output head will do."""
 
@@ -86,7 +90,8 @@ class Prepared:
         lowered = {name: self._lower(name) for name in self.description.graphs}
         layout = self._cache_layout(next(iter(lowered.values())))
         backend = self.options.get("backend")
-        return BoundGraphs(lowered, [self.checkpoint], layout, backend, self.trace)
+        beside = [self.head] if self.head and self.head is not self.checkpoint else []
+        return BoundGraphs(lowered, [self.checkpoint, *beside], layout, backend, self.trace)
 
     @property
     def lowered(self) -> Lowered:
@@ -104,7 +109,10 @@ class Prepared:
         if self.is_draft:
             graph = shortlisted(graph)
         providers = bind(graph, self.options.get("backend"), report=False)
-        return lower(graph, providers, self._limits(), self.threads)
+        limits = self._limits()
+        if name == "head":  # it reads one token of each sequence
+            limits = replace(limits, rows=limits.sequences, outputs=limits.sequences)
+        return lower(graph, providers, limits, self.threads)
 
     def _limits(self) -> Limits:
         n_sequences = self.max_sequences or Limits.sequences
@@ -140,32 +148,38 @@ class Prepared:
 
     @cached_property
     def _least_plan(self) -> MemoryPlan:
-        graphs = self._least_graphs
+        whole = self._least_graphs
+        graphs = replace(whole, lowered={n: g for n, g in whole.lowered.items() if n != "head"})
+        draft = self.draft.bare_plan if self.draft else None
         per_token = bytes_per_token(self.checkpoint.path, self.checkpoint.config)
         tokenizer_bytes = self.description.n_vocab * per_token
-        mapped = graphs.mapped_bytes
         plan = MemoryPlan(
             context=self.context,
             cache_tokens=self.cache_tokens,
             kv_type=self.kv_type,
             committed=self.committed,
-            mapped_weight_bytes=mapped,
+            mapped_weight_bytes=graphs.mapped_bytes,
             copied_weight_bytes=graphs.copied_bytes,
             cache_bytes=graphs.cache_layout.nbytes,
             slab_bytes=graphs.slab_bytes,
             overhead_bytes=INTERPRETER_BYTES + tokenizer_bytes,
-            draft_bytes=self.draft.bare_plan.model_bytes if self.draft else 0,
-            pageable_bytes=mapped + (self.draft.bare_plan.pageable_bytes if self.draft else 0),
+            draft_bytes=draft.model_bytes if draft else whole.nbytes - graphs.nbytes,
+            pageable_bytes=whole.mapped_bytes + (draft.pageable_bytes if draft else 0),
         )
         return self.budget.applied_to(plan, self.checkpoint.path)
 
     def _replan(self, **changes: Any) -> MemoryPlan:
         """The plan with other sizes, another kv_type or quantize, or with draft=None."""
         if "quantize" in changes:
-            changes["description"] = describe(self.checkpoint, changes.pop("quantize"))
+            changes["description"] = describe(self.checkpoint, changes.pop("quantize"), self.head)
         if "draft" in changes:
-            changes["draft_source"] = changes.pop("draft")
+            return self.without_drafter().bare_plan
         return replace(self, **changes).bare_plan
+
+    def without_drafter(self) -> "Prepared":
+        """The model with neither a draft model nor a prediction head."""
+        description = describe(self.checkpoint, self.options.get("quantize"))
+        return replace(self, description=description, head=None, draft_source=None)
 
     def shortened_to_fit(self) -> "Prepared":
         """The model with a shorter context, if its default one would not fit in memory."""
@@ -195,22 +209,35 @@ def _context_for(description: Description, context: int | None, cache_tokens: in
     return context
 
 
+def _fitted(prepared: Prepared) -> Prepared:
+    """Fit the context to memory, and leave out a head that cannot draft or is in the way."""
+    is_asked_for = "draft" in prepared.options
+    if prepared.head and not prepared.lowered.batch_invariant:
+        if is_asked_for:
+            warn_unused("The backend is not batch-invariant.")
+        return _fitted(prepared.without_drafter())
+    fitted = prepared if prepared.committed else prepared.shortened_to_fit()
+    if prepared.head and not (is_asked_for or fitted.bare_plan.fits):
+        return _fitted(prepared.without_drafter())
+    return fitted
+
+
 def prepare(
     source: Source, budget_bytes: int | None = None, /, **given: Unpack[LoadOptions]
 ) -> Prepared:
     """Check the options of `load`, read the model's header, bind its ops and plan its memory."""
     options = checked_options(given)
-    backend, trace = options.get("backend"), options.get("trace")
+    backend, trace, draft = options.get("backend"), options.get("trace"), options.get("draft")
     context, cache_tokens = options.get("context"), options.get("cache_tokens")
     threads = thread_count(options.get("threads"))
     committed = bool(context or cache_tokens)
     with phase(trace, "header"):
-        checkpoint = open_supported(source)
-        description = describe(checkpoint, options.get("quantize"))
+        checkpoint = open_checkpoint(source, refuse_unsupported, with_head=draft is None)
+        description, head = describe_with_head(checkpoint, options.get("quantize"), draft)
     context = _context_for(description, context, cache_tokens)
     draft_source = None
-    if (draft := options.get("draft")) is not None:
-        draft_source = prepare(draft, backend=backend, threads=threads, trace=trace)
+    if not (head or draft is None or isinstance(draft, bool)):
+        draft_source = prepare(draft, backend=backend, threads=threads, trace=trace, draft=False)
     prepared = Prepared(
         checkpoint=checkpoint,
         description=description,
@@ -223,8 +250,9 @@ def prepare(
         committed=committed,
         budget=ledger.present_budget() if budget_bytes is None else ledger.Budget(budget_bytes),
         draft_source=draft_source,
+        head=head,
     )
     with phase(trace, "plan"):
-        prepared = prepared if committed else prepared.shortened_to_fit()
+        prepared = _fitted(prepared)
         _ = prepared.plan  # cached now, so that its time and its errors belong to this phase
     return prepared

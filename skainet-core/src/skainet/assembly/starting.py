@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
 
-from skainet.assembly.allocation import Allocated, allocate
+from skainet.assembly.allocation import Allocated, allocate, allocate_model
 from skainet.assembly.preparation import Prepared
 from skainet.engine.embedding import EncoderScheduler
 from skainet.engine.scheduler import DecoderScheduler
@@ -15,10 +15,12 @@ from skainet.engine.speculation.drafter import Drafter
 from skainet.engine.speculation.lookup import PromptLookup
 from skainet.engine.speculation.model_drafter import ModelDrafter
 from skainet.engine.speculation.policy import Speculator
+from skainet.engine.speculation.prediction_head import PredictionHead
 from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError
 from skainet.formats.watch import Watch
 from skainet.runtime.caches.manager import CacheManager
+from skainet.runtime.program import Program
 from skainet.runtime.tracing.trace import phase
 from skainet.text import Tokenizer
 
@@ -34,11 +36,11 @@ def start(prepared: Prepared, watch: Watch) -> tuple[Tokenizer, Stepper]:
         building = pool.submit(_build_tokenizer, prepared)
         if prepared.committed:  # its temporaries must be gone before the whole plan is resident
             wait([building])
-        allocated = allocate(prepared)
-    tokenizer = building.result()
+        programs, caches = allocate_model(prepared)
+    tokenizer, allocated = building.result(), (next(iter(programs.values())), caches)
     if prepared.description.is_encoder:
         return tokenizer, _encoder_stepper(prepared, allocated, watch)
-    return tokenizer, _decoder_stepper(prepared, allocated, tokenizer, watch)
+    return tokenizer, _decoder_stepper(prepared, allocated, programs.get("head"), tokenizer, watch)
 
 
 def _build_tokenizer(prepared: Prepared) -> Tokenizer:
@@ -56,12 +58,16 @@ def _encoder_stepper(prepared: Prepared, allocated: Allocated, watch: Watch) -> 
 
 
 def _decoder_stepper(
-    prepared: Prepared, allocated: Allocated, tokenizer: Tokenizer, watch: Watch
+    prepared: Prepared,
+    allocated: Allocated,
+    head: Program | None,
+    tokenizer: Tokenizer,
+    watch: Watch,
 ) -> Stepper:
     program, new_caches = allocated[0], _cache_factory(prepared, allocated)
     n_draft_vocab = prepared.draft.description.n_vocab if prepared.draft else 0
     budget = prepared.cache_layout.retained_bytes
-    drafting = _allocate_draft(prepared, tokenizer)
+    drafting, clusters = _allocate_draft(prepared, tokenizer), prepared.description.clusters
 
     def new_scheduler() -> DecoderScheduler:
         caches = new_caches()
@@ -72,12 +78,16 @@ def _decoder_stepper(
         if drafting:
             model = DraftModel(drafting[0], CacheManager(drafting[1], budget), n_draft_vocab)
             drafters.append(ModelDrafter(model, program.results))
+        if head:
+            predictor = PredictionHead(head, program.results, caches, clusters)
+            drafters.append(ModelDrafter(predictor, program.results))
         speculator = Speculator(drafters, caches.max_rollback, can_fork=caches.can_fork)
         return DecoderScheduler(
             program.lowered.limits, caches, speculator, batch_invariant=batch_invariant
         )
 
-    return Stepper([program, drafting[0]] if drafting else [program], new_scheduler, watch)
+    guessing = drafting[0] if drafting else head
+    return Stepper([program, guessing] if guessing else [program], new_scheduler, watch)
 
 
 def _cache_factory(prepared: Prepared, allocated: Allocated) -> Callable[[], CacheManager]:

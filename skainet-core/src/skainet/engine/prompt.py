@@ -91,11 +91,11 @@ class Prompt:
             if span.is_bidirectional:
                 ends = [key.end - 1] * len(rows)
                 inputs.append(InputRows(LAST_VISIBLE.name, ends, first - start))
-        if (positions := self._positions(start, end)) is not None:
+        if (positions := self.positions(start, end)) is not None:
             inputs.append(InputRows(POSITIONS.name, positions))
         return inputs
 
-    def _positions(self, start: int, end: int) -> Ints | None:
+    def positions(self, start: int, end: int) -> Ints | None:
         """M-RoPE's positions, or None where they are those in the cache."""
         positions, shift = None, 0
         for key, span in self.spans_within(0, end):

@@ -106,11 +106,12 @@ class PredictionHead:
     def _segment(self, job: Job, token: int, origin: _Origin) -> Segment:
         sequence, position, hidden = origin
         if self._writes:  # after a picture, RoPE's positions are not the cache's
-            given = job.prompt.inputs(position, position + 1)
-            row, inputs = position, [each for each in given if each.name == POSITIONS.name]
+            row, given = position, job.prompt.positions(position, position + 1)
         else:
-            row, inputs = position - 1, [InputRows(POSITIONS.name, [position])]
-        inputs.append(InputRows("hidden", hidden))
+            row, given = position - 1, np.array([position], np.int32)
+        inputs = [InputRows("hidden", hidden)]
+        if given is not None:
+            inputs.append(InputRows(POSITIONS.name, given))
         return Segment([token], row, 1, sequence.page_tables, inputs=inputs)
 
     def _name_tokens(self, clusters: Clusters, n_rows: int) -> None:
