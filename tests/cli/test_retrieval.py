@@ -133,6 +133,18 @@ def test_a_terminated_run_leaves_nothing(embedder, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs a terminal")
+def test_a_terminal_shows_progress(embedder, tmp_path):
+    (tmp_path / "in.txt").write_text("a\nb\nc\n")
+    command = [sys.executable, "-m", "skainet_cli", "embed", EMBEDDER, "-t1", "-i", "in.txt"]
+    screen, terminal = os.openpty()
+    os.set_blocking(screen, False)
+    with os.fdopen(screen, "rb", 0) as reader, os.fdopen(terminal, "wb") as stderr:
+        done = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=stderr)
+        assert b" 3/3 " in reader.read(4096)
+    assert len(rows(done.stdout)) == 3
+
+
 def test_memory_does_not_grow_with_the_corpus(embed, embedder, tmp_path, monkeypatch):
     monkeypatch.setattr(embed_module, "_GROUP_TEXTS", 64)
     monkeypatch.setattr(embedder, "embed", lambda texts, **_: np.ones((len(texts), 384), "f"))

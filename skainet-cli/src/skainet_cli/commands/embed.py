@@ -31,6 +31,13 @@ def _groups(texts: Iterable[Text]) -> Iterator[list[Text]]:
         yield group
 
 
+def _progress_bar(total: int | None, is_wanted: bool) -> Any:
+    from tqdm import tqdm
+
+    # Unless it is given a height, tqdm draws nothing on a terminal that reports no size.
+    return tqdm(total=total, unit="text", smoothing=0, nrows=2, disable=None if is_wanted else True)
+
+
 def _embedded(model: skainet.Model, corpus: Corpus, bar: Any, **options: Any) -> Batches:
     n_before = 0
 
@@ -79,16 +86,14 @@ def embed(
       skainet embed sentence-transformers/all-MiniLM-L6-v2 "A cat." "A kitten."
       skainet embed sentence-transformers/all-MiniLM-L6-v2 -i corpus.jsonl -o vectors.npy
     """
-    from tqdm import tqdm
-
     write = writer_for(output, as_json)
     if output:
         check_output(output, input_path)
-    is_quiet = bool(texts) or not sys.stderr.isatty() or (not output and sys.stdout.isatty())
+    wants_bar = bool(output) or not (texts or sys.stdout.isatty())
     with (
         open_corpus(texts, input_path, field) as corpus,
         spec.load() as model,
         open_output(output) as file,
-        tqdm(total=corpus.count, unit="text", smoothing=0, disable=is_quiet) as bar,
+        _progress_bar(corpus.count, wants_bar) as bar,
     ):
         write(file, _embedded(model, corpus, bar, **options))
