@@ -80,6 +80,23 @@ def test_weights_that_cannot_be_read_are_not_downloaded(folder_hub):
     assert sorted(folder_hub.downloaded) == SMALL_FILES
 
 
+def test_an_embedders_stages_are_downloaded(folder_hub):
+    stage = {"modules.json": b"[]", "2_Dense/config.json": b"{}"}
+    folder_hub.files |= stage | {"2_Dense/model.safetensors": folder_hub.files[LAST_SHARD]}
+    checkpoint = open_checkpoint(REPO)
+    assert stage.keys() <= checkpoint.side_files.keys()
+    assert any(name.startswith("2_Dense/") for name in checkpoint.tensors)
+
+
+def test_an_older_download_gets_its_prompts_or_else_opens_without(folder_hub):
+    name = "config_sentence_transformers.json"
+    folder_hub.files[name] = b"{}"
+    (open_checkpoint(REPO).path / name).unlink()
+    (open_checkpoint(REPO).path / name).unlink()  # so it was fetched again
+    disconnect(folder_hub)
+    assert name not in open_checkpoint(REPO).side_files
+
+
 def test_only_the_needed_files_are_downloaded_and_only_once(folder_hub, tmp_path, capfd):
     assert len(open_checkpoint(REPO).tensors) == len(samples.WEIGHTS)
     published = [path.name for path in (tmp_path / "published").iterdir()]

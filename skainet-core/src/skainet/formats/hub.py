@@ -3,7 +3,7 @@
 import errno
 import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from skainet.formats.gguf_names import choices, model_names, quantisation, shard
 from skainet.formats.hub_cache import RepositoryCache, Snapshot, repository_of
 from skainet.formats.hub_preview import preview_remote_gguf
 from skainet.formats.hub_selection import Request, settings_files
-from skainet.formats.safetensors_reading import PROCESSOR_FILES, preview_safetensors
+from skainet.formats.safetensors_reading import PROCESSOR_FILES, PROMPTS_FILE, preview_safetensors
 
 TIMEOUT_SECONDS = 15
 
@@ -36,7 +36,7 @@ def fetch(
     GGUF's prediction head then comes along, but the model does not count as missing without it.
     """
     cache = RepositoryCache(request.repo, request.revision)
-    if not newest and (snapshot := first_whole(request, cache.current())):
+    if not newest and (snapshot := first_whole(request, cache.current(), PROCESSOR_FILES)):
         return _announced(request, snapshot)
     try:
         commit, files = _list_files(request.repo, request.revision)
@@ -72,12 +72,19 @@ def fetch_file(snapshot: Snapshot, name: str) -> None:
     _download(repo, snapshot.commit, name)
 
 
-def first_whole(request: Request, snapshots: Iterable[Snapshot]) -> Snapshot | None:
-    """The first snapshot that has all of the model's files. Those for pictures can follow."""
+def first_whole(
+    request: Request,
+    snapshots: Iterable[Snapshot],
+    optional: Collection[str] = (*PROCESSOR_FILES, PROMPTS_FILE),
+) -> Snapshot | None:
+    """The first snapshot that has all of the model's files but the `optional` ones.
+
+    By default those are the files that 0.1.0 did not download, so that its downloads open offline.
+    """
     for snapshot in snapshots:
         with suppress(SkainetError):
             needed = request.needed_files(snapshot)
-            if snapshot.has(name for name in needed if name not in PROCESSOR_FILES):
+            if snapshot.has(name for name in needed if name not in optional):
                 return snapshot
     return None
 

@@ -30,6 +30,7 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+PROMPTS_FILE = "config_sentence_transformers.json"
 STAGE_FOLDERS = "[0-9]*_*"
 """Where sentence-transformers keeps each stage after the transformer, such as 2_Dense."""
 STAGE_WEIGHTS = f"{STAGE_FOLDERS}/{WEIGHTS}"
@@ -38,7 +39,7 @@ SIDE_FILES: dict[str, type[dict[str, Any] | list[Any]]] = {
     **dict.fromkeys(PROCESSOR_FILES, dict),
     "modules.json": list,
     "sentence_bert_config.json": dict,
-    "config_sentence_transformers.json": dict,
+    PROMPTS_FILE: dict,
     f"{STAGE_FOLDERS}/{CONFIG}": dict,
 }
 MAX_AXES = 8
