@@ -4,6 +4,7 @@ import pytest
 
 import skainet
 from formats import samples
+from skainet.formats import open_checkpoint
 from skainet.formats.gguf_names import projectors_for
 from skainet.formats.projectors import find_projector, open_projector
 
@@ -35,10 +36,10 @@ def test_a_projector_that_is_downloaded_already_comes_first():
 
 
 def test_no_guess_is_made_among_projectors_of_other_names(tmp_path):
-    for name in ("m.gguf", "mmproj-a.gguf", "mmproj-b.gguf"):
+    for name in ("mmproj-a.gguf", "mmproj-b.gguf"):
         (tmp_path / name).touch()
     with pytest.raises(skainet.SourceError, match=r"projector=.*mmproj-a.gguf, mmproj-b.gguf"):
-        find_projector(tmp_path / "m.gguf")
+        find_projector(open_checkpoint(samples.write_gguf(tmp_path / "m.gguf")))
 
 
 def test_only_a_projector_opens_as_one(tmp_path):

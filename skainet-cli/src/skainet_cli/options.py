@@ -79,6 +79,9 @@ _LOADING: dict[str, Decorator] = {
         "--quantize", metavar="TYPE", help="Encode the weights at load, such as Q8_0 or Q4_0."
     ),
     "draft": _draft_options,
+    "projector": click.option(
+        "--projector", metavar="FILE", help="A GGUF's mmproj file, if it is not beside the model."
+    ),
     "chat_template": click.option(
         "--chat-template",
         metavar="FILE",

@@ -14,7 +14,7 @@ from skainet.errors import ArgumentError, SkainetError, SourceError
 from skainet.formats import hub, hub_library, hub_names, open_checkpoint
 from skainet.formats.files import quoted
 from skainet.formats.hub_selection import Request
-from skainet.formats.projectors import fetch_projector
+from skainet.formats.projectors import fetch_missing_files
 from skainet.tensors.packed import commonest_encoding, count_values
 
 
@@ -57,8 +57,7 @@ def pull(name: str) -> CachedModel:
     """
     request = _request(name)
     path = hub.fetch(request, newest=True, check=refuse_unsupported, with_head=True)
-    if path.is_file():
-        fetch_projector(path)
+    fetch_missing_files(open_checkpoint(path))
     names = {path: name for name, path in hub_library.whole_models(request.repo).items()}
     return _describe(names.get(path, request.name), path)
 

@@ -32,6 +32,8 @@ def load(source: Source, **options: Unpack[LoadOptions]) -> Model:
     watch = Watch()
     with watch.reading() as check_files:
         prepared = prepare(source, **options)
+        if "projector" in prepared.options:
+            whole_plan(prepared)  # refuses one that does not fit, before any weight is read
         check_files()
         try:
             tokenizer, stepper = start(prepared, watch)

@@ -106,7 +106,8 @@ class Model:
     @property
     def has_vision(self) -> bool:
         """Whether it has a vision tower that can be run, so that messages may have images."""
-        return bool(self.plan.tower_bytes)
+        processor = self._open_resources and self._open_resources.processor
+        return isinstance(processor, RequestProcessor) and processor.pictures.has_tower
 
     @cached_property
     def fingerprint(self) -> str:

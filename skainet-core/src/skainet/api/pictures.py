@@ -5,16 +5,17 @@ from __future__ import annotations
 import hashlib
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from skainet.api.inputs import check_fits
 from skainet.assembly.preparation import Prepared
-from skainet.assembly.tower_files import may_have_tower
+from skainet.assembly.tower_files import has_tower_at_hand
 from skainet.engine.prompt import Embeddings, EmbeddingSpan
 from skainet.engine.stepper import closed_error
 from skainet.errors import ModelFileError, SkainetError
+from skainet.formats.projectors import missing_files
 from skainet.formats.watch import Watch
 from skainet.runtime.plan import MemoryPlan
 from skainet.text import Tokenizer
@@ -25,9 +26,12 @@ if TYPE_CHECKING:
 
 
 def whole_plan(prepared: Prepared) -> MemoryPlan:
-    """A model's plan, with its tower if it has one that can be run."""
-    with suppress(SkainetError):
-        if may_have_tower(prepared):
+    """A model's plan, with its tower if it has one that can be run.
+
+    A projector that the user has named must fit the model.
+    """
+    with nullcontext() if "projector" in prepared.options else suppress(SkainetError):
+        if has_tower_at_hand(prepared):
             return _prepare_tower(prepared).plan
     return prepared.plan
 
@@ -72,6 +76,14 @@ class PictureProcessor:
     def plan(self) -> MemoryPlan:
         with self._reading():
             return whole_plan(self._prepared)
+
+    @property
+    def has_tower(self) -> bool:
+        """Whether there is a tower that can be run, or one that the first picture downloads."""
+        with suppress(SkainetError):
+            if has_tower_at_hand(self._prepared):
+                return bool(self._tower)
+        return bool(missing_files(self._prepared.checkpoint))
 
     def expand(self, pictures: Sequence[Picture]) -> list[list[str | EmbeddingSpan]]:
         """The text and spans of each picture. It stops decoding once far too many rows are due."""

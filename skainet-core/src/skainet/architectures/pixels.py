@@ -1,12 +1,22 @@
 """How a tower's pictures are resized and normalised, in the keys of either format."""
 
-from typing import Any
+from __future__ import annotations
 
-from PIL.Image import Image, Resampling
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
 
 from skainet.architectures.config import ConfigValue
 from skainet.pictures.patches import normalized, patch_rows
 from skainet.tensors import Floats
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+
+class Resampling(IntEnum):
+    """Pillow's methods, by the numbers that settings give them. A plan does without Pillow."""
+
+    NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = range(6)
 
 
 class Pixels:

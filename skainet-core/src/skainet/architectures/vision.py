@@ -50,6 +50,8 @@ class Vision:
     """The id that the decoder's tables are read at for those rows, if not that token's."""
     is_bidirectional: bool = False
     """Whether a tile's rows see each other in the decoder, and so must share a step."""
+    families: Sequence[str] = ()
+    """The families of decoders that it is for, if it is not for any that has its width."""
 
 
 class TowerNetwork(Network):

@@ -43,6 +43,8 @@ class LoadOptions(TypedDict, total=False):
     draft: Source | bool | None
     """For speculation, a smaller model with the same vocabulary, or a prediction head's file.
     By default the model's own head is used, if it has one; False is for none."""
+    projector: Source | None
+    """A GGUF's `mmproj` file, with its vision tower, where that is not found beside the model."""
     chat_template: str | os.PathLike[str] | None
     """A Jinja text, or the path of a file with one, in place of the model's own template."""
     trace: Trace | None

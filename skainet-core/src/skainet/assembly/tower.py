@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from skainet.architectures.tower_loading import TowerDescription, describe_tower
+from skainet.architectures.vision import Vision
 from skainet.assembly.allocation import allocate_graphs
 from skainet.assembly.graphs import BoundGraphs
 from skainet.assembly.preparation import Prepared
@@ -15,9 +16,10 @@ from skainet.backends import bind
 from skainet.engine.picture_queue import RECENT_BYTES
 from skainet.engine.stepper import closed_error
 from skainet.engine.tower import TowerRunner
-from skainet.errors import InsufficientMemoryError, ModelFileError
+from skainet.errors import InsufficientMemoryError, ModelFileError, UnsupportedModelError
 from skainet.formats.fingerprint import fingerprint_of
 from skainet.graph import Limits
+from skainet.graph.inputs import LAST_VISIBLE
 from skainet.runtime import advice
 from skainet.runtime.caches.layout import CacheLayout
 from skainet.runtime.counts import megabytes
@@ -30,6 +32,23 @@ _PILLOW_BYTES = 16_000_000
 """An estimate for the library and for a picture as it is scaled."""
 
 
+def _misfit(vision: Vision, prepared: Prepared) -> str | None:
+    """Why a model cannot take a tower's rows, if it cannot."""
+    family = prepared.description.family
+    if vision.families and family not in vision.families:
+        return f"it is for {' or '.join(vision.families)}, not for {family}"
+    given, taken = (
+        {name: value.width for name, value in values.items()}
+        for values in (vision.results, prepared.lowered.graph.inputs)
+    )
+    if given != taken:
+        return f"it gives rows of the widths {given}, and the model takes {taken}"
+    is_named = "projector" in prepared.options  # otherwise the first picture finds this out
+    if is_named and vision.marker not in prepared.checkpoint.read_vocabulary().tokens:
+        return f"the model lacks the token {vision.marker}"
+    return None
+
+
 class PreparedTower:
     """A tower that is bound and planned. Until `runner`, it reads no tensor data."""
 
@@ -37,22 +56,30 @@ class PreparedTower:
         self._prepared = prepared
         with phase(prepared.trace, "tower"):
             self._checkpoint = tower_checkpoint(prepared)
-            self.description = describe_tower(self._checkpoint, prepared.options.get("quantize"))
-            self._check_fits_decoder(self.description)
+            description = describe_tower(self._checkpoint, prepared.options.get("quantize"))
+            self.description = self._fitted(description)
             self.graphs = self._bound(self.description)
         self._lock = threading.RLock()  # a finalizer may close it wherever garbage is collected
         self._runner: TowerRunner | None = None
         self._is_closed = False
 
-    def _check_fits_decoder(self, description: TowerDescription) -> None:
-        inputs = self._prepared.lowered.graph.inputs
-        for name, value in description.vision.results.items():
-            if name not in inputs or inputs[name].width != value.width:
-                raise ModelFileError(
-                    f"The vision tower in {self._checkpoint.path} gives {name} of {value.width} "
-                    f"columns, which {self._prepared.checkpoint.name} does not take; use the "
-                    "projector that was made with the model."
-                )
+    def _fitted(self, description: TowerDescription) -> TowerDescription:
+        """The tower as this model's decoder takes it. One that does not fit is refused."""
+        vision, model = description.vision, self._prepared.checkpoint
+        if problem := _misfit(vision, self._prepared):
+            raise ModelFileError(
+                f"The vision tower in {self._checkpoint.path} does not fit {model.name}: "
+                f"{problem}; use the projector that was made with the model."
+            )
+        if LAST_VISIBLE not in self._prepared.lowered.graph.index_inputs:
+            return replace(description, vision=replace(vision, is_bidirectional=False))
+        n_tokens = vision.max_patches // description.patches_per_token
+        if vision.is_bidirectional and n_tokens > Limits.rows:
+            raise UnsupportedModelError(
+                f"{self._checkpoint.path} sets {n_tokens} tokens for a picture, but at most "
+                f"{Limits.rows} can see each other; lower that setting, such as max_soft_tokens."
+            )
+        return description
 
     def _bound(self, description: TowerDescription) -> BoundGraphs:
         prepared, n_patches = self._prepared, description.vision.max_patches

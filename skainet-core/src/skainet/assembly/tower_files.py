@@ -2,19 +2,28 @@
 
 from skainet.assembly.preparation import Prepared
 from skainet.errors import ArgumentError
-from skainet.formats import Checkpoint
+from skainet.formats import Checkpoint, projectors
 
 
-def may_have_tower(prepared: Prepared) -> bool:
-    """Whether a plan should look for a tower. The answer is quick, and downloads nothing."""
-    return prepared.description.task == "generate" and "vision_config" in prepared.checkpoint.config
+def has_tower_at_hand(prepared: Prepared) -> bool:
+    """Whether a plan should look for a tower: one is named, or its files are all here."""
+    if "projector" in prepared.options:
+        return True
+    model = prepared.checkpoint
+    if prepared.description.task != "generate" or projectors.missing_files(model):
+        return False
+    return bool(model.config.get("vision_config") or projectors.find_projector(model))
 
 
 def tower_checkpoint(prepared: Prepared) -> Checkpoint:
-    """The files of the tower. A model without one is refused."""
-    if not may_have_tower(prepared):
-        raise ArgumentError(
-            f"{prepared.checkpoint.name} has no vision tower, so it cannot see images; use a model "
-            "that has one, such as HuggingFaceTB/SmolVLM-256M-Instruct."
-        )
-    return prepared.checkpoint
+    """The files of the tower, downloaded if need be. A model without one is refused."""
+    model = prepared.checkpoint
+    if (named := prepared.options.get("projector")) is not None:
+        return projectors.open_projector(named)
+    if source := projectors.tower_source(model):
+        return source
+    hint = "name its mmproj file with --projector (projector=), or " * (model.format == "gguf")
+    raise ArgumentError(
+        f"{model.name} has no vision tower, so it cannot see images; {hint}use a model that has "
+        "one, such as HuggingFaceTB/SmolVLM-256M-Instruct."
+    )

@@ -9,7 +9,7 @@ from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.files import names_in, reading
 from skainet.formats.gguf_names import projectors_for
 from skainet.formats.gguf_reading import open_gguf
-from skainet.formats.hub_cache import snapshot_of
+from skainet.formats.hub_cache import Snapshot, snapshot_of
 from skainet.formats.safetensors_reading import CONFIG, PROCESSOR_FILES
 from skainet.formats.sources import Source, locate, open_checkpoint
 
@@ -19,43 +19,60 @@ FILE_TYPE = "mmproj"
 
 def tower_source(model: Checkpoint) -> Checkpoint | None:
     """The checkpoint that holds a model's tower, if it has one. What is missing is downloaded."""
-    if model.format == "gguf":
-        fetch_projector(model.path)
-        path = find_projector(model.path)
-        return open_projector(path) if path else None
-    if not model.config.get("vision_config"):
+    has_fetched = fetch_missing_files(model)
+    if model.config.get("vision_config"):
+        fresh = open_checkpoint(model.path) if has_fetched else model
+        return replace(model, side_files=fresh.side_files)
+    path = find_projector(model)
+    return open_projector(path) if path else None
+
+
+def find_projector(model: Checkpoint) -> Path | None:
+    """The projector beside a GGUF or in its repository, where it may not be downloaded yet."""
+    path = model.path
+    if model.format != "gguf":
         return None
-    snapshot = snapshot_of(model.path / CONFIG)  # 0.1.0 left out the image processor's settings
-    names = [name for name in PROCESSOR_FILES if snapshot and name in snapshot.files]
-    if not snapshot or snapshot.has(names):
-        return model
-    for name in names:
-        hub.fetch_file(snapshot, name)
-    return replace(model, side_files=open_checkpoint(model.path).side_files)
-
-
-def find_projector(model: Path) -> Path | None:
-    """The projector beside a model or in its repository, where it may not be downloaded yet."""
-    if snapshot := snapshot_of(model):
-        found = [snapshot.folder / name for name in snapshot.projectors_for(model)]
+    if snapshot := snapshot_of(path):
+        found = [snapshot.folder / name for name in snapshot.projectors_for(path)]
     else:
-        with reading(model.parent):
-            names = names_in(model.parent)
-        found = [model.with_name(name) for name in projectors_for(model.name, names)]
+        with reading(path.parent):
+            names = names_in(path.parent)
+        found = [path.with_name(name) for name in projectors_for(path.name, names)]
     if len(found) > 1:
         raise SourceError(
             f"{model.name} has several projectors beside it, and none is named after it; choose "
-            f"one with --projector (projector=): {', '.join(path.name for path in found)}."
+            f"one with --projector (projector=): {', '.join(each.name for each in found)}."
         )
     return found[0] if found else None
 
 
-def fetch_projector(model: Path) -> None:
-    """Download a cached model's projector, if its repository has one that is plainly its own."""
-    snapshot = snapshot_of(model)
-    names = snapshot.projectors_for(model) if snapshot else []
-    if snapshot and len(names) == 1 and not snapshot.has(names):
-        hub.fetch_file(snapshot, names[0])
+def missing_files(model: Checkpoint) -> list[str]:
+    """The files for pictures that a cached model's repository has, and the cache has not.
+
+    That is a projector that is plainly its own, or the settings of its image processor.
+    """
+    if not (snapshot := _snapshot(model)):
+        return []
+    if model.format == "gguf":
+        names = snapshot.projectors_for(model.path)
+        names = names if len(names) == 1 else []
+    else:
+        wanted = PROCESSOR_FILES if model.config.get("vision_config") else ()
+        names = [name for name in wanted if name in snapshot.files]
+    return [name for name in names if not snapshot.has([name])]
+
+
+def fetch_missing_files(model: Checkpoint) -> bool:
+    """Download the `missing_files`, and tell whether there were any."""
+    names, snapshot = missing_files(model), _snapshot(model)
+    for name in names:
+        assert snapshot
+        hub.fetch_file(snapshot, name)
+    return bool(names)
+
+
+def _snapshot(model: Checkpoint) -> Snapshot | None:
+    return snapshot_of(model.path if model.format == "gguf" else model.path / CONFIG)
 
 
 def open_projector(source: Source) -> Checkpoint:

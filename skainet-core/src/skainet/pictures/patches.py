@@ -1,13 +1,17 @@
 """Turns pixels into the rows that a tower reads."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import Image
 
 from skainet.tensors import Floats, Ints
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 def normalized(image: Image, mean: Sequence[float], std: Sequence[float]) -> Floats:

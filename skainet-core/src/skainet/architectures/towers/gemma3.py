@@ -1,18 +1,22 @@
 """Gemma 3's tower: SigLIP over the picture squeezed into a square, averaged down to its tokens."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL.Image import Image, Resampling
 
 from skainet.architectures import ConfigValue, blocks, hf, vit
 from skainet.architectures.config import require_multiple
-from skainet.architectures.pixels import Pixels, pixel_keys
+from skainet.architectures.pixels import Pixels, Resampling, pixel_keys
 from skainet.architectures.vision import Tile, Tower, TowerLayout, TowerNetwork, Vision
 from skainet.pictures.patches import grid_positions
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 def forward(net: TowerNetwork) -> Vision:
@@ -44,6 +48,7 @@ def forward(net: TowerNetwork) -> Vision:
         row_token="<image_soft_token>",
         row_id=0,
         is_bidirectional=True,
+        families=["gemma3"],
     )
 
 

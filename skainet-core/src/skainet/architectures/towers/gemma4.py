@@ -4,26 +4,30 @@ The usual one is a transformer with Gemma's norms, whose patches are averaged in
 the unified model has no layers: it projects the pixels of each token.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL.Image import Image, Resampling
 
 from skainet.architectures import ConfigValue, blocks, hf, vit
 from skainet.architectures.config import require_multiple
 from skainet.architectures.hf.renaming import renamed
 from skainet.architectures.hparams import ACTIVATIONS
-from skainet.architectures.pixels import Pixels, pixel_keys
+from skainet.architectures.pixels import Pixels, Resampling, pixel_keys
 from skainet.architectures.vision import Tile, Tower, TowerLayout, TowerNetwork, Vision
 from skainet.errors import ArgumentError
 from skainet.graph import KVCache, Value, ops
 from skainet.graph.inputs import IndexInput
 from skainet.pictures.patches import grid_positions
 from skainet.tensors import Floats, PackedTensor
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _COLUMN, _ROW = IndexInput("column", "zero"), IndexInput("row", "zero")
 _POSITIONS = "v.position_embd.weight"
@@ -54,7 +58,7 @@ def forward(net: TowerNetwork) -> Vision:
         mean = net.weights.tensor("v.std_bias", hp.width)
         x = net.affine(x, bias=mean.adapted("negated", np.negative))
         x = net.affine(x, weight=net.weights.tensor("v.std_scale", hp.width))
-    return _vision(net, x, hp.patch_size, group)
+    return _vision(net, x, hp.patch_size, group, has_rope=True)
 
 
 def unified_forward(net: TowerNetwork) -> Vision:
@@ -65,7 +69,7 @@ def unified_forward(net: TowerNetwork) -> Vision:
     x = blocks.linear(net, x, "v.patch_embd", net.config["vision.embedding_length"].count())
     x = _add_positions(net, blocks.layer_norm(net, x, "v.patch_norm.2", _LAYER_NORM_EPS))
     x = blocks.layer_norm(net, x, "v.patch_norm.3", _LAYER_NORM_EPS)
-    return _vision(net, x, patch_size, group=1)
+    return _vision(net, x, patch_size, group=1, has_rope=False)
 
 
 def _group(config: ConfigValue) -> int:
@@ -105,7 +109,7 @@ def _clipped(net: TowerNetwork, x: Value, name: str, size: int) -> Value:
     return clamp(blocks.linear(net, clamp(x, "input"), name, size), "output")
 
 
-def _vision(net: TowerNetwork, x: Value, patch_size: int, group: int) -> Vision:
+def _vision(net: TowerNetwork, x: Value, patch_size: int, group: int, *, has_rope: bool) -> Vision:
     """Project the tokens' rows for the decoder, and say how a picture becomes patches."""
     config = net.config
     x = net.rms_norm(x, None, config["vision.attention.layer_norm_epsilon"].number())
@@ -124,8 +128,9 @@ def _vision(net: TowerNetwork, x: Value, patch_size: int, group: int) -> Vision:
         columns, rows = (group * n for n in _tokens(*image.size, budget, patch_size * group))
         image = pixels.resized(image, columns * patch_size, rows * patch_size)
         row, column = grid_positions(rows, columns, group).T
-        inputs = {"patches": pixels.patches(image, patch_size, group)}
-        yield {**inputs, "column": column, "row": row, "positions": np.stack([column, row], axis=1)}
+        patches = pixels.patches(image, patch_size, group)
+        for_rope = {"positions": np.stack([column, row], axis=1)} if has_rope else {}
+        yield {"patches": patches, "column": column, "row": row, **for_rope}
 
     return Vision(
         results={"embeddings": x},
@@ -136,6 +141,7 @@ def _vision(net: TowerNetwork, x: Value, patch_size: int, group: int) -> Vision:
         row_token="<|image|>",
         row_id=config["vision.padding_token_id"].count(0),
         is_bidirectional=True,  # in those layers of the decoder that allow it
+        families=["gemma4"],
     )
 
 

@@ -1,18 +1,22 @@
 """SmolVLM and Idefics3: SigLIP over square tiles of the picture, and then over the whole of it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL.Image import Image, Resampling
 
 from skainet.architectures import ConfigValue, blocks, vit
 from skainet.architectures.config import require_multiple
-from skainet.architectures.pixels import Pixels, pixel_keys
+from skainet.architectures.pixels import Pixels, Resampling, pixel_keys
 from skainet.architectures.vision import Tile, Tower, TowerLayout, TowerNetwork, Vision
 from skainet.pictures.patches import in_groups
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _LONGEST_EDGE = 4096  # whatever the settings say
 _BORDER = "<fake_token_around_image>"
@@ -54,7 +58,7 @@ class _Tiling:
     pixels: Pixels
 
     @classmethod
-    def read(cls, config: ConfigValue) -> "_Tiling":
+    def read(cls, config: ConfigValue) -> _Tiling:
         side = config["vision.image_size"].count(most=vit.MAX_IMAGE_SIZE)
         stated = config["vision.preproc_image_size"]
         return cls(

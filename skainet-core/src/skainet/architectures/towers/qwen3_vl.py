@@ -4,15 +4,16 @@ Squares of patches are merged into tokens after the last layer, and in Qwen3-VL 
 earlier ones (deepstack).
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL.Image import Image, Resampling
 
 from skainet.architectures import ConfigValue, blocks, vit
 from skainet.architectures.config import MAX_LAYERS
@@ -20,12 +21,15 @@ from skainet.architectures.families.qwen3_vl import deepstack_layers
 from skainet.architectures.hf import rope_parameters
 from skainet.architectures.hf.renaming import renamed
 from skainet.architectures.hparams import ACTIVATIONS
-from skainet.architectures.pixels import Pixels, pixel_keys
+from skainet.architectures.pixels import Pixels, Resampling, pixel_keys
 from skainet.architectures.vision import Tile, Tower, TowerLayout, TowerNetwork, Vision
 from skainet.graph import Value
 from skainet.graph.inputs import IndexInput
 from skainet.pictures.patches import grid_positions
 from skainet.tensors import Ints, PackedTensor
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 MAX_TOKENS = 4096
 """For one picture. Published settings allow 16384, for which attention takes 16 times as long."""
@@ -75,6 +79,7 @@ def forward(net: TowerNetwork) -> Vision:
         preprocess=preprocess,
         marker="<|image_pad|>",
         row_token="<|image_pad|>",
+        families=["qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe"],
     )
 
 
@@ -123,7 +128,7 @@ class _Sizing:
     max_pixels: int
 
     @classmethod
-    def read(cls, config: ConfigValue, step: int) -> "_Sizing":
+    def read(cls, config: ConfigValue, step: int) -> _Sizing:
         ceiling = MAX_TOKENS * step**2
         most = min(config["vision.image_max_pixels"].count(ceiling), ceiling)
         least = config["vision.image_min_pixels"].count(_MIN_TOKENS * step**2)
