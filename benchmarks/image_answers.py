@@ -2,8 +2,9 @@
 
     python benchmarks/image_answers.py --answers answers.json
 
-It exits with 1 unless all agree. transformers takes minutes, so `--answers` keeps what it said.
-`--tokens 0` leaves the answers out, and `--longest-edge 1024` makes fewer tiles.
+It exits with 1 unless all agree, but for answers that part where two tokens tie, which it reports.
+transformers takes minutes, so `--answers` keeps what it said. `--tokens 0` leaves the answers out,
+and `--longest-edge 1024` makes fewer tiles.
 """
 
 import argparse
@@ -19,6 +20,10 @@ from pictures import SIZES, SMOLVLM, Transformers, asking, picture
 from skainet.architectures.tower_loading import describe_tower
 from skainet.formats import open_checkpoint
 from skainet.pictures.patches import patch_rows
+
+DIFFERENT = "DIFFERENT"
+TIE = 0.05
+"""The gap between two logprobs that rounding activations to BF16 can close."""
 
 
 def linked_copy(source: Path, folder: Path, longest_edge: int | None) -> Path:
@@ -40,33 +45,42 @@ def same_pixels(folder: Path, image: object, expected: np.ndarray) -> bool:
     return np.array_equal([tile["patches"] for tile in tower.vision.preprocess(image)], theirs)
 
 
+def verdict(ours: skainet.Completion, expected: list[int]) -> str:
+    """Whether two answers are the same, or else how close the choice was at which they part."""
+    if ours.tokens == expected:
+        return "same"
+    for found, token in zip(ours.logprobs, expected, strict=False):
+        if found.token != token:
+            theirs = next((each.logprob for each in found.top if each.token == token), -np.inf)
+            gap = found.logprob - theirs
+            return f"{'parts at a tie' if gap < TIE else DIFFERENT}, by {gap:.3f}"
+    return DIFFERENT
+
+
 def compare(folder: Path, options: argparse.Namespace) -> bool:
     kept = options.answers
     known = json.loads(kept.read_bytes()) if kept and kept.exists() else {}
-    verdicts = []
-    print("| size | tokens | ids | pixels | answer | text |\n|---|--:|---|---|---|---|")
+    lines = []
     with skainet.load(folder, threads=options.threads, quantize=options.quantize) as model:
         peer = Transformers(folder, model.threads)
         for number, size in enumerate(SIZES):
             messages = asking(image := picture(number))
             inputs, ids = peer.inputs(messages), model.apply_chat_template(messages)
-            same = [ids == inputs["input_ids"][0].tolist()]
-            same.append(same_pixels(folder, image, inputs["pixel_values"][0].numpy()))
-            text = ""
+            agree = {
+                f"{len(ids)} ids": ids == inputs["input_ids"][0].tolist(),
+                "pixels": same_pixels(folder, image, inputs["pixel_values"][0].numpy()),
+            }
+            found = [f"{what} {'same' if same else DIFFERENT}" for what, same in agree.items()]
             if options.tokens:
                 key = f"{size} {options.longest_edge} {options.tokens}"
-                known[key] = known.get(key) or peer.answer(messages, options.tokens)
+                known[key] = known.get(key) or peer.answer(inputs, options.tokens)
                 if kept:
                     kept.write_text(json.dumps(known))
-                ours = model.chat(messages, max_tokens=options.tokens, temperature=0)
-                same.append(ours.tokens == known[key])
-                text = repr(ours.text)
-                if not same[-1]:
-                    text += f", not {model.tokenizer.decode(known[key])!r}"
-            marks = " | ".join("same" if each else "DIFFERENT" for each in same)
-            print(f"| {size} | {len(ids)} | {marks} | {text} |", flush=True)
-            verdicts += same
-    return all(verdicts)
+                ours = model.chat(messages, max_tokens=options.tokens, temperature=0, logprobs=5)
+                found.append(f"answer {verdict(ours, known[key])}")
+            lines.append(f"{size}: {'; '.join(found)}")
+            print(lines[-1], flush=True)
+    return not any(DIFFERENT in line for line in lines)
 
 
 def main() -> int:

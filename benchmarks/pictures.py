@@ -46,9 +46,9 @@ class Transformers:
         options = {"tokenize": True, "return_dict": True, "return_tensors": "pt"}
         return self.processor.apply_chat_template(messages, add_generation_prompt=True, **options)
 
-    def answer(self, messages: list[dict], n_tokens: int) -> list[int]:
+    def answer(self, inputs: dict, n_tokens: int) -> list[int]:
         """The greedy tokens, without the one that ends the turn."""
-        inputs = self.inputs(messages).to(self._model.dtype)
+        inputs = inputs.to(self._model.dtype)
         ids = self._model.generate(**inputs, do_sample=False, max_new_tokens=n_tokens)[0].tolist()
         answer = ids[inputs["input_ids"].shape[1] :]
         return [token for token in answer if token != self.processor.tokenizer.eos_token_id]

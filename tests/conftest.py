@@ -26,6 +26,16 @@ def real_model(native):
         yield model
 
 
+@pytest.fixture(scope="session")
+def seeing_model(native):
+    """The name of SmolVLM, once it has been downloaded."""
+    try:
+        skainet.pull(needs.SEEING_MODEL)
+    except skainet.SourceError as error:
+        needs.missing(f"{needs.SEEING_MODEL} ({error})")
+    return needs.SEEING_MODEL
+
+
 @pytest.fixture
 def replying(tmp_path_factory):
     """Loads a model that has a template, given by name or as source, and one reply to anything."""

@@ -10,6 +10,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MAY_SKIP = not os.environ.get("CI") or bool(os.environ.get("SKAINET_TESTS_MAY_SKIP"))
 EXPECTS_SHARED = SHARED.exists() or not MAY_SKIP
 

@@ -32,6 +32,8 @@ def test_the_examples_run(page, tmp_path, request, monkeypatch):
     program = program_of(page)
     if needs.REAL_MODEL in program:
         request.getfixturevalue("real_model")
+    if needs.SEEING_MODEL in program:
+        request.getfixturevalue("seeing_model")
     script = tmp_path / "examples.py"
     script.write_text(program, encoding="utf-8")
     examples = os.pathsep.join(map(str, needs.ROOT.glob("examples/*")))

@@ -138,3 +138,25 @@ def test_text_alone_imports_nothing_of_pictures():
     )
     output = subprocess.check_output([sys.executable, "-c", script, idefics3.model()[0]], text=True)
     assert output.strip() == "[]"
+
+
+def test_a_stored_prefix_spares_the_look_in_a_later_process(load, looks, tmp_path):
+    done = []
+    for image in (CAT, CAT, DOG):
+        with load(prefix_store=tmp_path) as model:
+            done.append(model.chat([asking(image, "What is in this picture? " * 3)], **FEW))
+    assert bits(done[0]) == bits(done[1]) != bits(done[2])
+    assert looks.n_tiles == 2 * N_TILES
+
+
+def test_a_draft_model_changes_nothing(load, model):
+    options = FEW | {"max_tokens": 20}
+    drafted = load(draft=model.path).chat([asking(SMALL)], **options)
+    assert bits(drafted) == bits(model.chat([asking(SMALL)], speculate=False, **options))
+
+
+@pytest.mark.filterwarnings("ignore::skainet.SlowBackendWarning")
+def test_another_backend_runs_the_tower_too(model):
+    with skainet.load(model.path, backend="numpy") as other:
+        found = [m.chat([asking(SMALL)], seed=1, **FEW).logprobs[0].logprob for m in (model, other)]
+    np.testing.assert_allclose(*found, atol=0.01)
