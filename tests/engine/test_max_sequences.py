@@ -80,6 +80,13 @@ def test_one_user_stays_within_the_committed_states(load, ids, monkeypatch):
     assert slots == set(range(layout.FEWEST_STATE_SLOTS))
 
 
+def test_a_batch_keeps_its_prefix_when_many_finish_at_once(load, ids, steps, monkeypatch):
+    monkeypatch.setattr(layout, "RETAINED_BYTES", 1)
+    prompts = [ids(100) + ids(5, seed) for seed in range(12)]
+    load("qwen35", max_sequences=4, threads=1).generate_batch(prompts, **SHORT)
+    assert steps.n_rows == 100 + 12 * (5 + 15)
+
+
 @pytest.mark.parametrize("wrong", [0, -1, 513, 2.5, "8", True])
 def test_a_wrong_count_is_refused(wrong):
     with pytest.raises(skainet.ArgumentError, match="max_sequences"):

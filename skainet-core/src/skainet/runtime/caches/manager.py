@@ -97,7 +97,7 @@ class CacheManager:
         if self._uses_snapshots:
             near = (n for n in sequence.snapshots if length - WORTH_SHARING <= n <= length)
             length = max(near, default=length)
-            sequence.snapshots[length] = False
+            sequence.snapshots[length], sequence.awaited_length = False, length
         return length
 
     def keep_history(self, sequence: CachedSequence, length: int, *, starts_turn: bool) -> None:
@@ -198,4 +198,5 @@ class CacheManager:
                 snapshot = CachedSequence(self._pages, self._states, sequence.key)
                 snapshot.share_from(sequence, length)
                 snapshot.turn_start = sequence.turn_start
+                snapshot.awaited_length = sequence.awaited_length
                 self._retained.add(snapshot)

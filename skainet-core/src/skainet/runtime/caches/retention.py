@@ -32,6 +32,9 @@ class RetainedPrefixes:
                     sequence.turn_start = kept.turn_start
                 self._shorten(kept, len(kept))
         self._touch_turn_starts(sequence)
+        for kept in self._kept[:]:  # many may finish at once, while more of their batch wait
+            if _is_batch_prefix(kept, sequence):
+                self._touch(kept)
         self._kept.append(sequence)
         for kept in self._kept[: -self._n_affordable()]:
             self._shorten(kept, len(kept))
@@ -44,7 +47,11 @@ class RetainedPrefixes:
 
     def evict(self, n_blocks: int, last_resort: CachedSequence | None) -> bool:
         """Give up the end of the oldest prefix, or all of it. False if none is left."""
-        oldest = min(self._kept, key=lambda kept: kept is last_resort, default=None)
+
+        def is_spared(kept: CachedSequence) -> tuple[bool, bool]:
+            return kept is last_resort, _is_batch_prefix(kept, self._kept[-1])
+
+        oldest = min(self._kept, key=is_spared, default=None)
         if oldest is not None:
             self._shorten(oldest, len(oldest) if self._uses_snapshots else n_blocks * PAGE_TOKENS)
         return oldest is not None
@@ -97,6 +104,10 @@ class RetainedPrefixes:
             ):
                 return count
         return len(latest)
+
+
+def _is_batch_prefix(short: CachedSequence, long: CachedSequence) -> bool:
+    return short.awaited_length == len(short.tokens) and _is_prefix(short, long)
 
 
 def _is_prefix(short: CachedSequence, long: CachedSequence) -> bool:

@@ -26,6 +26,8 @@ class CachedSequence:
         """The lengths at which a snapshot is still to be taken, and whether each is optional."""
         self.turn_start = 0
         """The length up to the end of the user's latest message, if that is known."""
+        self.awaited_length = 0
+        """The length of the prefix that other prompts have waited for, as in a batch."""
 
     def __len__(self) -> int:
         return len(self.tokens)
