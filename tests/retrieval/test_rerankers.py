@@ -33,6 +33,7 @@ def assert_matches(model, peer, query=QUERY):
         ("modernbert", {}),
         ("modernbert", {"classifier_pooling": "mean", "norm_bias": True, "classifier_bias": True}),
         ("qwen3", {}),
+        ("qwen3", {"template": retrievers.PAIR_TEMPLATE}),
     ],
 )
 def test_a_classifier_matches_alone_and_in_a_batch(model_type, settings, tmp_path, both_forms):
@@ -41,7 +42,8 @@ def test_a_classifier_matches_alone_and_in_a_batch(model_type, settings, tmp_pat
     for model in both_forms(folder):
         assert model.task == "rerank"
         assert_matches(model, peer)
-    assert_matches(model, peer, query=LONG * 3)  # which is cut too
+    if "template" not in settings:  # there a long query would leave nothing of the documents
+        assert_matches(model, peer, query=LONG * 3)
 
 
 def test_a_cross_encoder_of_stages(tmp_path, both_forms):

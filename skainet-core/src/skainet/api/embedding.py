@@ -18,7 +18,7 @@ from skainet.errors import ArgumentError, ContextLengthError
 from skainet.formats.files import quoted
 from skainet.runtime.counts import checked_count
 from skainet.text import Tokenizer
-from skainet.text.passages import PAIR_ROLES, Framing, Passage, framing_for
+from skainet.text.passages import Framing, Passage, framing_for, has_pair_template
 from skainet.text.tokenizer import check_text
 
 _SCORE_ACTIVATIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
@@ -41,8 +41,12 @@ class Retriever:
 
     @cached_property
     def _framing(self) -> Framing:
-        settings = self.settings
-        return framing_for(self.tokenizer, settings.message_format, settings.adds_generation_prompt)
+        return framing_for(
+            self.tokenizer, self._message_format(), self.settings.adds_generation_prompt
+        )
+
+    def _message_format(self) -> str:
+        return self.settings.message_format
 
     def _prompt(self, name: str | None) -> str:
         """The prompt of this name, or the default one."""
@@ -124,6 +128,11 @@ class Embedder(Retriever):
 class Reranker(Retriever):
     """Answers `Model.rerank`."""
 
+    def _message_format(self) -> str:
+        """A template that is made for pairs is used even if no file says so."""
+        stated = self.settings.message_format
+        return "flat" if stated == "none" and has_pair_template(self.tokenizer) else stated
+
     def rerank(
         self,
         query: str,
@@ -162,10 +171,7 @@ def yes_no_reranker(
 ) -> Reranker | None:
     """Use a model that generates as a reranker, if its template has the roles of a pair."""
     vocabulary = tokenizer.vocabulary
-    source = vocabulary.templates.get("default", "")
-    has_roles = all(f"'{role}'" in source or f'"{role}"' in source for role in PAIR_ROLES)
-    if not (has_roles and "yes" in vocabulary.ids and "no" in vocabulary.ids):
+    if not (has_pair_template(tokenizer) and "yes" in vocabulary.ids and "no" in vocabulary.ids):
         return None
     readout = Readout("logits", np.array([vocabulary.ids["yes"], vocabulary.ids["no"]]))
-    settings = RetrievalSettings(message_format="flat")
-    return Reranker(tokenizer, stepper, settings, readout, n_vocab, context)
+    return Reranker(tokenizer, stepper, RetrievalSettings(), readout, n_vocab, context)

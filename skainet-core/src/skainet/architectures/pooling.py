@@ -50,7 +50,7 @@ def read_pooling(net: Network, for_classifier: ops.PoolingMethod = "cls") -> Poo
         normalize = config["pooling_normalize"].flag(True)
     if not config["pooling_methods"].given:
         return Pooling(method, normalize)
-    known = {name: name for name in ops.POOLING_METHODS}
+    known: dict[str, ops.PoolingMethod] = {name: name for name in ops.POOLING_METHODS}
     methods = config["pooling_methods"].items() or config["pooling_methods"].reject("not empty")
     first, *others = (known[entry.choice(known)] for entry in methods)
     return Pooling(first, normalize, tuple(others))

@@ -116,6 +116,12 @@ class TemplateFraming:
         return self._tokenizer.encode_parts(mask.split(self._render(prompt, mask.hide(texts))))
 
 
+def has_pair_template(tokenizer: Tokenizer) -> bool:
+    """Whether the chat template has turns for a query and a document."""
+    source = tokenizer.vocabulary.templates.get("default", "")
+    return all(f"'{role}'" in source or f'"{role}"' in source for role in PAIR_ROLES)
+
+
 def framing_for(tokenizer: Tokenizer, message_format: str, generation_prompt: bool) -> Framing:
     """The framing that a model's files ask for."""
     templates = tokenizer.vocabulary.templates
