@@ -53,10 +53,12 @@ def test_the_reference_backend_agrees(name):
 
 @pytest.mark.parametrize("name", ["qwen3-vl", "gemma3", "gemma4-unified"])
 def test_a_tower_is_quantised_with_its_model(name, tmp_path):
-    path = skainet.convert(towers.model(name)[0], tmp_path / "m.gguf", quantize="Q8_0")
+    skainet.convert(towers.model(name)[0], tmp_path / "m.gguf", quantize="Q8_0")
     tensors = gguf.GGUFReader(tmp_path / "mmproj-m.gguf").tensors
     assert {tensor.tensor_type.name for tensor in tensors} == {"F32", "Q8_0"}
-    assert error_of(path, name) < 0.1
+    assert (
+        0.001 < error_of(towers.converted(name), name, projector=tmp_path / "mmproj-m.gguf") < 0.1
+    )
 
 
 def test_experts_are_read_as_qwen3_vl_was_published(tmp_path):

@@ -63,7 +63,9 @@ def record_model(name, folder):
         return_tensors="pt",
     )
     if case.model_type == "gemma4_unified":
-        inputs = with_merged_patches(dict(inputs))
+        # Only with a static cache does it use the mask that it documents, as Gemma 4 always does.
+        static = {"cache_implementation": "static", "disable_compile": True}
+        inputs = with_merged_patches(dict(inputs)) | static
     n_frames = towers.MODELS[name][1].images.get("temporal_patch_size", 1)
     n_tokens = towers.N_ANSWER_TOKENS
     answer = record.load(case, folder).generate(
