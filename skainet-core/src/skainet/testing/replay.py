@@ -80,8 +80,9 @@ def rolled_back(case: Case) -> Steps:
                 break
             span = rest[: rng.choice([1, 2, 4, MAX_ROLLBACK + 1, MAX_ROLLBACK + 4])]
             most = min(MAX_ROLLBACK, n_replayed + len(span))
-            n_tentative = int(rng.choice([most, rng.integers(most + 1)]))
-            n_rejected = int(rng.choice([0, rng.integers(min(n_tentative, len(span) - 1) + 1)]))
+            n_tentative = int(rng.choice([most, int(rng.integers(most + 1))]))
+            some = int(rng.integers(min(n_tentative, len(span) - 1) + 1))
+            n_rejected = int(rng.choice([0, some]))
             if span == rest and not n_rejected:
                 n_tentative = 0  # so that the states end as they do in any other steps
             piece = Piece(sequence, span, n_replayed, n_tentative, n_rejected)
