@@ -8,6 +8,7 @@ import pytest
 
 import skainet
 from runtime import synthetic
+from tiny import heads
 
 TEXT = "The first line.\nAnd then a second one, which is longer.\n"
 
@@ -31,6 +32,13 @@ def test_plan_exits_by_whether_it_fits(skainet_command, report, tiny):
     assert "It fits" in skainet_command("plan", tiny, "-c4096", f"--budget={total}").stdout
     refusal = report("plan", tiny, "-c4096", f"--budget={total - 1}", status=1)
     assert (refusal["fits"], refusal["suggestions"][0]["options"]["context"]) == (False, 2048)
+
+
+def test_no_draft_leaves_out_a_models_own_head(skainet_command, report):
+    source = heads.split("qwen35")
+    assert report("plan", source)["draft_bytes"] > 0
+    assert report("plan", source, "--no-draft")["draft_bytes"] == 0
+    skainet_command("plan", source, "--no-draft", "--draft", source, status=2)
 
 
 def test_the_flags_that_plan_suggests_work(skainet_command, tiny):

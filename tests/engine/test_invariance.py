@@ -11,11 +11,13 @@ import tiny
 from skainet.engine.job import Work
 from skainet.engine.sampling.sampler import Sampler
 from skainet.engine.scheduler import DecoderScheduler
+from skainet.engine.speculation.calibration import Calibration
+from skainet.engine.speculation.lookup import PromptLookup
 from skainet.engine.speculation.policy import Speculator
 from skainet.runtime.caches.manager import CacheManager
 from skainet.runtime.lowering import Lowered
 from skainet.runtime.program import Program
-from tiny import variants
+from tiny import heads, variants
 
 CONTEXT = 160
 SAMPLINGS = [
@@ -193,6 +195,41 @@ def test_second_candidates_change_no_bit(load, name, cheap_drafts, tmp_path, mon
             assert [c.logprobs for c in drafted] == [c.logprobs for c in expected]
             assert all(c.usage.accepted_draft_tokens for c in drafted)
     assert not taken if name in RECURRENT else min(map(taken.count, (True, False))) > 10
+    assert_nothing_leaked(managers)
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [("qwen35", 0), ("qwen35-moe", 1), ("assistant", 0), ("clustered-assistant", 1)],
+)
+def test_a_models_own_drafter_changes_no_bit(
+    load, name, seed, cheap_drafts, tmp_path, monkeypatch, preemptions, managers
+):
+    """The head alone drafts. Where a bias leaves few tokens, even a random one is often right."""
+    rng, source = random.Random(f"head{name}{seed}"), heads.split(name)
+    requests = list(random_requests(rng, 10))
+    prompts = [prompt for prompt, _ in requests]
+    few = {"max_tokens": 40, "seed": 1, "logprobs": 0}
+    few["logit_bias"] = dict.fromkeys(range(20, 28), 30)
+    options = {"context": CONTEXT, "kv_type": ["F16", "Q8_0"][seed]}
+    with load(source, draft=False, threads=1, **options) as reference:
+        expected = [cold(reference, *each) for each in requests]
+        plain = reference.generate_batch(prompts, speculate=False, **few)
+
+    monkeypatch.setattr(PromptLookup, "propose", lambda *_: {})
+    for method in ("chance", "expected_gain"):  # so that it is never given up on
+        monkeypatch.setattr(Calibration, method, lambda *_: 0.6)
+    options |= {"cache_tokens": [CONTEXT, 2048][seed], "prefix_store": tmp_path if seed else None}
+    with load(source, threads=seed + 1, **options) as model, ThreadPoolExecutor(6) as pool:
+        batch = model.generate_batch(prompts, **few)
+        assert preemptions or seed
+        order = rng.choices(range(len(requests)), k=15)
+        asked = [pool.submit(ask, model, *requests[i], rng.random(), expected[i]) for i in order]
+        for future in asked:
+            future.result()
+    assert [c.logprobs for c in batch] == [c.logprobs for c in plain]
+    n_accepted = sum(c.usage.accepted_draft_tokens for c in batch)
+    assert 5 < n_accepted < sum(c.usage.draft_tokens for c in batch)
     assert_nothing_leaked(managers)
 
 

@@ -10,13 +10,11 @@ import tiny
 from skainet.engine.generation import Generation
 from skainet.engine.speculation.drafter import Draft
 from skainet.engine.speculation.model_drafter import ModelDrafter
-from tiny import heads
+from skainet.runtime.program import Program
+from tiny import heads, towers
+from tiny.heads import split
 
 OPTIONS = {"max_tokens": 12, "temperature": 0, "ignore_eos": True}
-
-
-def split(name):
-    return (heads.qwen(name) if name in heads.QWENS else heads.assistant(name)) / "split"
 
 
 def has_head(source, **options):
@@ -135,3 +133,27 @@ def test_a_head_yields_where_only_the_model_fits():
     assert (plan.fits, plan.draft_bytes) == (True, 0)
     asked = skainet.plan(source, budget=budget, draft=source.with_name("mtp-model.gguf"), **options)
     assert (asked.fits, asked.suggestions[0].options) == (False, {"draft": None})
+
+
+def test_a_head_has_steps_of_its_own_in_the_trace(load, cheap_drafts, ids):
+    trace = skainet.Trace()
+    load(split("qwen35"), trace=trace).generate(ids(9), **OPTIONS)
+    assert {"prefill", "decode", "head"} <= {event.name for event in trace.events}
+
+
+def test_after_a_picture_a_head_has_the_models_positions(load, tmp_path, cheap_drafts, monkeypatch):
+    folder = shutil.copytree(towers.model("qwen35")[0], tmp_path / "seeing")
+    heads.add_head(folder)
+    run, shifts = Program.run, {True: set(), False: set()}
+
+    def watched(program, segments):
+        is_whole, rows = run(program, segments), program.step.tokens
+        if "hidden" in program.results and segments[0].n_outputs == len(segments[0].tokens):
+            shift = rows.positions[0] - rows.inputs["positions"][:, 0]
+            shifts["hidden" in program.inputs].update(shift.tolist())
+        return is_whole
+
+    monkeypatch.setattr(Program, "run", watched)
+    drafted = load(folder).chat(towers.conversation(), **OPTIONS)
+    assert drafted.tokens == load(folder, draft=False).chat(towers.conversation(), **OPTIONS).tokens
+    assert shifts[True] == shifts[False] != {0}

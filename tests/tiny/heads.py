@@ -10,6 +10,7 @@ from functools import cache
 
 import numpy as np
 
+import needs
 import tiny
 from tiny import checkpoints, gguf_form, variants
 from tiny.weights import generator, random_tensor
@@ -93,6 +94,19 @@ def qwen(name):
         shared = {key: values for key, values in weights.items() if ".layers." not in key}
         gguf_form.write(folder / "hf", shared | head, settings, folder / "split" / "mtp-model.gguf")
     return folder
+
+
+def split(name):
+    """The folder in which a head of either kind lies beside its model."""
+    return (qwen(name) if name in QWENS else assistant(name)) / "split"
+
+
+def add_head(folder):
+    """Give a head to the Qwen3.5 with a vision tower that a SafeTensors folder holds."""
+    weights = needs.module("safetensors.numpy").load_file(folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_bytes())["text_config"]
+    text = {name: values for name, values in weights.items() if "visual" not in name}
+    checkpoints.write_safetensors(weights | _qwen_head(config, text), folder / "model.safetensors")
 
 
 def _assistant_config(model, is_clustered):

@@ -52,26 +52,26 @@ class PredictionHead:
 
     def follow(self, step: Sequence[Work]) -> None:
         """Keep the hidden state from which each job's latest token was chosen."""
-        end_row = 0
+        end_row, sequences = 0, dict[Job, CachedSequence | None]()
         for work in step:
             job, end_row = work.job, end_row + work.n_results
+            if work.is_fork and not work.is_taken:
+                continue
+            sequence = sequences.setdefault(job, work.sequence)  # a fork hands its pages to this
             position = len(job.tokens) - 1
             n_after = work.segment.start + len(work.segment.tokens) - position
-            if 0 <= n_after < work.n_results and (work.is_taken or not work.is_fork):
-                # A fork hands its pages to the job's own sequence.
-                sequence = self._origins[job].sequence if work.is_fork else work.sequence
-                assert sequence is not None
+            if sequence is not None and 0 <= n_after < work.n_results:
                 hidden = self._main_hidden[end_row - n_after - 1, None].copy()
                 self._origins[job] = _Origin(sequence, position, hidden)
+            else:  # within its prompt, perhaps in a new sequence after preemption
+                self._origins.pop(job, None)
 
     def backlog(self, job: Generation) -> int:
         return 1
 
     def start(self, jobs: Sequence[Generation]) -> Sequence[Generation]:
-        origins = {job: self._origins[job] for job in jobs if job in self._origins}
-        # A job that was preempted has left its sequence empty, until its next step.
-        current = [job for job, at in origins.items() if len(at.sequence) == len(job.tokens) - 1]
-        return self._predict({job: job.tokens[-1] for job in current}, origins)
+        latest = {job: job.tokens[-1] for job in jobs if job in self._origins}
+        return self._predict(latest, self._origins)
 
     def extend(self, guesses: Mapping[Generation, int]) -> Sequence[Generation]:
         return self._predict(guesses, self._next)
