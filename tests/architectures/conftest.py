@@ -6,6 +6,7 @@ import pytest
 import needs
 import tiny
 from skainet.architectures import describe, to_gguf
+from skainet.architectures.mixtures import recode_at_load
 from skainet.backends import bind, registry
 from skainet.formats import Checkpoint
 from skainet.graph import PAGE_TOKENS, KVCache, Limits
@@ -42,7 +43,7 @@ def as_gguf():
     """What a checkpoint would be after conversion, without the file."""
 
     def convert(checkpoint, quantize=None):
-        name, metadata, tensors = to_gguf(checkpoint, quantize)
+        name, metadata, tensors = to_gguf(checkpoint, recode_at_load(quantize, 1))
         return Checkpoint(checkpoint.path, "gguf", "gguf", name, metadata, tensors, dict)
 
     return convert

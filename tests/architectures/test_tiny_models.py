@@ -6,6 +6,7 @@ import pytest
 import needs
 import tiny
 from skainet.architectures import describe, to_gguf
+from skainet.architectures.mixtures import recode_at_load
 from skainet.backends import bind, registry
 from skainet.errors import ArgumentError
 from skainet.formats import open_checkpoint
@@ -74,7 +75,7 @@ def test_describing_and_planning_a_conversion_read_nothing(tiny, file):
     sealed = {name: replace(tensor, read=refuse) for name, tensor in checkpoint.tensors.items()}
     checkpoint = replace(checkpoint, tensors=sealed)
     assert describe(checkpoint, "Q8_0").graph(1 << 20).nodes
-    assert to_gguf(checkpoint, "Q8_0")[2]
+    assert to_gguf(checkpoint, recode_at_load("Q8_0", 1))[2]
 
 
 @both_formats

@@ -11,6 +11,7 @@ import needs
 import skainet
 import tiny
 from formats import samples
+from skainet.backends.packing import Packer
 from skainet.formats import open_checkpoint, open_vocabulary
 from skainet.tensors import encoding_named
 
@@ -37,7 +38,7 @@ def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("quantize", [None, *ENCODINGS])
+@pytest.mark.parametrize("quantize", [None, "F32", "F16", "BF16", "Q8_0"])
 @pytest.mark.parametrize("kind", samples.KINDS)
 def test_matrices_are_encoded_and_vectors_are_kept(tmp_path, kind, quantize):
     source, _ = samples.write_sample(kind, tmp_path)
@@ -143,10 +144,10 @@ def test_a_full_disk_leaves_the_older_file(source, tmp_path, room):
 
 
 def test_an_interruption_leaves_nothing(source, tmp_path, monkeypatch):
-    def interrupt(*arguments):
+    def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(gguf, "quantize", interrupt)
+    monkeypatch.setattr(Packer, "encode", interrupt)
     with pytest.raises(KeyboardInterrupt):
         skainet.convert(source, tmp_path / "out.gguf", quantize="Q8_0")
     assert list(tmp_path.iterdir()) == [source]
@@ -155,8 +156,8 @@ def test_an_interruption_leaves_nothing(source, tmp_path, monkeypatch):
 @pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be caught")
 def test_sigterm_leaves_nothing(source, tmp_path):
     program = (
-        "import gguf, signal, skainet, sys\n"
-        "gguf.quantize = lambda *arguments: signal.raise_signal(signal.SIGTERM)\n"
+        "import signal, skainet, skainet.backends.packing as packing, sys\n"
+        "packing.Packer.encode = lambda *_, **__: signal.raise_signal(signal.SIGTERM)\n"
         "skainet.convert(*sys.argv[1:], quantize='Q8_0')"
     )
     command = [sys.executable, "-c", program, source, tmp_path / "out.gguf"]
@@ -180,7 +181,7 @@ def test_an_earlier_conversion_is_replaced_unless_it_is_better_than_the_source(s
     out = tmp_path / "out.gguf"
     for quantize in ("Q4_0", "Q4_0", "BF16", "Q8_0", "F16", "F32"):
         skainet.convert(source, out, quantize=quantize)
-        assert open_checkpoint(out).tensors["output.weight"].encoding.name == quantize
+        assert open_checkpoint(out).tensors["blk.0.ffn_up.weight"].encoding.name == quantize
     small = skainet.convert(out, tmp_path / "small.gguf", quantize="Q4_0")
     with pytest.raises(skainet.ArgumentError, match="--force"):
         skainet.convert(small, out)
@@ -200,7 +201,7 @@ def test_no_file_of_the_source_is_replaced(source, tmp_path):
 @pytest.mark.parametrize(
     ("out", "quantize", "cause"),
     [
-        ("out.gguf", "Q4_K_M", "choose one of .*Q8_0"),
+        ("out.gguf", "Q4_K_XL", "choose one of .*Q8_0"),
         ("absent/out.gguf", None, "folder does not exist"),
         ("source", None, "not a .gguf file"),
     ],

@@ -188,9 +188,10 @@ void encode(const Encode& args, const Context& context) {
   });
 }
 
-// A span is a multiple of 32, and so of a register tile's sides.
+// A span is a multiple of 32, and so of a register tile's sides. A vector that crosses the diagonal
+// adds zeros to the next line; the last line ends with a whole vector.
 void add_moments(const AddMoments& args, const Context& context) {
-  constexpr int kRows = 4, kVectors = 2;
+  constexpr int kRows = kFloatTileRows < 8 ? 4 : 8, kVectors = 2;
   const int span = args.span;
   parallel(context, args.x.width / span, [&](int index, Worker&) {
     float* moments = args.moments + ptrdiff_t{index} * span * (span + 1) / 2;
@@ -205,7 +206,7 @@ void add_moments(const AddMoments& args, const Context& context) {
           int line = i + t, column = j + v * kLanes, count = line + 1 - column;
           if (count <= 0) continue;
           float* at = moments + line * (line + 1) / 2 + column;
-          store(at, load(at, count) + sums[t][v], count);
+          store(at, load(at) + (lane_numbers() < count ? sums[t][v] : Floats{}));
         }
       }
     }

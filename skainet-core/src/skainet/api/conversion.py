@@ -18,16 +18,20 @@ from skainet.api.projector_conversion import projector_beside
 from skainet.architectures import open_supported, to_gguf
 from skainet.architectures.conversion import is_conversion
 from skainet.architectures.heads.registry import is_head_alone
-from skainet.architectures.weights import target_encoding
 from skainet.assembly.heads import describe_with_head
 from skainet.engine.options import SamplingOptions
 from skainet.errors import SkainetError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.atomic import atomically
-from skainet.formats.gguf_writing import typed
+from skainet.formats.gguf_writing import header_bytes, typed
 from skainet.formats.holes import refuse_holes
 from skainet.formats.sources import local_path
 from skainet.formats.watch import Watch
+from skainet.quantization.budget import stored_bytes
+from skainet.quantization.quantizing import Quantizing
+from skainet.quantization.recipe import Calibration, Recipe
+from skainet.runtime.threads import thread_count
+from skainet.tensors import PackedTensor
 from skainet.text.export import exported
 
 _log = logging.getLogger(__name__)
@@ -38,24 +42,32 @@ def convert(
     out: str | os.PathLike[str],
     *,
     quantize: str | None = None,
+    size: float | str | None = None,
+    calibration: Calibration = None,
     overwrite: bool = False,
 ) -> Path:
     """Write any source that `load` takes as one GGUF file, and return that file's path.
 
-    `quantize` is the encoding of the matrices: F32, F16, BF16, Q8_0, Q5_1, Q5_0, Q4_1 or Q4_0. By
-    default they keep their own. `out` appears whole or not at all. It replaces an earlier
-    conversion of the same weights, another GGUF only with `overwrite`, and never any other file.
+    `quantize` names an encoding or a mixture, such as "Q8_0" or "Q4_K_M". `size` is the most that
+    the file may take, such as "1.1G"; each matrix then gets its encoding by its measured effect.
+    With neither, matrices stay as they are. Under 8 bits the model is calibrated on text that it
+    writes itself, unless `calibration` is a text file, an imatrix file or False.
+
+    `out` appears whole or not at all. It replaces an earlier conversion of the same weights,
+    another GGUF only with `overwrite`, and never any other file.
     A vision tower goes into a second file beside it, whose name starts with "mmproj-". A
     prediction head stays inside the file, or beside it, under a name that starts with "mtp-".
     """
-    target_encoding(quantize)  # a bad argument should not wait for a download
+    recipe = Recipe.checked(quantize, size, calibration)  # these should not wait for a download
+    beside = quantize or ("Q8_0" if size else None)  # for a tower or a head in a file of its own
     path = local_path(out)
     with atomically(path) as draft, Watch().reading() as check_source:
         checkpoint = open_supported(source)
         _check_replaceable(path, checkpoint, overwrite)
         head = None if is_head_alone(checkpoint) else describe_with_head(checkpoint)[1]
+        matrices: dict[str, PackedTensor] = {}
         architecture, settings, tensors = to_gguf(
-            checkpoint, quantize, with_head=head is checkpoint
+            checkpoint, matrices.setdefault, with_head=head is checkpoint
         )
         refuse_holes(checkpoint, tensors.values())
         if checkpoint.format == "gguf":
@@ -63,13 +75,19 @@ def convert(
         else:
             general = {"general.architecture": architecture, **_sampling_keys(checkpoint)}
             metadata = typed(general | settings | exported(checkpoint.read_vocabulary()))
-        if quantize or checkpoint.format != "gguf":
+        if beside or checkpoint.format != "gguf":
             metadata |= typed(gguf_output.encoding_keys(tensors))
-        with projector_beside(path, checkpoint, quantize, overwrite, check_source):
+        if beside:
+            other_bytes = header_bytes(draft, metadata, tensors) if size else 0
+            other_bytes += sum(stored_bytes(tensors[name]) for name in tensors.keys() - matrices)
+            quantizing = Quantizing(checkpoint, matrices, recipe, thread_count(), gguf_output.stage)
+            tensors |= quantizing.tensors(other_bytes)
+            metadata |= typed(gguf_output.encoding_keys(tensors, None if size else recipe.name))
+        with projector_beside(path, checkpoint, beside, overwrite, check_source):
             gguf_output.write(draft, metadata, tensors, checkpoint, check_source)
             _check_replaceable(path, checkpoint, overwrite)  # it may have appeared meanwhile
     if head and head is not checkpoint:
-        _convert_head(head, gguf_output.path_beside(path, "mtp"), quantize, overwrite)
+        _convert_head(head, gguf_output.path_beside(path, "mtp"), beside, overwrite)
     return path
 
 

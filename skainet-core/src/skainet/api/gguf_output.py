@@ -1,7 +1,7 @@
 """Writing one of a conversion's files: whether it may replace another, and its progress."""
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import gguf
@@ -50,14 +50,28 @@ def kept_metadata(source: Checkpoint) -> dict[str, gguf.GGUFValue]:
     return {key: values[key] for key in values if not key.startswith(_LAYOUT_KEYS)}
 
 
-def encoding_keys(tensors: Mapping[str, PackedTensor]) -> dict[str, int]:
-    """GGUF's file type for these tensors: that of the encoding of most of their values."""
-    usual = commonest_encoding(tensors.values()).name
-    file_type = gguf.LlamaFileType.__members__.get(f"MOSTLY_{usual}", gguf.LlamaFileType.ALL_F32)
+def encoding_keys(
+    tensors: Mapping[str, PackedTensor], mixture: str | None = None
+) -> dict[str, int]:
+    """GGUF's file type: that of a mixture, or else of the encoding of most of the values."""
+    name, types = (
+        mixture or commonest_encoding(tensors.values()).name,
+        gguf.LlamaFileType.__members__,
+    )
+    file_type = types.get(f"MOSTLY_{name}") or types.get(f"MOSTLY_{name}_M", types["ALL_F32"])
     return {
         "general.file_type": int(file_type),
         "general.quantization_version": gguf.GGML_QUANT_VERSION,
     }
+
+
+@contextlib.contextmanager
+def stage(name: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
+    """Show a stage's progress and its time left, on a terminal. Yields what advances it."""
+    from tqdm import tqdm
+
+    with tqdm(desc=name, total=total, unit=unit, unit_scale=total > 999, disable=None) as bar:
+        yield bar.update
 
 
 def write(
@@ -68,15 +82,11 @@ def write(
     check_source: Check,
 ) -> None:
     """Write a GGUF, holding one of the source's tensors in memory at a time."""
-    from tqdm import tqdm
-
-    total = sum(tensor.nbytes for tensor in tensors.values())
-    # With disable=None, tqdm draws only on a terminal.
-    with tqdm(desc="Converting", total=total, unit="B", unit_scale=True, disable=None) as bar:
+    with stage("Converting", sum(tensor.nbytes for tensor in tensors.values()), "B") as advance:
 
         def on_written(n_bytes: int) -> None:
             check_source()
             source.release_pages()
-            bar.update(n_bytes)
+            advance(n_bytes)
 
         write_gguf(path, metadata, tensors, on_written)

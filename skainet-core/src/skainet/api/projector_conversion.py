@@ -9,15 +9,17 @@ from typing import Any
 
 from skainet.api import gguf_output
 from skainet.architectures.conversion import holds_tensors
+from skainet.architectures.mixtures import recode_at_load
 from skainet.architectures.tower_loading import build_tower
-from skainet.architectures.weights import quantized
+from skainet.architectures.weights import Recode
 from skainet.errors import SkainetError
 from skainet.formats import Checkpoint, projectors
 from skainet.formats.atomic import atomically
 from skainet.formats.gguf_writing import typed
 from skainet.formats.holes import refuse_holes
 from skainet.formats.watch import Check
-from skainet.tensors import F32, Encoding, PackedTensor, encoding_named
+from skainet.runtime.threads import thread_count
+from skainet.tensors import F32, PackedTensor
 
 _log = logging.getLogger(__name__)
 _FLOAT_TYPES = ("F32", "F16", "BF16")
@@ -34,7 +36,7 @@ def projector_beside(
     name = quantize and (quantize.upper() if quantize.upper() in _FLOAT_TYPES else "Q8_0")
     try:
         source = projectors.tower_source(model)
-        contents = source and _contents(source, encoding_named(name) if name else None)
+        contents = source and _contents(source, recode_at_load(name, thread_count()))
     except SkainetError as error:
         _log.warning("The converted model will take only text. %s", error)
         source = contents = None
@@ -57,7 +59,7 @@ def projector_beside(
 
 
 def _contents(
-    source: Checkpoint, encoding: Encoding | None
+    source: Checkpoint, recode: Recode | None
 ) -> tuple[dict[str, Any], dict[str, PackedTensor]]:
     """The keys and the tensors of a tower's `mmproj` file. No tensor is read here."""
     tower, net, _ = build_tower(source, None)
@@ -73,7 +75,7 @@ def _contents(
     for name, tensor in (source.tensors if is_gguf else net.weights.taken).items():
         assert isinstance(tensor, PackedTensor)
         if name in net.weights.matrices:
-            tensors[name] = replace(quantized(tensor, encoding), name=name)
+            tensors[name] = replace(recode(name, tensor) if recode else tensor, name=name)
         else:
             tensors[name] = replace(tensor if is_gguf else tensor.encoded(F32), name=name)
     return keys, tensors

@@ -1,5 +1,6 @@
 """Converts a checkpoint to a GGUF's metadata and tensors: those that its forward pass uses."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +11,11 @@ from skainet.architectures.heads.head import Head
 from skainet.architectures.heads.registry import find_head, is_head_alone
 from skainet.architectures.loading import REQUIRED_TENSORS, build, build_head
 from skainet.architectures.network import Network
-from skainet.architectures.weights import Experts, quantized, split_name, target_encoding
+from skainet.architectures.weights import Experts, Recode, split_name
+from skainet.backends.packing import Packer, is_searched
 from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
-from skainet.tensors import F32, Bytes, Encoding, PackedTensor
+from skainet.tensors import F32, Bytes, Ints, PackedTensor
 
 # Optional tensors without which a model would load, and give wrong results.
 _SILENT_IF_LOST = ("output.weight", "rope_freqs.weight")
@@ -22,7 +24,7 @@ _ROTATED = ("attn_q.", "attn_k.")
 
 
 def to_gguf(
-    checkpoint: Checkpoint, quantize: str | None = None, *, with_head: bool = False
+    checkpoint: Checkpoint, recode: Recode | None = None, *, with_head: bool = False
 ) -> tuple[str, dict[str, Any], dict[str, PackedTensor]]:
     """The architecture, its metadata under full keys (no vocabulary), and its tensors by name.
 
@@ -30,7 +32,6 @@ def to_gguf(
     each one after writing it holds one at a time. `with_head`, the prediction head that the
     checkpoint holds beside its model is converted too.
     """
-    encoding = target_encoding(quantize)
     family: Family | Head
     if is_head_alone(checkpoint):
         head = build_head(checkpoint, None)
@@ -45,11 +46,12 @@ def to_gguf(
             "load it as it is."
         )
     if checkpoint.dialect == "hf":
-        tensors = {name: _converted(net, family.gguf, name, encoding) for name in net.weights.taken}
+        tensors = {name: _converted(net, family.gguf, name) for name in net.weights.taken}
     else:
-        tensors = {
-            name: quantized(tensor, encoding) if name in net.weights.matrices else tensor
-            for name, tensor in checkpoint.tensors.items()
+        tensors = dict(checkpoint.tensors)
+    if recode:
+        tensors |= {
+            name: recode(name, t) for name, t in tensors.items() if name in net.weights.matrices
         }
     architecture = family.name
     if checkpoint.dialect == "hf" and family.gguf.architecture:
@@ -86,27 +88,54 @@ def holds_tensors(existing: Checkpoint, tensors: dict[str, PackedTensor]) -> boo
     return all(_encodes(tensor, tensors.pop(name)) for name, tensor in existing.tensors.items())
 
 
+def witness_row(matrix: PackedTensor) -> int:
+    """The one row that is never calibrated, so that it shows which weights a file was made from."""
+    return matrix.n_rows // 2
+
+
 def _encodes(stored: PackedTensor, original: PackedTensor) -> bool:
     if stored.shape != original.shape:
         return False
+    encoding, row = stored.encoding, witness_row(stored)
+    if encoding != original.encoding and is_searched(encoding):
+        expected = Packer().packed(original.rows(row, row + 1), encoding).data
+        if np.array_equal(stored.data[row], expected[0]):
+            return True
     rows = slice(None, None, -(-stored.n_rows // _N_COMPARED_ROWS))
     expected = original.data[rows]
-    if stored.encoding != original.encoding:
+    if encoding != original.encoding:  # by plain rounding, as 0.1.0 did under 8 bits too
         try:
-            values = original.encoding.decode(np.ascontiguousarray(expected))
-            expected = stored.encoding.encode(values)
+            expected = encoding.encode(original.encoding.decode(np.ascontiguousarray(expected)))
         except NotImplementedError:  # another program has made it
             return False
     return np.array_equal(stored.data[rows], expected)
 
 
-def _converted(
-    net: Network, layout: GGUFLayout, name: str, encoding: Encoding | None
-) -> PackedTensor:
+def column_orders(checkpoint: Checkpoint) -> Callable[[str], Ints | None]:
+    """For a matrix that GGUF reorders, the source's column in each place. Others give None."""
+    family, net, _ = build(checkpoint, None)
+    reorder = family.gguf.reorder if checkpoint.dialect == "hf" else None
+
+    def order(name: str) -> Ints | None:
+        matrix = net.weights.taken[name]
+        if not reorder or isinstance(matrix, tuple):
+            return None
+        places = np.arange(matrix.shape[-1], dtype=np.float32)
+        numbered = PackedTensor(
+            name, matrix.shape, F32, lambda: np.tile(places.view(np.uint8), matrix.n_rows)
+        )
+        moved = reorder(net, name, numbered)
+        columns = moved.rows(0, 1).decode()[0] if moved is not numbered else places
+        return None if np.array_equal(columns, places) else columns.astype(np.int32)
+
+    return order
+
+
+def _converted(net: Network, layout: GGUFLayout, name: str) -> PackedTensor:
     source = net.weights.taken[name]
     if isinstance(source, tuple):
-        return _stacked(source, quantized(source[0], encoding).encoding)
-    target = quantized(source, encoding).encoding if name in net.weights.matrices else F32
+        return _stacked(source)
+    target = source.encoding if name in net.weights.matrices else F32
     if layout.rope_pairing == "neighbours" and split_name(name)[1].startswith(_ROTATED):
         source = _pair_neighbours(source, net.config["attention.key_length"].count())
     if layout.reorder:
@@ -117,12 +146,17 @@ def _converted(
 def _pair_neighbours(tensor: PackedTensor, head_dim: int) -> PackedTensor:
     """Interleave the two halves of each head's rows, so that RoPE's pairs are adjacent."""
     halves = (tensor.shape[0] // head_dim, 2, head_dim // 2, -1)
-    return tensor.adapted("RoPE's pairs", lambda rows: rows.reshape(halves).swapaxes(1, 2))
 
-
-def _stacked(experts: Experts, encoding: Encoding) -> PackedTensor:
     def read() -> Bytes:
-        return np.concatenate([expert.encoded(encoding).data for expert in experts])
+        return np.ascontiguousarray(replace(tensor).data.reshape(halves).swapaxes(1, 2))
 
-    shape = (len(experts), *experts[0].shape)
-    return PackedTensor(experts[0].name, shape, encoding, read, "stacked")
+    return replace(tensor, read=read, adapter="RoPE's pairs")
+
+
+def _stacked(experts: Experts) -> PackedTensor:
+    first = experts[0]
+
+    def read() -> Bytes:
+        return np.concatenate([expert.encoded(first.encoding).data for expert in experts])
+
+    return PackedTensor(first.name, (len(experts), *first.shape), first.encoding, read, "stacked")

@@ -17,16 +17,16 @@ from skainet.architectures.hf import HFLayout
 from skainet.architectures.hf.checkpoint import HFWeights, text_config
 from skainet.architectures.hf.pooling import is_retrieval_model, pooling_keys, with_pooled_head
 from skainet.architectures.hparams import vocab_size
+from skainet.architectures.mixtures import recode_at_load
 from skainet.architectures.network import Network
 from skainet.architectures.registry import find_family
 from skainet.architectures.retrieval import read_settings
 from skainet.architectures.rope import context_lengths
 from skainet.architectures.tasks import pooled_graphs, task_of, with_pooled_vector
-from skainet.architectures.weights import Weights, target_encoding
+from skainet.architectures.weights import Recode, Weights
 from skainet.errors import ModelFileError, SkainetError, UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.graph import Graph
-from skainet.tensors import Encoding
 
 REQUIRED_TENSORS = "required_tensors"
 """Our own key in a GGUF: the optional tensors that the model has, so that their loss shows."""
@@ -51,21 +51,31 @@ def refuse_unsupported(preview: Checkpoint) -> None:
 
 
 def describe(
-    checkpoint: Checkpoint, quantize: str | None = None, head: Checkpoint | None = None
+    checkpoint: Checkpoint,
+    quantize: str | None = None,
+    head: Checkpoint | None = None,
+    threads: int = 1,
 ) -> Description:
     """The model in a checkpoint, from its header alone.
 
     With `quantize`, matrices are re-encoded when their data is first used. `head` holds a
     prediction head to draft with, and may be the model's own checkpoint.
     """
-    encoding = target_encoding(quantize)
-    family, net, outputs = build(checkpoint, encoding)
+    recode = recode_at_load(quantize, threads, partial(build, checkpoint))
+    return describe_recoded(checkpoint, recode, head)
+
+
+def describe_recoded(
+    checkpoint: Checkpoint, recode: Recode | None, head: Checkpoint | None = None
+) -> Description:
+    """The same, with what `recode` gives in place of each matrix."""
+    family, net, outputs = build(checkpoint, recode)
     longest, longest_short = context_lengths(net.config, net.weights)
     default_context = min(net.config["default_context_length"].count(longest_short), longest_short)
-    built_head = build_head(head, encoding) if head else None
+    built_head = build_head(head, recode) if head else None
     # Beyond the default context LongRoPE has other factors, and so the model other graphs.
     short = _finish(family, net, outputs, built_head)
-    long = cache(lambda: _finish(*build(checkpoint, encoding, long_context=True), built_head))
+    long = cache(lambda: _finish(*build(checkpoint, recode, long_context=True), built_head))
 
     def graph(name: str, context: int) -> Graph:
         return (long() if context > default_context else short)[name]
@@ -85,7 +95,7 @@ def describe(
 
 
 def build(
-    checkpoint: Checkpoint, encoding: Encoding | None, *, long_context: bool = False
+    checkpoint: Checkpoint, recode: Recode | None, *, long_context: bool = False
 ) -> tuple[Family, Network, Outputs]:
     """Run the forward pass, which checks every setting and tensor against the others."""
     if is_head_alone(checkpoint):
@@ -95,24 +105,24 @@ def build(
         )
     family, layout = find_family(checkpoint)
     if layout:
-        net = _from_hf(checkpoint, encoding, layout, long_context)
+        net = _from_hf(checkpoint, recode, layout, long_context)
     else:
-        net = _from_gguf(checkpoint, encoding, family, long_context)
+        net = _from_gguf(checkpoint, recode, family, long_context)
         _check_embeddings(checkpoint, vocab_size(net))
     outputs = with_pooled_vector(net, family.forward(net))
     net.weights.check_all_used(family.name)
     return family, net, outputs
 
 
-def build_head(checkpoint: Checkpoint, encoding: Encoding | None) -> BuiltHead:
+def build_head(checkpoint: Checkpoint, recode: Recode | None) -> BuiltHead:
     """Run the forward pass of the prediction head that a checkpoint holds."""
     head = find_head(checkpoint)
     assert head
     if checkpoint.dialect == "hf":  # a head has settings both in and beside `text_config`
         inner = {**checkpoint.config, **text_config(checkpoint, head.hf).value, "text_config": None}
-        net = _from_hf(replace(checkpoint, config=inner), encoding, head.hf, False)
+        net = _from_hf(replace(checkpoint, config=inner), recode, head.hf, False)
     else:
-        net = _from_gguf(checkpoint, encoding, head, False)
+        net = _from_gguf(checkpoint, recode, head, False)
     return BuiltHead(checkpoint.name, head, net, head.forward(net))
 
 
@@ -130,7 +140,7 @@ def _finish(
 
 
 def _from_hf(
-    checkpoint: Checkpoint, encoding: Encoding | None, layout: HFLayout, long_context: bool
+    checkpoint: Checkpoint, recode: Recode | None, layout: HFLayout, long_context: bool
 ) -> Network:
     hf_config = text_config(checkpoint, layout)
     keys = layout.translate(hf_config)
@@ -138,13 +148,13 @@ def _from_hf(
         keys = keys | pooling_keys(hf_config, keys["context_length"])
     if "pooling_type" in keys:
         layout = with_pooled_head(layout, hf_config)
-    weights = HFWeights(checkpoint, encoding, layout, hf_config, keys)
+    weights = HFWeights(checkpoint, recode, layout, hf_config, keys)
     config = ConfigValue(keys, hf_config.origin)
     return Network(config, weights, hf_order=True, long_context=long_context)
 
 
 def _from_gguf(
-    checkpoint: Checkpoint, encoding: Encoding | None, family: Family | Head, long_context: bool
+    checkpoint: Checkpoint, recode: Recode | None, family: Family | Head, long_context: bool
 ) -> Network:
     if "prism.hadamard.version" in checkpoint.config:
         raise UnsupportedModelError(
@@ -152,7 +162,7 @@ def _from_gguf(
             "which is not supported; use another quantisation of the model."
         )
     config = ConfigValue(_gguf_keys(checkpoint.config, family), str(checkpoint.path), family.name)
-    weights = Weights(checkpoint, encoding)
+    weights = Weights(checkpoint, recode)
     if (required := config[REQUIRED_TENSORS]).given:
         weights.require(*(str(entry.value) for entry in required.items()))
     pairing = family.gguf.rope_pairing

@@ -9,12 +9,13 @@ from functools import cache
 
 from skainet.architectures import towers
 from skainet.architectures.config import ConfigValue
+from skainet.architectures.mixtures import recode_at_load
 from skainet.architectures.vision import Tower, TowerLayout, TowerNetwork, Vision
-from skainet.architectures.weights import Weights, target_encoding
+from skainet.architectures.weights import Recode, Weights
 from skainet.errors import UnsupportedModelError
 from skainet.formats import Checkpoint
 from skainet.graph import Graph
-from skainet.tensors import Encoding, PackedTensor
+from skainet.tensors import PackedTensor
 
 _LAYER = re.compile(r"v\.blk\.([0-9]{1,9})\.(.+)")
 
@@ -33,8 +34,8 @@ class TowerDescription:
 class TowerWeights(Weights):
     """The tensors of an `mmproj` file. An optional one may be in some layers and not in others."""
 
-    def __init__(self, checkpoint: Checkpoint, encoding: Encoding | None) -> None:
-        super().__init__(checkpoint, encoding)
+    def __init__(self, checkpoint: Checkpoint, recode: Recode | None) -> None:
+        super().__init__(checkpoint, recode)
         self._ignored = r"(?!v\.|mm\.(?!a\.))"  # the audio tower, or a text model in the same file
         self._roles = set()
 
@@ -52,20 +53,18 @@ class _SwappedTowerWeights(TowerWeights):
 
 
 def _gguf_weights(
-    checkpoint: Checkpoint, encoding: Encoding | None, config: ConfigValue
+    checkpoint: Checkpoint, recode: Recode | None, config: ConfigValue
 ) -> TowerWeights:
     down = checkpoint.tensors.get("v.blk.0.ffn_down.weight")
     is_swapped = down and down.shape[0] != down.shape[-1] == config["vision.embedding_length"].value
-    return (_SwappedTowerWeights if is_swapped else TowerWeights)(checkpoint, encoding)
+    return (_SwappedTowerWeights if is_swapped else TowerWeights)(checkpoint, recode)
 
 
 class _HFTowerWeights(TowerWeights):
     """A tower in a checkpoint that has transformers' names, asked for by GGUF's."""
 
-    def __init__(
-        self, checkpoint: Checkpoint, encoding: Encoding | None, layout: TowerLayout
-    ) -> None:
-        super().__init__(checkpoint, encoding)
+    def __init__(self, checkpoint: Checkpoint, recode: Recode | None, layout: TowerLayout) -> None:
+        super().__init__(checkpoint, recode)
         self._layout = layout
         self._ignored = rf"(?!(.*\.)?{re.escape(layout.layer_prefix.partition('{}')[0])})"
         self._by_ending: dict[str, str] = {}
@@ -103,14 +102,14 @@ def _processor_config(checkpoint: Checkpoint) -> ConfigValue:
     return new["image_processor"] if new["image_processor"].given else old
 
 
-def _network(checkpoint: Checkpoint, encoding: Encoding | None) -> tuple[Tower, TowerNetwork]:
+def _network(checkpoint: Checkpoint, recode: Recode | None) -> tuple[Tower, TowerNetwork]:
     if checkpoint.dialect == "gguf":
         names = (key for key in checkpoint.config if key.startswith("clip."))
         keys = {key.removeprefix("clip."): checkpoint.config[key] for key in names}
         config = ConfigValue(keys, str(checkpoint.path), "clip")
         known = {tower.name: tower for tower in _towers()}
         name = config["vision.projector_type"].otherwise(config["projector_type"]).choice(known)
-        return known[name], TowerNetwork(config, _gguf_weights(checkpoint, encoding, config))
+        return known[name], TowerNetwork(config, _gguf_weights(checkpoint, recode, config))
     outer = ConfigValue(checkpoint.config, str(checkpoint.path / "config.json"))
     for tower in _towers():
         for layout in tower.hf:
@@ -118,7 +117,7 @@ def _network(checkpoint: Checkpoint, encoding: Encoding | None) -> tuple[Tower, 
                 keys = layout.translate(outer, _processor_config(checkpoint))
                 if repack := layout.repack:
                     checkpoint = replace(checkpoint, tensors=repack(checkpoint.tensors, keys))
-                weights = _HFTowerWeights(checkpoint, encoding, layout)
+                weights = _HFTowerWeights(checkpoint, recode, layout)
                 return tower, TowerNetwork(ConfigValue(keys, outer.origin), weights, hf_order=True)
     types = sorted(name for tower in _towers() for each in tower.hf for name in each.model_types)
     raise UnsupportedModelError(
@@ -128,17 +127,19 @@ def _network(checkpoint: Checkpoint, encoding: Encoding | None) -> tuple[Tower, 
 
 
 def build_tower(
-    checkpoint: Checkpoint, encoding: Encoding | None
+    checkpoint: Checkpoint, recode: Recode | None
 ) -> tuple[Tower, TowerNetwork, Vision]:
     """Run the forward pass of the tower in an `mmproj` file or a checkpoint of transformers."""
-    tower, net = _network(checkpoint, encoding)
+    tower, net = _network(checkpoint, recode)
     vision = tower.forward(net)
     net.weights.check_all_used(tower.name)
     return tower, net, vision
 
 
-def describe_tower(checkpoint: Checkpoint, quantize: str | None = None) -> TowerDescription:
+def describe_tower(
+    checkpoint: Checkpoint, quantize: str | None = None, threads: int = 1
+) -> TowerDescription:
     """The tower in a checkpoint, from its header alone."""
-    _, net, vision = build_tower(checkpoint, target_encoding(quantize))
+    _, net, vision = build_tower(checkpoint, recode_at_load(quantize, threads))
     graphs = net.finish_tower(vision.results)
     return TowerDescription(graphs, net.patches_per_token, vision, net.config)

@@ -1,14 +1,15 @@
 """Looks up a checkpoint's tensors by GGUF's names and checks their shapes, reading no data."""
 
 import re
+from collections.abc import Callable
 
-from skainet.errors import ArgumentError, ModelFileError, UnsupportedModelError
+from skainet.errors import ModelFileError, UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
-from skainet.tensors import F32, Bytes, Encoding, PackedTensor, encoding_named
+from skainet.tensors import F32, Bytes, PackedTensor
 
 Experts = tuple[PackedTensor, ...]
-
-WRITABLE_ENCODINGS = ("F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
+Recode = Callable[[str, PackedTensor], PackedTensor]
+"""Given a matrix and its GGUF name, what to use in its place. It reads no data."""
 
 # The roles for which Ollama's converter has names of its own.
 _OLLAMA_ROLES = {
@@ -16,24 +17,6 @@ _OLLAMA_ROLES = {
     "ssm_dt.bias": "ssm_dt",
     "ffn_down_exps.scale": "ffn_gate_inp.per_expert_scale",
 }
-
-
-def target_encoding(quantize: str | None) -> Encoding | None:
-    """The encoding that a `quantize=` argument names."""
-    if quantize is None:
-        return None
-    if not isinstance(quantize, str) or quantize.upper() not in WRITABLE_ENCODINGS:
-        raise ArgumentError(
-            f"Cannot quantize to {quantize!r}; choose one of {', '.join(WRITABLE_ENCODINGS)}."
-        )
-    return encoding_named(quantize)
-
-
-def quantized(matrix: PackedTensor, encoding: Encoding | None) -> PackedTensor:
-    """The matrix in that encoding, or as it is if its rows are not whole blocks."""
-    if encoding is None or matrix.shape[-1] % encoding.block_size:
-        return matrix
-    return matrix.encoded(encoding)
 
 
 def split_name(name: str) -> tuple[int | None, str]:
@@ -49,13 +32,13 @@ def _long_axes(shape: tuple[int, ...]) -> list[int]:
 class Weights:
     """The tensors of a file that has GGUF's names. It remembers which ones the model took."""
 
-    def __init__(self, checkpoint: Checkpoint, encoding: Encoding | None) -> None:
+    def __init__(self, checkpoint: Checkpoint, recode: Recode | None) -> None:
         self.taken: dict[str, PackedTensor | Experts] = {}
         """Every tensor that the model uses, by GGUF's name."""
         self.matrices: set[str] = set()
         """The names of those that `quantize=` applies to."""
         self._checkpoint = checkpoint
-        self._encoding = encoding
+        self._recode: Recode = recode or (lambda name, matrix: matrix)
         # Vision, audio, their projector, and multi-token prediction.
         self._ignored = r"(v|model\.vision_tower|a|mm|mtp)\."
         self._unused = dict.fromkeys(checkpoint.tensors)
@@ -90,7 +73,7 @@ class Weights:
     def matrix(self, name: str, *shape: int) -> PackedTensor:
         """A tensor that `quantize=` applies to."""
         self.matrices.add(name)
-        return quantized(self.tensor(name, *shape), self._encoding)
+        return self._recode(name, self.tensor(name, *shape))
 
     def integers(self, name: str, count: int) -> PackedTensor:
         """A list of token ids as F32, which holds them exactly, in whatever type the file has."""

@@ -1,6 +1,7 @@
 """Packs a matrix in another encoding, with the best quantiser that a provider offers."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,6 +11,7 @@ import numpy as np
 
 from skainet.backends.quantizer import Quantizer, Weighting
 from skainet.backends.registry import registry
+from skainet.errors import SlowBackendWarning
 from skainet.tensors import Bytes, Encoding, Floats, PackedTensor
 from skainet.tensors.grids import GRIDS, Grid
 from skainet.tensors.packed import not_finite
@@ -21,11 +23,22 @@ def best_quantizer(threads: int) -> Quantizer:
     return next(filter(None, offers), None) or Quantizer()
 
 
+def warn_if_slow() -> None:
+    if type(best_quantizer(1)) is Quantizer:
+        message = f"Quantising falls to the slow reference; {registry().native_hint()}."
+        warnings.warn(message, SlowBackendWarning, stacklevel=2)
+
+
+def is_searched(encoding: Encoding) -> bool:
+    """Whether the quantiser searches for this encoding's scales. At 8 bits that gains nothing."""
+    return encoding in GRIDS and encoding.block_bytes < encoding.block_size
+
+
 @cache
 def trials_for(grid: Grid, *, thorough: bool) -> Floats:
     """Where the search puts a group's anchors: around the ends of the grid, so that some trials
     clip the extremes and others leave levels unused."""
-    if grid.block_bytes > grid.block_size:  # at 8 bits a search gains nothing
+    if not is_searched(grid.encoding):
         return np.empty((0, 2), np.float32)
     step = grid.top / 15 if grid.levels else 1
     if grid.has_offset:
@@ -48,21 +61,26 @@ class Packer:
         if encoding == matrix.encoding or encoding not in GRIDS:
             return matrix.encoded(encoding)
 
-        def read() -> Bytes:
-            return self.encode(replace(matrix), encoding)[0]  # so that a copy between is not kept
+        def read() -> Bytes:  # from a twin, so that a copy between is not kept
+            return self.encode(replace(matrix), encoding, thorough=False)[0]
 
         adapter = f"{matrix.encoding} to {encoding}"
         return PackedTensor(matrix.name, matrix.shape, encoding, read, adapter)
 
     def encode(
-        self, matrix: PackedTensor, encoding: Encoding, weightings: Sequence[Weighting] = ()
+        self,
+        matrix: PackedTensor,
+        encoding: Encoding,
+        weightings: Sequence[Weighting] = (),
+        *,
+        thorough: bool = True,
     ) -> tuple[Bytes, float]:
         """The matrix's rows in one of `GRIDS`, and their weighted squared error.
 
         The weightings are for equal shares of the rows: one for a matrix, or one for each expert.
         """
         grid, quantizer, columns = GRIDS[encoding], best_quantizer(self.threads), matrix.shape[-1]
-        trials = trials_for(grid, thorough=bool(weightings))
+        trials = trials_for(grid, thorough=thorough)
         weightings = weightings or [Weighting.of(np.ones(columns, np.float32))]
         out = np.empty((matrix.n_rows, encoding.row_bytes(columns)), np.uint8)
         share = matrix.n_rows // len(weightings)

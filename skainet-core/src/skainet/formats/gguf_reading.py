@@ -77,6 +77,11 @@ def read_gguf_vocabulary(path: Path) -> vocabulary.Vocabulary:
     return vocabulary.from_gguf(repaired(read_header(first).metadata))
 
 
+def read_gguf_tensors(path: Path) -> Mapping[str, PackedTensor]:
+    """The tensors of one file, whether or not it is a model."""
+    return joined([_map_tensors(read_header(path), gguf.GGUF_DEFAULT_ALIGNMENT)])
+
+
 def _refuse_companion(path: Path, metadata: Metadata) -> None:
     if what := _COMPANION_TYPES.get(str(metadata.get("general.type"))):
         raise UnsupportedModelError(f"{path} is {what}, not a model; name the model's own file.")

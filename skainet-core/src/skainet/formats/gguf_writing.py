@@ -54,6 +54,14 @@ def write_gguf(
         file.write(_padding(file.tell()))
 
 
+def header_bytes(
+    scratch: Path, metadata: Mapping[str, GGUFValue], tensors: Mapping[str, PackedTensor]
+) -> int:
+    """The size of a header, which is the same in any encodings. It overwrites `scratch`."""
+    _write_header(scratch, metadata, tensors)
+    return aligned(scratch.stat().st_size, gguf.GGUF_DEFAULT_ALIGNMENT)
+
+
 class _Writer(gguf.GGUFWriter):
     """Writes empty arrays too, as the format allows: a BPE without merges still needs the key."""
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from skainet.architectures.config import ConfigValue
 from skainet.architectures.hf.layout import HFLayout
-from skainet.architectures.weights import Experts, Weights, quantized, split_name
+from skainet.architectures.weights import Experts, Recode, Weights, split_name
 from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
-from skainet.tensors import Encoding, PackedTensor
+from skainet.tensors import PackedTensor
 
 _USUAL_WRAPPERS = (
     "model",
@@ -93,14 +93,14 @@ class HFWeights(Weights):
     def __init__(
         self,
         checkpoint: Checkpoint,
-        encoding: Encoding | None,
+        recode: Recode | None,
         layout: HFLayout,
         config: ConfigValue,
         translation: Mapping[str, Any],
     ) -> None:
         if layout.repack:
             checkpoint = replace(checkpoint, tensors=layout.repack(checkpoint.tensors))
-        super().__init__(checkpoint, encoding)
+        super().__init__(checkpoint, recode)
         self._layout = layout
         prefix = _text_prefix(checkpoint.tensors, layout)
         modules = "|".join(map(re.escape, {*_USUAL_WRAPPERS, *prefix.split(".")[:-1]}))
@@ -139,7 +139,7 @@ class HFWeights(Weights):
         names = (self._wrapped(pattern.format(expert)) for expert in range(count))
         self.taken[name] = experts = tuple(self._take(each, (rows, columns)) for each in names)
         self.matrices.add(name)
-        return tuple(quantized(e, self._encoding or experts[0].encoding) for e in experts)
+        return tuple(self._recode(name, e.encoded(experts[0].encoding)) for e in experts)
 
     def _bare_name(self, name: str) -> str:
         layer, role = split_name(name)

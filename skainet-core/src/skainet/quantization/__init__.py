@@ -1,0 +1,1 @@
+"""The quantiser of `convert`: calibration, each matrix's measured effect, the choice of types."""

@@ -1,0 +1,117 @@
+"""Measures what quantising each matrix costs the model, in each encoding that it might get.
+
+A probe quantises a few matrices, those of one role in neighbouring layers, and measures how far the
+model's results move. The cost of another encoding is in proportion to its weighted squared error.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from skainet.architectures.weights import split_name
+from skainet.backends import Weighting
+from skainet.backends.packing import Packer
+from skainet.graph import Graph, ops
+from skainet.quantization import forward
+from skainet.tensors import Encoding, Floats, PackedTensor, encoding_named
+
+_PROBE = encoding_named("Q4_0")
+_N_BANDS = 3
+_SAMPLED_ROWS = 32
+
+Costs = dict[Encoding, float]
+
+
+def probe_groups(names: Iterable[str]) -> list[list[str]]:
+    """The matrices that are probed together."""
+    parts = {name: split_name(name) for name in names}
+    n_layers = 1 + max((layer or 0 for layer, _ in parts.values()), default=0)
+    groups = defaultdict(list)
+    for name, (layer, role) in parts.items():
+        groups[role, (layer or 0) * _N_BANDS // n_layers].append(name)
+    return list(groups.values())
+
+
+def _log_softmax(logits: Floats) -> Floats:
+    shifted = logits - logits.max(1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
+
+
+class Prober:
+    """Runs probes on one graph, whose matrices have their GGUF names."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        sequences: Sequence[list[int]],
+        packer: Packer,
+        weightings: Callable[[str], Sequence[Weighting]],
+    ) -> None:
+        self._graph, self._sequences = graph, sequences
+        self._packer, self._weightings = packer, weightings
+        self._expected = list(self._outputs(graph))
+
+    def costs(self, choices: Mapping[str, Sequence[Encoding]]) -> dict[str, Costs]:
+        """Probe a group of matrices, and give the cost of each in each of its encodings."""
+        errors: dict[str, Counter[Encoding]] = {name: Counter() for name in choices}
+
+        @cache
+        def probed(matrix: PackedTensor, expert: int = 0) -> PackedTensor:
+            weightings = self._weightings(matrix.name)
+            own = [weightings[expert % len(weightings)]]
+            if matrix.shape[-1] != len(own[0].importance):  # a part of its columns
+                return matrix
+            sample = _some_rows(matrix)
+            for encoding in {_PROBE, *choices[matrix.name]} - {matrix.encoding}:
+                errors[matrix.name][encoding] += self._packer.encode(sample, encoding, own)[1]
+            data, _ = self._packer.encode(replace(matrix), _PROBE, own, thorough=False)
+            return PackedTensor.from_bytes(data, _PROBE, matrix.shape, matrix.name)
+
+        nodes = tuple(
+            replace(node, op=_with_matrices(node.op, probed))
+            if node.op.tensors and node.op.tensors[0].name in choices
+            else node
+            for node in self._graph.nodes
+        )
+        share = self._distance(replace(self._graph, nodes=nodes)) / len(choices)
+        return {
+            name: {each: share * found[each] / found[_PROBE] for each in choices[name]}
+            if found[_PROBE]
+            else dict.fromkeys(choices[name], 0.0)
+            for name, found in errors.items()
+        }
+
+    def _outputs(self, graph: Graph) -> Iterable[Floats]:
+        results = forward.outputs(graph, self._sequences, self._packer.threads)
+        return map(_log_softmax, results) if "logits" in graph.results else results
+
+    @np.errstate(all="ignore")
+    def _distance(self, graph: Graph) -> float:
+        """The KL divergence from the source, or for an encoder the squared distance."""
+        total = 0.0
+        for expected, actual in zip(self._expected, self._outputs(graph), strict=True):
+            change = expected - actual
+            weight = np.exp(expected) if "logits" in graph.results else change
+            total += float(np.nansum(weight * change, dtype=np.float64))
+        return max(total, 1e-9)
+
+
+def _some_rows(matrix: PackedTensor) -> PackedTensor:
+    rows = np.ascontiguousarray(matrix.data[:: -(-matrix.n_rows // _SAMPLED_ROWS)])
+    return PackedTensor.from_bytes(
+        rows, matrix.encoding, (len(rows), matrix.shape[-1]), matrix.name
+    )
+
+
+def _with_matrices(op: ops.Op, change: Callable[..., PackedTensor]) -> ops.Op:
+    match op:
+        case ops.Embed():
+            return replace(op, table=change(op.table))
+        case ops.Matmul():
+            return replace(op, weight=change(op.weight))
+        case ops.ExpertMatmul():
+            return replace(op, experts=tuple(map(change, op.experts, range(len(op.experts)))))
+    return op
