@@ -22,6 +22,7 @@ from statistics import mean, median
 import numpy as np
 
 import skainet
+from skainet.tensors.divergence import kl_divergence, log_softmax
 
 WINDOW, CALIBRATION_WINDOWS = 512, 16  # as many tokens as `convert` has a model write
 PROSE = [topics["objects"], topics["execmodel"]]
@@ -84,9 +85,7 @@ def log_probabilities(path: Path) -> Iterator[tuple[str, np.ndarray]]:
         texts = [("prose", model.tokenizer.encode(text)) for text in PROSE]
         texts += [("code", model.tokenizer.encode(text)) for text in CODE]
         for kind, ids in [*texts, ("chat", model.apply_chat_template(turns))]:
-            logits = model.logits(ids[:WINDOW])
-            logits -= logits.max(axis=1, keepdims=True)
-            yield kind, logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+            yield kind, log_softmax(model.logits(ids[:WINDOW]))
 
 
 class Bench:
@@ -137,8 +136,7 @@ class Bench:
         found: dict[str, list[float]] = {}
         with np.load(saved) as reference:
             for name, (kind, actual) in zip(reference, log_probabilities(path), strict=True):
-                expected = reference[name]
-                divergences = (np.exp(expected) * (expected - actual)).sum(axis=1)
+                divergences = kl_divergence(reference[name], actual)
                 found.setdefault(kind, []).append(float(divergences.mean()))
         return {kind: mean(values) for kind, values in found.items()}
 

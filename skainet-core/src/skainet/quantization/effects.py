@@ -17,6 +17,7 @@ from skainet.backends.packing import Packer
 from skainet.graph import Graph, ops
 from skainet.quantization import forward
 from skainet.tensors import Encoding, Floats, PackedTensor, encoding_named
+from skainet.tensors.divergence import kl_divergence, log_softmax
 
 _PROBE = encoding_named("Q4_0")
 _N_BANDS = 3
@@ -33,11 +34,6 @@ def probe_groups(names: Iterable[str]) -> list[list[str]]:
     for name, (layer, role) in parts.items():
         groups[role, (layer or 0) * _N_BANDS // n_layers].append(name)
     return list(groups.values())
-
-
-def _log_softmax(logits: Floats) -> Floats:
-    shifted = logits - logits.max(1, keepdims=True)
-    return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
 
 
 class Prober:
@@ -86,16 +82,16 @@ class Prober:
 
     def _outputs(self, graph: Graph) -> Iterable[Floats]:
         results = forward.outputs(graph, self._sequences, self._packer.threads)
-        return map(_log_softmax, results) if "logits" in graph.results else results
+        return map(log_softmax, results) if "logits" in graph.results else results
 
     @np.errstate(all="ignore")
     def _distance(self, graph: Graph) -> float:
         """The KL divergence from the source, or for an encoder the squared distance."""
         total = 0.0
         for expected, actual in zip(self._expected, self._outputs(graph), strict=True):
-            change = expected - actual
-            weight = np.exp(expected) if "logits" in graph.results else change
-            total += float(np.nansum(weight * change, dtype=np.float64))
+            is_decoder = "logits" in graph.results
+            parts = kl_divergence(expected, actual) if is_decoder else np.square(expected - actual)
+            total += float(np.nansum(parts, dtype=np.float64))
         return max(total, 1e-9)
 
 
