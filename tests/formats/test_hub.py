@@ -15,7 +15,7 @@ import tiny
 from formats import samples
 from formats.mock_hub import REPO, MockHub
 from skainet.formats import open_checkpoint, open_vocabulary
-from tiny import heads
+from tiny import heads, towers
 
 SMALL_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
 LAST_SHARD = "model-00003-of-00003.safetensors"
@@ -458,3 +458,49 @@ def test_an_assistant_in_a_repository_of_its_own_is_pulled_but_not_listed(hub):
     hub.publish(heads.assistant("assistant") / "hf")
     assert skainet.pull(REPO).task == "draft"
     assert skainet.list_models() == []
+
+
+@pytest.fixture
+def seeing_hub(hub):
+    path = towers.converted("gemma3")
+    hub.files |= dict.fromkeys(["Q8_0/m-Q8_0.gguf", "m-Q4_K_M.gguf"], path.read_bytes())
+    projector = path.with_name("mmproj-m.gguf").read_bytes()
+    hub.files |= dict.fromkeys(["mmproj-F16.gguf", "mmproj-F32.gguf"], projector)
+    return hub
+
+
+def ask_about_a_picture(model):
+    return model.chat([towers.asking(towers.picture(9, 9))], max_tokens=1).usage.prompt_tokens
+
+
+def test_a_projector_is_downloaded_for_the_first_picture(seeing_hub):
+    with skainet.load(f"{REPO}:Q8_0", threads=1) as model:
+        model.chat("Hi", max_tokens=1)
+        assert model.has_vision
+        assert model.plan.tower_bytes == 0
+        assert seeing_hub.downloaded == ["Q8_0/m-Q8_0.gguf"]
+        assert ask_about_a_picture(model) > 16
+        assert model.has_vision
+    assert seeing_hub.downloaded == ["Q8_0/m-Q8_0.gguf", "mmproj-F16.gguf"]
+
+
+def test_a_projector_is_pulled_once_and_removed_with_the_last_model(seeing_hub):
+    first, second = (skainet.pull(f"{REPO}:{choice}") for choice in ("Q4_K_M", "Q8_0"))
+    assert seeing_hub.downloaded.count("mmproj-F16.gguf") == 1
+    disconnect(seeing_hub)
+    skainet.remove(second.name)
+    with skainet.load(first.name, threads=1) as model:
+        assert ask_about_a_picture(model) > 16
+    skainet.remove(first.name)
+    assert not first.path.with_name("mmproj-F16.gguf").exists()
+
+
+def test_a_model_cached_without_its_image_settings_opens_and_then_fetches_them(hub):
+    folder = towers.model("gemma4-small")[0]
+    hub.publish(folder)
+    (open_checkpoint(REPO).path / "preprocessor_config.json").unlink()
+    n_requests = hub.n_requests
+    with skainet.load(REPO, threads=1) as model, skainet.load(folder, threads=1) as local:
+        assert model.plan
+        assert hub.n_requests == n_requests
+        assert ask_about_a_picture(model) == ask_about_a_picture(local)
