@@ -108,7 +108,7 @@ def test_a_tied_head_is_quantised_once():
     assert head is table
 
 
-@pytest.mark.parametrize("quantize", ["IQ2_XS", "Q4_K_M", "", 8])
+@pytest.mark.parametrize("quantize", ["IQ2_XS", "Q4_K_XL", "", 8])
 def test_an_encoding_that_cannot_be_written_is_refused(quantize):
     checkpoint = open_checkpoint(tiny.model("llama", "hf"))
     with pytest.raises(ArgumentError, match=r"Cannot quantize.*Q8_0"):

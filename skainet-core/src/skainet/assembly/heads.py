@@ -15,23 +15,26 @@ _log = logging.getLogger(__name__)
 
 
 def describe_with_head(
-    checkpoint: Checkpoint, quantize: str | None = None, draft: Source | bool | None = None
+    checkpoint: Checkpoint,
+    quantize: str | None = None,
+    draft: Source | bool | None = None,
+    threads: int = 1,
 ) -> tuple[Description, Checkpoint | None]:
     """Describe a model with the head that the option `draft` means, and return that head too."""
     if draft is None:
-        return _with_own_head(checkpoint, quantize)
+        return _with_own_head(checkpoint, quantize, threads)
     if isinstance(draft, bool):
-        return describe(checkpoint, quantize), None
+        return describe(checkpoint, quantize, None, threads), None
     named = open_checkpoint(draft, refuse_unsupported, with_head=False)
     head = named if is_head_alone(named) else None
-    description = describe(checkpoint, quantize, head)
+    description = describe(checkpoint, quantize, head, threads)
     if head and description.task != "generate":
         raise ArgumentError(f"{checkpoint.name} generates nothing for {head.name} to draft.")
     return description, head
 
 
 def _with_own_head(
-    checkpoint: Checkpoint, quantize: str | None
+    checkpoint: Checkpoint, quantize: str | None, threads: int
 ) -> tuple[Description, Checkpoint | None]:
     """Take the first head that fits. Any other is passed over with a warning."""
     faults = []
@@ -39,12 +42,12 @@ def _with_own_head(
         try:
             head = source if isinstance(source, Checkpoint) else open_checkpoint(source)
             if head is checkpoint or is_head_alone(head):
-                description = describe(checkpoint, quantize, head)
+                description = describe(checkpoint, quantize, head, threads)
                 if description.task == "generate":
                     return description, head
         except SkainetError as error:
             faults.append(str(error))
-    description = describe(checkpoint, quantize)  # which raises if the fault was the model's
+    description = describe(checkpoint, quantize, None, threads)  # raises if the model is at fault
     for fault in faults:
         warn_unused(fault)
     return description, None

@@ -178,7 +178,7 @@ class Prepared:
 
     def without_drafter(self) -> "Prepared":
         """The model with neither a draft model nor a prediction head."""
-        description = describe(self.checkpoint, self.options.get("quantize"))
+        description = describe(self.checkpoint, self.options.get("quantize"), None, self.threads)
         return replace(self, description=description, head=None, draft_source=None)
 
     def shortened_to_fit(self) -> "Prepared":
@@ -233,7 +233,7 @@ def prepare(
     committed = bool(context or cache_tokens)
     with phase(trace, "header"):
         checkpoint = open_checkpoint(source, refuse_unsupported, with_head=draft is None)
-        description, head = describe_with_head(checkpoint, options.get("quantize"), draft)
+        description, head = describe_with_head(checkpoint, options.get("quantize"), draft, threads)
     context = _context_for(description, context, cache_tokens)
     draft_source = None
     if not (head or draft is None or isinstance(draft, bool)):

@@ -56,7 +56,9 @@ class PreparedTower:
         self._prepared = prepared
         with phase(prepared.trace, "tower"):
             self._checkpoint = tower_checkpoint(prepared)
-            description = describe_tower(self._checkpoint, prepared.options.get("quantize"))
+            description = describe_tower(
+                self._checkpoint, prepared.options.get("quantize"), prepared.threads
+            )
             self.description = self._fitted(description)
             self.graphs = self._bound(self.description)
         self._lock = threading.RLock()  # a finalizer may close it wherever garbage is collected

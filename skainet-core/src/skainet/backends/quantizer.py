@@ -124,7 +124,7 @@ def _storable(grid: Grid, x: Floats, unit: Floats) -> Floats:
     if not grid.most_multiple:
         return _nearest_half(x)
     least = 0 if grid.has_offset else -grid.most_multiple - 1
-    return unit * np.rint(_quotient(x, unit).clip(least, grid.most_multiple))
+    return np.asarray(unit * np.rint(_quotient(x, unit).clip(least, grid.most_multiple)))
 
 
 def _best_line(grid: Grid, x: Floats, importance: Floats, trials: Floats, units: Line) -> Line:

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skainet.backends import bind, registry
-from skainet.graph import Graph, KVCache, Limits, StateCache
+from skainet.graph import CacheSpec, Graph, KVCache, Limits, StateCache
 from skainet.graph.inputs import SEGMENT_END
-from skainet.runtime.caches.layout import CacheLayout, pages_for, unit_bytes
+from skainet.runtime.caches.layout import pages_for, unit_bytes
 from skainet.runtime.lowering import lower
+from skainet.runtime.memory import reserve
 from skainet.runtime.program import Program, Segment
 
 MOST_SEQUENCES = 64
@@ -27,6 +28,11 @@ def sequence_bytes(graph: Graph, length: int) -> int:
     return pages * pages_for(length) + states
 
 
+def _zeroed(spec: CacheSpec, units: int) -> NDArray[Any]:
+    block = reserve(units * unit_bytes([spec]), spec.name, huge_pages=False)
+    return block.view(spec.dtype).reshape(units, *spec.unit_shape)
+
+
 def steps(
     graph: Graph, sequences: Sequence[list[int]], length: int, at_once: int, threads: int
 ) -> Iterator[tuple[Results, dict[int, int]]]:
@@ -38,8 +44,10 @@ def steps(
     rows, at_once = (length, 1) if is_read_whole else (_ROWS, at_once)
     n_pages, chunk = pages_for(length), rows // at_once
     windows = {spec.window for spec in graph.caches if isinstance(spec, KVCache)}
-    pools = dict.fromkeys(windows, at_once * n_pages)
-    caches = CacheLayout(graph.caches, pools, at_once, at_once).allocate()
+    caches = {
+        spec: _zeroed(spec, at_once * (n_pages if isinstance(spec, KVCache) else 1))
+        for spec in graph.caches
+    }
     tables = [
         dict.fromkeys(windows, range(slot * n_pages, (slot + 1) * n_pages))
         for slot in range(at_once)
