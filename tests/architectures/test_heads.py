@@ -9,6 +9,7 @@ import pytest
 import skainet
 import tiny
 from skainet.architectures import describe
+from skainet.assembly.heads import describe_with_head
 from skainet.backends import bind
 from skainet.formats import open_checkpoint
 from skainet.graph import Limits
@@ -109,12 +110,18 @@ def test_convert_puts_an_assistant_beside_its_model(name, tmp_path):
     out, beside = skainet.convert(tmp_path / "gemma", tmp_path / "m.gguf"), tmp_path / "mtp-m.gguf"
     assert_drafts_like_transformers(name, out, beside)
     settings, shapes = contents(beside)
-    assert shapes == contents(heads.assistant(name) / "split" / "mtp-model.gguf")[1]
+    assert shapes == contents(heads.split("assistant") / "mtp-model.gguf")[1]  # all llama.cpp takes
     assert settings["gemma4-assistant.embedding_length_out"] == 96
 
 
 @pytest.mark.parametrize("name", ["qwen35", "clustered-assistant"])
+def test_a_mixture_of_types_leaves_a_head_that_is_used(name, tmp_path):
+    source = heads.qwen(name) / "hf" if name in heads.QWENS else heads.split(name)
+    out = skainet.convert(source, tmp_path / "m.gguf", quantize="Q4_K_M", calibration=False)
+    assert describe_with_head(open_checkpoint(out))[1]
+
+
+@pytest.mark.parametrize("name", ["qwen35", "clustered-assistant"])
 def test_convert_takes_a_ggufs_head_along(name, tmp_path):
-    folder = heads.qwen(name) if name in heads.QWENS else heads.assistant(name)
-    out = skainet.convert(folder / "split" / "model.gguf", tmp_path / "m.gguf")
+    out = skainet.convert(heads.split(name) / "model.gguf", tmp_path / "m.gguf")
     assert_drafts_like_transformers(name, out, tmp_path / "mtp-m.gguf")

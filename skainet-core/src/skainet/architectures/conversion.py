@@ -28,9 +28,9 @@ def to_gguf(
 ) -> tuple[str, dict[str, Any], dict[str, PackedTensor]]:
     """The architecture, its metadata under full keys (no vocabulary), and its tensors by name.
 
-    No tensor is read here. A tensor keeps its data once it has been used, so a writer that drops
-    each one after writing it holds one at a time. `with_head`, the prediction head that the
-    checkpoint holds beside its model is converted too.
+    Only tensors that become metadata are read here. A tensor keeps its data once it has been used,
+    so a writer that drops each one after writing it holds one at a time. `with_head`, the
+    prediction head that the checkpoint holds beside its model is converted too.
     """
     family: Family | Head
     if is_head_alone(checkpoint):
@@ -47,6 +47,9 @@ def to_gguf(
         )
     if checkpoint.dialect == "hf":
         tensors = {name: _converted(net, family.gguf, name) for name in net.weights.taken}
+        for name in tensors.keys() & family.gguf.tensors_as_keys:
+            values = tensors.pop(name).decode()
+            net.config.value.update({name: values.ravel(), f"{name}.shape": values.shape})
     else:
         tensors = dict(checkpoint.tensors)
     if recode:

@@ -43,6 +43,8 @@ class GGUFLayout:
     """The keys that a file's own imply, where another converter spells them otherwise."""
     ignored_keys: Sequence[str] = ()
     """Keys that a converter may write, but that the family's reference does not read."""
+    tensors_as_keys: Sequence[str] = ()
+    """Small tensors that conversion writes into the metadata, as other readers fail on them."""
     rope_pairing: RopePairing = "halves"
     """Which columns of Q and K form RoPE's pairs. transformers always pairs halves."""
     reorder: Callable[[Network, str, PackedTensor], PackedTensor] | None = None

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 from gguf import TokenType
 
 from skainet.architectures.config import ConfigValue
@@ -27,6 +28,7 @@ from skainet.architectures.weights import Recode, Weights
 from skainet.errors import ModelFileError, SkainetError, UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.graph import Graph
+from skainet.tensors import PackedTensor
 
 REQUIRED_TENSORS = "required_tensors"
 """Our own key in a GGUF: the optional tensors that the model has, so that their loss shows."""
@@ -162,11 +164,21 @@ def _from_gguf(
             "which is not supported; use another quantisation of the model."
         )
     config = ConfigValue(_gguf_keys(checkpoint.config, family), str(checkpoint.path), family.name)
-    weights = Weights(checkpoint, recode)
+    in_keys = {n: _as_tensor(config, n) for n in family.gguf.tensors_as_keys if config[n].given}
+    weights = Weights(replace(checkpoint, tensors={**checkpoint.tensors, **in_keys}), recode)
     if (required := config[REQUIRED_TENSORS]).given:
         weights.require(*(str(entry.value) for entry in required.items()))
     pairing = family.gguf.rope_pairing
     return Network(config, weights, rope_pairing=pairing, long_context=long_context)
+
+
+def _as_tensor(config: ConfigValue, name: str) -> PackedTensor:
+    """A tensor that the metadata holds as a list of its values, beside its shape."""
+    shape = [size.count() for size in config[f"{name}.shape"].items()]
+    try:
+        return PackedTensor.from_array(np.reshape(config[name].value, shape), name)
+    except (TypeError, ValueError):
+        config[name].reject(f"numbers of the shape {shape}")
 
 
 def _gguf_keys(metadata: Mapping[str, Any], family: Family | Head) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def clustered_logits(net: Network, x: Value, table: PackedTensor) -> tuple[Value
     return net.expert_matmul(x, chosen, experts), clusters, chosen
 
 
-# How transformers stores it.
+# How transformers and GGUF store it.
 
 
 def translate(config: ConfigValue) -> dict[str, Any]:
@@ -94,4 +94,6 @@ HF = replace(
     },
     optional_tensors=optional_tensors,
 )
-HEADS = [Head("gemma4-assistant", "gemma4", forward, HF, gemma4.GGUF)]
+# llama.cpp has names for the clusters' tensors, but cannot load a file that holds them.
+GGUF = replace(gemma4.GGUF, tensors_as_keys=[_CENTROIDS, _ORDERING])
+HEADS = [Head("gemma4-assistant", "gemma4", forward, HF, GGUF)]
