@@ -135,9 +135,13 @@ def test_a_head_yields_where_only_the_model_fits():
     assert (asked.fits, asked.suggestions[0].options) == (False, {"draft": None})
 
 
-def test_a_head_has_steps_of_its_own_in_the_trace(load, cheap_drafts, ids):
+def test_a_head_is_planned_inspected_and_traced(load, cheap_drafts, ids):
     trace = skainet.Trace()
-    load(split("qwen35"), trace=trace).generate(ids(9), **OPTIONS)
+    source, options = heads.qwen("qwen35") / "model.gguf", {"context": 256, "max_sequences": 2}
+    model = load(source, trace=trace, **options)
+    assert trace.live_bytes == skainet.plan(source, **options).model_bytes
+    assert all(tensor.provider for tensor in skainet.inspect(source).tensors)
+    model.generate(ids(9), **OPTIONS)
     assert {"prefill", "decode", "head"} <= {event.name for event in trace.events}
 
 

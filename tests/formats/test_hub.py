@@ -446,6 +446,13 @@ def test_pull_takes_one_head_along_which_goes_with_the_last_model(head_hub):
     assert not folder.exists()
 
 
+@pytest.mark.parametrize(("draft", "n_files"), [(None, 2), (False, 1)])
+def test_load_takes_a_head_along_unless_it_is_turned_off(head_hub, native, draft, n_files):
+    skainet.load(f"{REPO}:Q4_K_M", draft=draft).close()
+    assert len(head_hub.downloaded) == n_files
+    assert (skainet.plan(f"{REPO}:Q4_K_M").draft_bytes > 0) == (draft is None)
+
+
 def test_a_head_that_cannot_be_downloaded_leaves_a_whole_model(head_hub, caplog):
     head_hub.cut.add("MTP/m-MTP-Q8_0.gguf")
     path = skainet.pull(f"{REPO}:Q8_0").path

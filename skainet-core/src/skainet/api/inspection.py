@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from skainet.architectures import describe, open_supported
+from skainet.architectures import open_supported
 from skainet.architectures.loading import refuse_unsupported
+from skainet.assembly.heads import describe_with_head
 from skainet.backends import Binding, bind
 from skainet.errors import UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint
@@ -90,14 +91,20 @@ def inspect(source: Source, *, backend: str | None = None) -> ModelInfo:
 
     try:
         opened.append(open_checkpoint(source, check))
-        description = describe(opened[-1])
+        description, head = describe_with_head(opened[-1])
     except UnsupportedModelError as error:
         if not opened:
             raise
         return replace(_contents(opened[-1]), unsupported=str(error))
     info = _contents(opened[-1])
-    graph = description.graph(description.default_context)
-    bound = list(zip(graph.nodes, bind(graph, backend, report=False), strict=True))
+    graphs = [description.graph(description.default_context)]
+    if head is opened[-1]:
+        graphs.append(description.graphs["head"](description.default_context))
+    bound = [
+        pair
+        for graph in graphs
+        for pair in zip(graph.nodes, bind(graph, backend, report=False), strict=True)
+    ]
     # A tied table serves a look-up first and a matmul last, which is the one that matters.
     users = {tensor.name: provider.name for node, provider in bound for tensor in node.op.tensors}
     return replace(
