@@ -70,6 +70,21 @@ def test_experts_are_read_as_qwen3_vl_was_published(tmp_path):
     assert error_of(folder, "qwen3-vl-moe") < 0.003
 
 
+def test_infinite_bounds_clamp_nothing(tmp_path):
+    folder = shutil.copytree(towers.model("gemma4-small")[0], tmp_path / "m")
+    weights = checkpoints.write("seeing gemma4-small", towers.case("gemma4-small"), folder).weights
+    bounds = [name for name in weights if name.endswith(("_min", "_max"))]
+    answers = []
+    for kept in (
+        weights | {name: weights[name] * np.inf for name in bounds},
+        {name: values for name, values in weights.items() if name not in bounds},
+    ):
+        checkpoints.write_safetensors(kept, folder / "model.safetensors", "F16")
+        with skainet.load(folder, threads=1) as model:
+            answers.append(model.chat(towers.conversation(), **LOGPROBS).logprobs)
+    assert answers[0] == answers[1]
+
+
 @pytest.mark.parametrize("name", ["qwen3-vl", "qwen35", "gemma3", "gemma4-large"])
 def test_answers_are_the_same_alone_batched_cached_and_drafted(name, fixed_costs):
     folder, options = towers.model(name)[0], {**GREEDY, "max_tokens": 20, "logprobs": 2}

@@ -214,6 +214,11 @@ def _by_channel(values: Floats) -> Floats:
     return values.reshape(*values.shape[:-1], -1, 3).swapaxes(-1, -2).reshape(values.shape)
 
 
+def adapt_tensor(name: str, tensor: PackedTensor) -> PackedTensor:
+    """Widen the bounds here. They may be infinite, which in other tensors counts as damage."""
+    return tensor.adapted("bound", np.asarray) if name.endswith(("_min", "_max")) else tensor
+
+
 HF = TowerLayout(
     model_types=["gemma4"],
     translate=translate,
@@ -238,6 +243,7 @@ HF = TowerLayout(
         "ffn_post_norm": "post_feedforward_layernorm",
     },
     layer_prefix="vision_tower.encoder.layers.{}.",
+    adapt_tensor=adapt_tensor,
     repack=repack,
 )
 UNIFIED = replace(
