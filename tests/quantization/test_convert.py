@@ -1,4 +1,5 @@
 import struct
+import sys
 
 import gguf
 import numpy as np
@@ -10,6 +11,7 @@ import tiny
 from formats import samples
 from skainet.architectures.conversion import column_orders
 from skainet.architectures.mixtures import MIXTURES
+from skainet.backends import Registry
 from skainet.formats import open_checkpoint
 from skainet.quantization.budget import cheapest_within
 from skainet.quantization.statistics import Statistics
@@ -50,7 +52,7 @@ def calibrated(wide):
 
 
 def logits(path, **options):
-    with skainet.load(path, **options) as model:
+    with skainet.load(path, context=64, **options) as model:
         return model.logits(IDS)
 
 
@@ -249,3 +251,20 @@ def test_an_encoder_is_calibrated_on_built_in_text(tmp_path):
     )
     expected = embedded(source)
     assert np.linalg.norm(own - expected) < 0.9 * np.linalg.norm(plain - expected)
+
+
+def test_a_quantised_source_can_be_made_smaller(wide, tmp_path):
+    source = skainet.convert(wide, tmp_path / "q4.gguf", quantize="Q4_0", calibration=False)
+    size = int(0.85 * source.stat().st_size)
+    assert 0.97 * size < skainet.convert(source, tmp_path / "out.gguf", size=size).stat().st_size
+
+
+def test_without_native_the_reference_calibrates_and_warns(tmp_path, monkeypatch):
+    source = samples.write_gguf(tmp_path / "m.gguf")
+    expected = error(skainet.convert(source, tmp_path / "a.gguf", quantize="Q4_0"), source)
+    with monkeypatch.context() as patch, pytest.warns(skainet.SlowBackendWarning) as warnings:
+        others = [each for each in skainet.registry().available() if each.name != "native"]
+        patch.setattr(sys.modules["skainet.backends.registry"], "_installed", Registry(others))
+        out = skainet.convert(source, tmp_path / "b.gguf", quantize="Q4_0")
+    assert any("Quantising" in str(each.message) for each in warnings)
+    assert error(out, source) == pytest.approx(expected, rel=0.3)

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import product
 
 import numpy as np
@@ -15,18 +15,6 @@ from skainet.errors import SlowBackendWarning
 from skainet.tensors import Bytes, Encoding, Floats, PackedTensor
 from skainet.tensors.grids import GRIDS, Grid
 from skainet.tensors.packed import not_finite
-
-
-def best_quantizer(threads: int) -> Quantizer:
-    """The quantiser of the highest provider that has one, or else the reference."""
-    offers = (provider.quantizer(threads) for provider in registry().available())
-    return next(filter(None, offers), None) or Quantizer()
-
-
-def warn_if_slow() -> None:
-    if type(best_quantizer(1)) is Quantizer:
-        message = f"Quantising falls to the slow reference; {registry().native_hint()}."
-        warnings.warn(message, SlowBackendWarning, stacklevel=2)
 
 
 def is_searched(encoding: Encoding) -> bool:
@@ -56,6 +44,17 @@ class Packer:
 
     threads: int = 1
 
+    @cached_property
+    def quantizer(self) -> Quantizer:
+        """That of the highest provider that has one, or else the reference."""
+        offers = (provider.quantizer(self.threads) for provider in registry().available())
+        return next(filter(None, offers), None) or Quantizer()
+
+    def warn_if_slow(self) -> None:
+        if type(self.quantizer) is Quantizer:
+            message = f"Quantising falls to the slow reference; {registry().native_hint()}."
+            warnings.warn(message, SlowBackendWarning, stacklevel=2)
+
     def packed(self, matrix: PackedTensor, encoding: Encoding) -> PackedTensor:
         """The matrix in an encoding, uncalibrated. It is made when its data is first used."""
         if encoding == matrix.encoding or encoding not in GRIDS:
@@ -79,7 +78,7 @@ class Packer:
 
         The weightings are for equal shares of the rows: one for a matrix, or one for each expert.
         """
-        grid, quantizer, columns = GRIDS[encoding], best_quantizer(self.threads), matrix.shape[-1]
+        grid, quantizer, columns = GRIDS[encoding], self.quantizer, matrix.shape[-1]
         trials = trials_for(grid, thorough=thorough)
         weightings = weightings or [Weighting.of(np.ones(columns, np.float32))]
         out = np.empty((matrix.n_rows, encoding.row_bytes(columns)), np.uint8)

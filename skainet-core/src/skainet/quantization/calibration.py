@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from skainet.backends import Quantizer
+from skainet.backends.packing import Packer
 from skainet.backends.quantizer import span_of
 from skainet.graph import Graph, Node, Value, ops
 from skainet.quantization import forward
@@ -106,8 +107,7 @@ def calibrate(
     *,
     write_to: int,
     eos_ids: Collection[int],
-    quantizer: Quantizer,
-    threads: int,
+    packer: Packer,
     advance: Callable[[int], object],
 ) -> dict[str, Statistics]:
     """The statistics of those of `matrices` that the graph multiplies by, under their names.
@@ -115,13 +115,16 @@ def calibrate(
     The model continues each sequence, in place, until it has `write_to` tokens, and may not end
     it. Its text is read only once: as it is written. `advance` is told of each step's tokens.
     """
-    gatherer, length = _Gatherer(graph, matrices, quantizer), max(write_to, *map(len, sequences))
+    gatherer, length = (
+        _Gatherer(graph, matrices, packer.quantizer),
+        max(write_to, *map(len, sequences)),
+    )
     room = max(_CACHE_BYTES, _CACHE_SHARE * sum(tensor.nbytes for tensor in graph.tensors))
     affordable = int(room / max(1, forward.sequence_bytes(graph, length)))
     at_once = next((n for n in (forward.MOST_SEQUENCES, 32) if n <= affordable), _FEWEST_SEQUENCES)
     at_once = min(at_once, len(sequences)) if write_to else 1
     rng = np.random.default_rng(_SEED)
-    for results, ends in forward.steps(gatherer.graph, sequences, length, at_once, threads):
+    for results, ends in forward.steps(gatherer.graph, sequences, length, at_once, packer.threads):
         gatherer.add(results)
         for index, row in ends.items():
             if len(sequences[index]) < write_to:

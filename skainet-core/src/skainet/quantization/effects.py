@@ -4,7 +4,7 @@ A probe quantises a few matrices, those of one role in neighbouring layers, and 
 model's results move. The cost of another encoding is in proportion to its weighted squared error.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -19,7 +19,6 @@ from skainet.quantization import forward
 from skainet.tensors import Encoding, Floats, PackedTensor, encoding_named
 from skainet.tensors.divergence import kl_divergence, log_softmax
 
-_PROBE = encoding_named("Q4_0")
 _N_BANDS = 3
 _SAMPLED_ROWS = 32
 
@@ -52,7 +51,8 @@ class Prober:
 
     def costs(self, choices: Mapping[str, Sequence[Encoding]]) -> dict[str, Costs]:
         """Probe a group of matrices, and give the cost of each in each of its encodings."""
-        errors: dict[str, Counter[Encoding]] = {name: Counter() for name in choices}
+        errors = {name: dict.fromkeys(encodings, 0.0) for name, encodings in choices.items()}
+        probed_errors = dict.fromkeys(choices, 1e-30)
 
         @cache
         def probed(matrix: PackedTensor, expert: int = 0) -> PackedTensor:
@@ -60,11 +60,12 @@ class Prober:
             own = [weightings[expert % len(weightings)]]
             if matrix.shape[-1] != len(own[0].importance):  # a part of its columns
                 return matrix
-            sample = _some_rows(matrix)
-            for encoding in {_PROBE, *choices[matrix.name]} - {matrix.encoding}:
+            sample, probe = _some_rows(matrix), _probe_for(matrix)
+            for encoding in set(choices[matrix.name]) - {matrix.encoding}:
                 errors[matrix.name][encoding] += self._packer.encode(sample, encoding, own)[1]
-            data, _ = self._packer.encode(replace(matrix), _PROBE, own, thorough=False)
-            return PackedTensor.from_bytes(data, _PROBE, matrix.shape, matrix.name)
+            probed_errors[matrix.name] += self._packer.encode(sample, probe, own, thorough=False)[1]
+            data, _ = self._packer.encode(replace(matrix), probe, own, thorough=False)
+            return PackedTensor.from_bytes(data, probe, matrix.shape, matrix.name)
 
         nodes = tuple(
             replace(node, op=_with_matrices(node.op, probed))
@@ -74,9 +75,7 @@ class Prober:
         )
         share = self._distance(replace(self._graph, nodes=nodes)) / len(choices)
         return {
-            name: {each: share * found[each] / found[_PROBE] for each in choices[name]}
-            if found[_PROBE]
-            else dict.fromkeys(choices[name], 0.0)
+            name: {each: share * error / probed_errors[name] for each, error in found.items()}
             for name, found in errors.items()
         }
 
@@ -93,6 +92,11 @@ class Prober:
             parts = kl_divergence(expected, actual) if is_decoder else np.square(expected - actual)
             total += float(np.nansum(parts, dtype=np.float64))
         return max(total, 1e-9)
+
+
+def _probe_for(matrix: PackedTensor) -> Encoding:
+    """An encoding that is quick to write, and that cannot hold the matrix's values exactly."""
+    return encoding_named("IQ4_NL" if matrix.encoding.name.startswith("Q4") else "Q4_0")
 
 
 def _some_rows(matrix: PackedTensor) -> PackedTensor:

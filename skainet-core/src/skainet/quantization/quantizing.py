@@ -10,7 +10,7 @@ from skainet.architectures.conversion import column_orders, witness_row
 from skainet.architectures.heads.registry import is_head_alone
 from skainet.architectures.mixtures import fitting, output_name
 from skainet.backends import Weighting, registry
-from skainet.backends.packing import Packer, best_quantizer, is_searched, warn_if_slow
+from skainet.backends.packing import Packer, is_searched
 from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint
 from skainet.quantization.budget import cheapest_within, stored_bytes
@@ -43,7 +43,7 @@ class Quantizing:
         self._packer, self._stage = Packer(threads), stage
         self._encodable = {name: m for name, m in matrices.items() if m.shape[-1] % 32 == 0}
         # Queries, keys and values share their statistics, and come one after another.
-        self._weightings_of = lru_cache(1)(self._weigh)
+        self._weightings_of = lru_cache(1)(Statistics.weightings)
 
     def tensors(self, other_bytes: int) -> dict[str, PackedTensor]:
         """The quantised matrices, for a file in which all else takes `other_bytes`.
@@ -52,7 +52,7 @@ class Quantizing:
         """
         encodings = self._encodings(other_bytes)
         if any(map(is_searched, encodings.values())):
-            warn_if_slow()
+            self._packer.warn_if_slow()
         return {name: self._packed(name, encoding) for name, encoding in encodings.items()}
 
     def _encodings(self, other_bytes: int) -> dict[str, Encoding]:
@@ -90,7 +90,7 @@ class Quantizing:
 
     @cached_property
     def _subject(self) -> Subject:
-        return Subject(self._checkpoint, self._encodable, self._packer.threads, self._stage)
+        return Subject(self._checkpoint, self._encodable, self._packer, self._stage)
 
     @cached_property
     def _statistics(self) -> dict[str, Statistics]:
@@ -112,10 +112,9 @@ class Quantizing:
     def _weighted(self, name: str, statistics: Statistics | None) -> Sequence[Weighting]:
         if statistics is None:
             return [Weighting.of(np.ones(self._matrices[name].shape[-1], np.float32))]
-        return self._weightings_of(statistics, name == "token_embd.weight")
-
-    def _weigh(self, statistics: Statistics, is_table: bool) -> Sequence[Weighting]:
-        return statistics.weightings(best_quantizer(self._packer.threads), is_table=is_table)
+        return self._weightings_of(
+            statistics, self._packer.quantizer, is_table=name == "token_embd.weight"
+        )
 
     def _bytes(self, encodings: Mapping[str, Encoding]) -> int:
         return sum(stored_bytes(self._matrices[name], each) for name, each in encodings.items())

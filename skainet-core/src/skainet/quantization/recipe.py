@@ -37,6 +37,8 @@ class Recipe:
     ) -> "Recipe":
         mixture = None if quantize is None else mixture_named(quantize)
         n_bytes = None if size is None else parse_size(size)
+        if n_bytes == 0:
+            raise ArgumentError(f"No model fits in a size of {size!r}; write it like 1.1G or 800M.")
         source = _read_calibration(calibration)
         is_useful = n_bytes is not None or bool(mixture and mixture.wants_calibration)
         return cls(mixture, n_bytes, is_useful and source)

@@ -10,8 +10,8 @@ import numpy as np
 
 from skainet.architectures.loading import describe_recoded
 from skainet.backends import Weighting
-from skainet.backends.packing import Packer, best_quantizer
-from skainet.errors import SkainetError
+from skainet.backends.packing import Packer
+from skainet.errors import ArgumentError, SkainetError
 from skainet.formats import Checkpoint
 from skainet.graph import Graph
 from skainet.quantization.calibration import calibrate, can_write
@@ -28,6 +28,8 @@ _TOKENS_PER_COLUMN = 16
 _TEXT_WINDOW = 512
 _MOST_WINDOWS = 128
 """Of a longer text, this many windows are read, evenly spread."""
+_PIECE = 8192
+"""Characters. No more of a text is tokenized than this for each window."""
 _PROBE_SEQUENCES, _PROBE_TOKENS = 2, 64
 
 Stage = Callable[[str, int, str], contextlib.AbstractContextManager[Callable[[int], object]]]
@@ -41,10 +43,10 @@ class Subject:
         self,
         checkpoint: Checkpoint,
         matrices: Mapping[str, PackedTensor],
-        threads: int,
+        packer: Packer,
         stage: Stage,
     ) -> None:
-        self._checkpoint, self._threads, self._stage = checkpoint, threads, stage
+        self._checkpoint, self._packer, self._stage = checkpoint, packer, stage
         self._matrices = matrices
         self._description = describe_recoded(checkpoint, lambda name, m: replace(m, name=name))
         self._sequences: list[list[int]] = []
@@ -74,8 +76,7 @@ class Subject:
                 self._sequences,
                 write_to=write_to,
                 eos_ids=self._tokenizer.eos_ids if self._tokenizer else (),
-                quantizer=best_quantizer(self._threads),
-                threads=self._threads,
+                packer=self._packer,
                 advance=advance,
             )
 
@@ -89,7 +90,7 @@ class Subject:
             self.statistics(None, _PROBE_SEQUENCES)
         groups, costs = probe_groups(choices), {}
         with self._stage("Measuring", len(groups), "probe") as advance:
-            prober = Prober(self.graph, list(self._probe_text()), Packer(self._threads), weightings)
+            prober = Prober(self.graph, list(self._probe_text()), self._packer, weightings)
             for group in groups:
                 costs |= prober.costs({name: choices[name] for name in group})
                 advance(1)
@@ -134,10 +135,15 @@ class Subject:
 
     def _windows(self, text: str) -> list[list[int]]:
         tokenizer = self._tokenizer or Tokenizer(self._checkpoint.read_vocabulary())  # or say why
-        ids = self._embedded(tokenizer.encode(text, add_bos=False, special=True))
+        pieces = (text[at : at + _PIECE] for at in _spread(range(0, len(text), _PIECE)))
+        ids = self._embedded(tokenizer.encode("".join(pieces), add_bos=False, special=True))
         first = tokenizer.with_bos([]) if tokenizer.vocabulary.add_bos else []
         size = max(1, self._fitting(_TEXT_WINDOW) - len(first))
-        starts = range(0, len(ids), size)
-        kept = min(len(starts), _MOST_WINDOWS)
-        spread = (starts[index * len(starts) // kept] for index in range(kept))
-        return [first + ids[start : start + size] for start in spread]
+        if not ids:
+            raise ArgumentError("The calibration text has no tokens of this model.")
+        return [first + ids[start : start + size] for start in _spread(range(0, len(ids), size))]
+
+
+def _spread(starts: range) -> list[int]:
+    kept = min(len(starts), _MOST_WINDOWS)
+    return [starts[index * len(starts) // kept] for index in range(kept)]
