@@ -47,7 +47,7 @@ def test_a_family_matches_alone_and_in_a_batch(model_type, mode, tmp_path, both_
 @pytest.mark.parametrize(
     "modes", ["cls", ("lasttoken", "max", "cls", "mean", "mean_sqrt_len_tokens", "weightedmean")]
 )
-def test_prompts_that_are_not_pooled(modes, tmp_path, both_forms):
+def test_prompts_that_are_not_pooled(modes, tmp_path, both_forms, load):
     peer = retrievers.embedder(
         tmp_path / "m",
         "bert",
@@ -60,6 +60,9 @@ def test_prompts_that_are_not_pooled(modes, tmp_path, both_forms):
             assert_close(model.embed(TEXTS, prompt_name=name), peer.encode(TEXTS, prompt_name=name))
         with pytest.raises(skainet.ArgumentError, match=r"no prompt named 'title'.*passage"):
             model.embed("a", prompt_name="title")
+    assert model.count_embedded_tokens(["ab", [2, 3]]) == [9, 2]
+    with pytest.raises(skainet.ArgumentError, match="take 7 tokens, which leaves no room"):
+        load(tmp_path / "m", context=7).embed("a", truncate=True)
 
 
 def test_later_stages_and_shortened_vectors(tmp_path, both_forms):

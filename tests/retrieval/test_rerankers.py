@@ -87,6 +87,24 @@ def test_a_yes_no_decoder(yes_no, form, task, both_forms):
         assert_matches(model, peer)
 
 
+@pytest.mark.parametrize("n_query", [280, 5000])
+def test_a_long_query_leaves_room_for_the_documents(yes_no, load, n_query):
+    model, query = load(yes_no / "saved"), "7" * n_query  # a token for each digit
+    n_fixed = model.rerank("", [""])[0].n_tokens
+    room = model.context_length - n_fixed
+    for document, n_kept in (("1" * 30, 30), ("2" * 30, 30), ("3" * 270, room // 2)):
+        expected = model.rerank(query[: room - n_kept], [document[:n_kept]])
+        assert model.rerank(query, [document], truncate=True) == expected
+    with pytest.raises(skainet.ContextLengthError) as caught:
+        model.rerank(query, ["1" * 30])
+    assert caught.value.n_tokens == n_fixed + n_query + 30
+
+
+def test_a_context_that_the_template_fills_is_refused(yes_no, load):
+    with pytest.raises(skainet.ArgumentError, match="no room for text in a context of 16"):
+        load(yes_no / "saved", context=16).rerank("a", ["b", "c"], truncate=True)
+
+
 def test_a_decoder_evaluates_the_query_once(yes_no, load, monkeypatch):
     model, rows, run = load(yes_no / "saved"), [], Program.run
     monkeypatch.setattr(

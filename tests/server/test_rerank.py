@@ -1,11 +1,15 @@
 """/v1/rerank and /v2/rerank, through Cohere's clients and as Jina's are called."""
 
+import json
+import shutil
+
 import numpy as np
 import pytest
 
 import needs
 import skainet
 from server.scripted import ENCODER
+from tiny import retrievers
 
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QUERY = "What is the cat called?"
@@ -124,3 +128,21 @@ def test_shortened_vectors_have_length_1(server, encoder):
     (ollamas,) = server.ollama().embed("any", "A cat.", dimensions=7).embeddings
     for vector in (answer.data[0].embedding, ollamas):
         np.testing.assert_allclose(vector, start / np.linalg.norm(start), atol=1e-6)
+
+
+def test_a_yes_no_decoder_beside_an_embedder_with_prompts(serving, encoder, tmp_path):
+    judge = retrievers.body(
+        tmp_path / "judge", "qwen3", "AutoModelForCausalLM", retrievers.PAIR_TEMPLATE
+    )
+    prompted = shutil.copytree(encoder.path, tmp_path / "prompted")
+    prompts = {"prompts": {"query": "find this: "}, "default_prompt_name": "query"}
+    (prompted / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+    with skainet.load(judge, threads=1) as model:
+        expected = [ranked.score for ranked in model.rerank(QUERY, DOCUMENTS)]
+    with serving(judge, prompted, "--threads", 1) as server:
+        results = post(server, model="judge").json()["results"]
+        assert [result["relevance_score"] for result in results] == expected
+        for name, n_tokens in ((None, 7), ("document", 4)):
+            body = {"input": "a cat", "prompt_name": name}
+            answer = server.http.post("/v1/embeddings", json=body).json()
+            assert answer["usage"]["prompt_tokens"] == n_tokens

@@ -76,7 +76,7 @@ def _lengths(model: skainet.Model, request: EmbeddingRequest) -> list[int]:
     for index, text in enumerate(request.texts):
         if not isinstance(text, str):
             _refuse_foreign_ids(model.tokenizer, text)
-        n_tokens = len(model.tokenizer.encode(text) if isinstance(text, str) else text)
+        (n_tokens,) = model.count_embedded_tokens([text], prompt_name=request.prompt_name)
         if n_tokens > context and not request.truncate:
             raise too_long(f"input[{index}]", n_tokens, context)
         lengths.append(min(n_tokens, context))
@@ -109,13 +109,9 @@ def _groups(lengths: Sequence[int]) -> Iterator[slice]:
 def _vectors(
     model: skainet.Model, request: EmbeddingRequest, group: slice, as_json: Callable[[Vector], str]
 ) -> list[str]:
-    try:
-        vectors = model.embed(
-            request.texts[group], truncate=request.truncate, prompt_name=request.prompt_name
-        )
-    except skainet.ContextLengthError as error:  # the text alone fits
-        what = f"input[{group.start + (error.index or 0)}] with the model's prompt"
-        raise too_long(what, error.n_tokens, error.context) from None
+    vectors = model.embed(
+        request.texts[group], truncate=request.truncate, prompt_name=request.prompt_name
+    )
     if request.dimensions is not None:
         vectors = _shortened(vectors, request.dimensions)
     return list(map(as_json, vectors))

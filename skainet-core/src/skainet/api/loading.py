@@ -5,10 +5,11 @@ from typing import Unpack
 import numpy as np
 
 from skainet.api.defaults import default_sampling
-from skainet.api.embedding import Embedder, Reranker
+from skainet.api.embedding import Embedder
 from skainet.api.model import Model, Resources
 from skainet.api.pictures import PictureProcessor, whole_plan
 from skainet.api.requests import RequestProcessor
+from skainet.api.reranking import Reranker
 from skainet.architectures.retrieval import RetrievalSettings
 from skainet.assembly.heads import warn_unused
 from skainet.assembly.options import LoadOptions

@@ -9,11 +9,12 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.api.embedding import Embedder, Reranker, yes_no_reranker
+from skainet.api.embedding import Embedder
 from skainet.api.inputs import Ids, checked_list
 from skainet.api.progress import Progress, reporting
 from skainet.api.reading import completion_of
 from skainet.api.requests import ChatOptions, RawOptions, RequestProcessor
+from skainet.api.reranking import Reranker, yes_no_reranker
 from skainet.api.results import Completion, Perplexity, Ranked, Score
 from skainet.api.scoring import Scorer
 from skainet.api.stream import Stream, start_streams
@@ -253,14 +254,14 @@ class Model:
         `prompt_name` chooses one of the model's prompts, such as "query", in place of its default.
         `dimensions` keeps that many of the first columns, which are not normalised again.
         """
-        processor = self._resources.processor
-        if not isinstance(processor, Embedder):
-            raise ArgumentError(
-                f"{self.name} {_DOES[self.task]} and gives no embeddings; load an embedding "
-                "model, such as sentence-transformers/all-MiniLM-L6-v2."
-            )
         with reporting(progress, "text") as report:
-            return processor.embed(texts, truncate, prompt_name, dimensions, report)
+            return self._embedder.embed(texts, truncate, prompt_name, dimensions, report)
+
+    def count_embedded_tokens(
+        self, texts: str | Iterable[str | Ids], *, prompt_name: str | None = None
+    ) -> list[int]:
+        """How many tokens each text has for `embed`, with its prompt and markers, before a cut."""
+        return self._embedder.count_tokens(texts, prompt_name)
 
     def rerank(
         self,
@@ -301,6 +302,16 @@ class Model:
         processor = self._resources.processor
         if not isinstance(processor, RequestProcessor):
             raise ArgumentError(f"{self.name} {_DOES[self.task]}; it can only `{self.task}`.")
+        return processor
+
+    @property
+    def _embedder(self) -> Embedder:
+        processor = self._resources.processor
+        if not isinstance(processor, Embedder):
+            raise ArgumentError(
+                f"{self.name} {_DOES[self.task]} and gives no embeddings; load an embedding "
+                "model, such as sentence-transformers/all-MiniLM-L6-v2."
+            )
         return processor
 
     @property

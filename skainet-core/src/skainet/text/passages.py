@@ -3,7 +3,8 @@
 import operator
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 from typing import Any, Protocol
 
@@ -37,7 +38,10 @@ class Framing(Protocol):
         """Each text, cut to `limit` tokens."""
 
     def pairs(self, prompt: str, query: str, limit: int) -> Pairing:
-        """A function from documents to their pairs with the query, cut to `limit` tokens."""
+        """A function from documents to their pairs with the query, cut to `limit` tokens.
+
+        The longer of the two is cut first.
+        """
 
     def prompt_length(self, prompt: str) -> int:
         """How many tokens come before those of a text."""
@@ -95,7 +99,21 @@ class TemplateFraming:
             self._render(prompt, other) for other in (["c", "b"], ["a", "c"])
         ):
             raise TemplateError("The model's template leaves out the query or the document.")
-        return lambda documents: [self._passage(prompt, [query, each], limit) for each in documents]
+        encode, decode = partial(self._tokenizer.encode, add_bos=False), self._tokenizer.decode
+        first, room = encode(query), max(limit - len(self._encode(prompt, ["", ""])), 0)
+        n_unread = max(len(first) - limit, 0)  # not tokenized again with each document
+        start = decode(first[:limit]) if n_unread else query
+
+        def pair(document: str) -> Passage:
+            whole = self._passage(prompt, [start, document], limit)
+            length = whole.full_length + n_unread
+            if length <= limit or len(first) <= room // 2:
+                return whole
+            n_first, _ = _shares(len(first), len(encode(document)), room)
+            cut = self._passage(prompt, [decode(first[:n_first]), document], limit)
+            return replace(cut, full_length=length)
+
+        return lambda documents: list(map(pair, documents))
 
     def prompt_length(self, prompt: str) -> int:
         return 0  # sentence-transformers pools all that a template writes
