@@ -63,14 +63,19 @@ def header_bytes(
 
 
 class _Writer(gguf.GGUFWriter):
-    """Writes empty arrays too, as the format allows: a BPE without merges still needs the key."""
+    """Packs an array in one go, as a vocabulary takes gguf seconds. It may be empty, as the format
+    allows: a BPE without merges still needs the key."""
 
     def _pack_val(
         self, val: Any, vtype: Type, add_vtype: bool, sub_type: Type | None = None
     ) -> bytes:
-        if vtype == Type.ARRAY and not val:
-            return struct.pack("<IIQ", vtype, sub_type, 0)
-        return super()._pack_val(val, vtype, add_vtype, sub_type)
+        if vtype != Type.ARRAY or sub_type is None:
+            return super()._pack_val(val, vtype, add_vtype, sub_type)
+        start = struct.pack("<IIQ", vtype, sub_type, len(val))
+        if sub_type != Type.STRING:
+            return start + struct.pack(f"<{len(val)}{self._simple_value_packing[sub_type]}", *val)
+        texts = (item.encode() if isinstance(item, str) else item for item in val)
+        return start + b"".join(len(text).to_bytes(8, "little") + text for text in texts)
 
 
 def _write_header(

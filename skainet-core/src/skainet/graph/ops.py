@@ -6,6 +6,7 @@ on the same row of the inputs alone. Matrices keep their file's encoding; vector
 
 import re
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import ClassVar, Literal, get_args
 
 from skainet.graph import inputs
@@ -30,7 +31,7 @@ class Op:
     def __init_subclass__(cls) -> None:
         cls.kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
 
-    @property
+    @cached_property
     def tensors(self) -> tuple[PackedTensor, ...]:
         """Every weight that the op holds, the main one first."""
         found: list[object] = []

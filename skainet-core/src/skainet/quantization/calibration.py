@@ -115,6 +115,7 @@ def calibrate(
     The model continues each sequence, in place, until it has `write_to` tokens, and may not end
     it. Its text is read only once: as it is written. `advance` is told of each step's tokens.
     """
+    graph = graph.with_quantized_caches()  # half the memory, for noise that the sums do not show
     gatherer, length = (
         _Gatherer(graph, matrices, packer.quantizer),
         max(write_to, *map(len, sequences)),
