@@ -65,6 +65,12 @@ def test_prompts_that_are_not_pooled(modes, tmp_path, both_forms, load):
         load(tmp_path / "m", context=7).embed("a", truncate=True)
 
 
+def test_an_empty_text_is_named_if_the_model_adds_no_marker(tmp_path, load):
+    retrievers.embedder(tmp_path / "m", "qwen3", [retrievers.modules().Pooling(64, "lasttoken")])
+    with pytest.raises(skainet.ArgumentError, match="Text 2 is empty"):
+        load(tmp_path / "m").embed(["a", ""])
+
+
 def test_later_stages_and_shortened_vectors(tmp_path, both_forms):
     m, nn = retrievers.modules(), needs.module("torch").nn
     stages = [
@@ -94,7 +100,7 @@ def test_the_older_files_limit_and_lower_the_text(tmp_path, both_forms):
     retrievers.edit_json(
         folder / "1_Pooling/config.json", lambda _: {"word_embedding_dimension": 64, **flags}
     )
-    peer = needs.module("sentence_transformers").SentenceTransformer(str(folder), device="cpu")
+    peer = retrievers.library().SentenceTransformer(str(folder), device="cpu")
     for model in both_forms(folder):
         assert model.context_length == 20
         assert_close(model.embed(TEXTS, truncate=True), peer.encode(TEXTS))

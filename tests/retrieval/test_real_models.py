@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import needs
 import skainet
 from tiny import retrievers
 
@@ -33,7 +32,7 @@ DOCUMENTS = ["Berlin is known for its museums.", "Berlin has 3,520,031 inhabitan
     ],
 )
 def test_an_embedder(name, load):
-    library, model = needs.module("sentence_transformers"), load(name)
+    library, model = retrievers.library(), load(name)
     peer = library.SentenceTransformer(str(model.path), device="cpu")
     ours, theirs = model.embed(TEXTS), peer.encode(TEXTS)
     lengths = np.linalg.norm([ours, theirs], axis=2)

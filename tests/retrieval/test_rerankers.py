@@ -42,7 +42,7 @@ def test_a_classifier_matches_alone_and_in_a_batch(model_type, settings, tmp_pat
     for model in both_forms(folder):
         assert model.task == "rerank"
         assert_matches(model, peer)
-    if "template" not in settings:  # there a long query would leave nothing of the documents
+    if "template" not in settings:  # there `CrossEncoder` cuts the documents first
         assert_matches(model, peer, query=LONG * 3)
 
 
@@ -54,7 +54,7 @@ def test_a_cross_encoder_of_stages(tmp_path, both_forms):
         m.LayerNorm(64),
         m.Dense(64, 1, activation_function=nn.Identity(), module_output_name="scores"),
     ]
-    built = needs.module("sentence_transformers").CrossEncoder(
+    built = retrievers.library().CrossEncoder(
         modules=stages, activation_fn=nn.Tanh(), prompts={"q": "Ask. "}, default_prompt_name="q"
     )
     built.save(str(tmp_path / "m"), create_model_card=False)

@@ -75,13 +75,19 @@ def body(folder, model_type, auto_class="AutoModel", template=None, tokenizer=No
     return str(folder)
 
 
+def library():
+    """sentence-transformers on one thread: at these sizes, more only wait for each other."""
+    needs.module("torch").set_num_threads(1)
+    return needs.module("sentence_transformers")
+
+
 def modules():
     return needs.module("sentence_transformers.sentence_transformer.modules")
 
 
 def embedder(folder, model_type, stages, *, body_settings=None, transformer=None, **settings):
     """Save an embedder with these stages after its body, and load it as sentence-transformers."""
-    peer = needs.module("sentence_transformers").SentenceTransformer
+    peer = library().SentenceTransformer
     source = body(folder.with_name(f"{folder.name}-body"), model_type, **body_settings or {})
     first = modules().Transformer(source, **transformer or {})
     built = peer(modules=[first, *stages], device="cpu", **settings)
@@ -90,7 +96,7 @@ def embedder(folder, model_type, stages, *, body_settings=None, transformer=None
 
 
 def cross_encoder(folder):
-    return needs.module("sentence_transformers").CrossEncoder(str(folder), device="cpu")
+    return library().CrossEncoder(str(folder), device="cpu")
 
 
 def edit_json(path, change):

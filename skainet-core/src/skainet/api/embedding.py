@@ -10,6 +10,7 @@ from skainet.api.progress import Report
 from skainet.api.retriever import Retriever
 from skainet.engine.embedding import Embedding
 from skainet.engine.pipeline import run_pipelined
+from skainet.errors import ArgumentError
 from skainet.runtime.counts import checked_count
 from skainet.text.passages import Passage
 
@@ -34,6 +35,10 @@ class Embedder(Retriever):
         def jobs(batch: range) -> Iterator[Embedding]:
             passages = self._passages(prompt, inputs[batch.start : batch.stop])
             for index, passage in zip(batch, passages, strict=True):
+                if not passage.ids:
+                    raise ArgumentError(
+                        f"Text {index + 1} is empty, and this model has no vector for that."
+                    )
                 if not truncate:
                     hint = "split the text, or ask for truncation to embed its start alone"
                     self._check_fits(passage, index, "Text {}", hint)
