@@ -42,6 +42,12 @@ class Simulation:
     def backlog(self, job):
         return max(1, len(job.tokens) - self.n_read)
 
+    def n_skipped(self, job):
+        return self.skipped
+
+    def read_skipped(self, job):
+        self.n_read = self.skipped = 0
+
     def start(self, jobs):
         self.now += self.per_guess * (self.backlog(jobs[0]) - 1) / 6
         self.position = len(jobs[0].tokens) - 1
@@ -58,7 +64,8 @@ class Simulation:
         """Generate, and return the speed over that of plain steps."""
         options = SamplingOptions(temperature=0, max_tokens=n_tokens, speculate=True)
         job = Generation(Prompt([RIGHT] * n_prompt), options, self.shared)
-        started, self.n_read = self.now, 0
+        started, self.skipped = self.now, max(0, n_prompt - 64)
+        self.n_read = self.skipped
         while (start := len(job.tokens) - 1) < n_prompt + n_tokens - 1:
             plain = Work(job, Segment([RIGHT], start), 1, is_decode=True)
             drafts = [draft for _, draft in self.speculator.propose([plain], 63)] or [[]]
@@ -119,11 +126,17 @@ def test_a_predictor_that_was_wrong_is_tried_again(simulate):
     assert simulation.speed(1000) > 3
 
 
-def test_a_long_prompt_is_not_read_for_a_short_answer(simulate):
+def test_a_long_prompt_is_read_only_for_a_long_answer(simulate):
     simulation = simulate(lambda _: (HIT, SURE))
     simulation.speed(100)
-    assert simulation.speed(10, n_prompt=8000) == pytest.approx(1)
+    assert simulation.speed(10, n_prompt=8000) > 1
+    assert simulation.skipped
     assert simulation.speed(1000, n_prompt=2000) > 3
+    assert not simulation.skipped
+
+
+def test_a_wrong_predictor_never_reads_a_long_first_prompt(simulate):
+    assert simulate(lambda _: (MISS, SURE)).speed(256, n_prompt=4000) > 0.97
 
 
 def test_a_second_candidate_is_tried_only_where_rows_are_cheap(simulate):

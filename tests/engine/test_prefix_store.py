@@ -18,6 +18,7 @@ from skainet.engine.prompt import EmbeddingSpan, Prompt
 from skainet.runtime.store import folder as folder_module
 from skainet.runtime.store.folder import EntryFolder
 from skainet.runtime.store.names import EntryNames
+from tiny import heads, towers
 
 OPTIONS = {"max_tokens": 8, "temperature": 1.0, "seed": 1, "ignore_eos": True, "logprobs": 0}
 posix = pytest.mark.skipif(os.name != "posix", reason="needs modes and signals")
@@ -45,6 +46,14 @@ def entries(store):
 
 def size(store):
     return sum(path.stat().st_size for path in store.glob("*/*"))
+
+
+def flip_a_bit(path):
+    """Change one weight, and leave the file's time as it was."""
+    before, data = path.stat(), bytearray(path.read_bytes())
+    data[len(data) // 16 * 8] ^= 1
+    path.write_bytes(data)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def test_a_new_model_reads_only_the_last_token(ask, cache_kind, ids, steps):
@@ -100,17 +109,47 @@ def test_the_key_is_the_models_content(ask, ids, tmp_path):
     ask(tiny.model("llama", "hf"), ids(100))
     assert ask(copy, ids(100)).usage.cached_tokens == 99
 
-    weights = copy / "model.safetensors"
-    before, data = weights.stat(), bytearray(weights.read_bytes())
-    data[len(data) // 16 * 8] ^= 1
-    weights.write_bytes(data)
-    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    flip_a_bit(copy / "model.safetensors")
     assert ask(copy, ids(100)).usage.cached_tokens == 0
 
     config = json.loads((copy / "config.json").read_text())
     config.get("rope_parameters", config)["rope_theta"] = 1234.0
     (copy / "config.json").write_text(json.dumps(config))
     assert ask(copy, ids(100)).usage.cached_tokens == 0
+
+
+def test_the_key_covers_a_head_in_a_file_of_its_own(ask, ids, tmp_path):
+    folder = shutil.copytree(heads.split("qwen35"), tmp_path / "copy")
+    (head,) = set(folder.glob("*.gguf")) - {model := folder / "model.gguf"}
+    assert [ask(model, ids(100)).usage.cached_tokens for _ in range(2)] == [0, 99]
+    flip_a_bit(head)
+    assert ask(model, ids(100)).usage.cached_tokens == 0
+
+
+def test_the_key_of_a_picture_is_the_projectors_content(load, store, tmp_path):
+    def n_read(projector):
+        with load(path, prefix_store=store, projector=projector) as model:
+            usage = model.chat(question, max_tokens=1).usage
+        return usage.prompt_tokens - usage.cached_tokens
+
+    path = towers.converted("qwen3-vl")
+    question = [towers.asking(towers.picture(40, 32), "What is it? " * 20)]
+    original = path.with_name("mmproj-m.gguf")
+    shutil.copy(original, copy := tmp_path / "copy.gguf")
+    n_prompt = n_read(original)
+    assert n_read(copy) < 10
+    flip_a_bit(copy)
+    assert n_read(copy) == n_prompt
+
+
+def test_weights_are_hashed_once_however_much_is_evicted(ask, ids, store):
+    ask("llama", ids(320))
+    limit = size(store)
+    digest = min(entries(store), key=lambda path: path.stat().st_size)
+    for seed in range(3):
+        ask("gemma3", ids(320, seed), prefix_store_size=limit)
+    assert digest.exists()
+    assert ask("llama", ids(320)).usage.cached_tokens == 0
 
 
 @pytest.mark.parametrize(

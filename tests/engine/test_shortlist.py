@@ -6,6 +6,7 @@ import pytest
 import tiny
 from skainet.assembly.allocation import allocate
 from skainet.assembly.preparation import prepare
+from skainet.engine.speculation.model_drafter import ModelDrafter
 from skainet.graph.shortlist import Shortlist
 from skainet.runtime.program import Segment
 from skainet.tensors import PackedTensor
@@ -46,3 +47,35 @@ def test_a_draft_guesses_tokens_far_down_the_vocabulary(load, fixed_costs):
     model = load(draft=tiny.model("llama", "model.gguf"))
     done = model.generate("Hi", max_tokens=200, ignore_eos=True, temperature=0.2, seed=1)
     assert done.usage.accepted_draft_tokens > sum(token < 160 for token in done.tokens)
+
+
+def test_a_reset_forgets_what_was_admitted():
+    shortlist = Shortlist(PackedTensor.from_array(np.arange(10.0)[:, None]), 4)
+    for wanted in ([9, 8], [3, 7]):  # 3 comes back in another row
+        shortlist.admit(np.array(wanted, np.int32))
+    shortlist.reset()
+    shortlist.admit(np.array([7, 3], np.int32))
+    assert shortlist.decode().ravel().tolist() == shortlist.tokens.tolist() == [0, 1, 7, 3]
+
+
+@pytest.mark.parametrize(("salt", "is_shared"), [("a", True), ("b", False)])
+def test_drafts_tell_nothing_of_the_words_under_another_salt(
+    load, fixed_costs, monkeypatch, salt, is_shared
+):
+    def guess(drafter, job, row):
+        offered.update(drafter._predictor.shortlist.tokens.tolist())
+        return original(drafter, job, row)
+
+    def offered_after(secret):
+        model = load(draft=tiny.model("llama", "model.gguf"))
+        model.generate(secret, cache_salt="a", **options)
+        offered.clear()
+        model.generate("Hi", cache_salt=salt, **options)
+        return set(offered)
+
+    offered, original = set(), ModelDrafter._guess
+    options = {"max_tokens": 4, "temperature": 0, "ignore_eos": True}
+    monkeypatch.setattr(ModelDrafter, "_guess", guess)
+    first, second = offered_after(list(range(200, 230))), offered_after(list(range(300, 330)))
+    assert first
+    assert (first != second) == is_shared

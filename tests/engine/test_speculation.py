@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import tiny
-from skainet.engine.speculation.lookup import NgramIndex
+from skainet.engine.sampling.sampler import Guess, Sampler
+from skainet.engine.speculation.lookup import NgramIndex, PromptLookup
 from skainet.engine.speculation.step_costs import StepCosts
 from skainet.graph import MAX_ROLLBACK
 
@@ -71,6 +72,19 @@ def test_the_first_token_does_not_wait_for_the_draft_model(load, ids, steps, fix
         assert next(stream).tokens
         assert steps.rows == [[100], [101]]  # the model's prefill, and the draft's, held back
         steps.release()
+
+
+@pytest.mark.parametrize("is_right", [False, True])
+def test_a_draft_model_earns_a_long_prompt_on_its_tail(
+    load, cache_kind, ids, steps, fixed_costs, monkeypatch, is_right
+):
+    monkeypatch.setattr(PromptLookup, "propose", lambda *_: {})
+    monkeypatch.setattr(Sampler, "guess", lambda *_: Guess(20 if is_right else 21, 0.9, 22, 0.1))
+    model = load(cache_kind, draft=tiny.model(cache_kind, "hf"), context=1024)
+    done = model.generate(ids(400), temperature=0, logit_bias={20: 50}, **LONG)
+    prefills = [rows for (rows, *_) in steps.rows if rows > 40]
+    assert [rows // 100 for rows in prefills] == [3 + (cache_kind != "qwen35"), 0] + [4] * is_right
+    assert (done.usage.accepted_draft_tokens > 150) == is_right
 
 
 def test_a_draft_model_may_lack_the_last_tokens(chat_model, steps, fixed_costs):

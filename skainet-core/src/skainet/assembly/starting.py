@@ -94,12 +94,12 @@ def _cache_factory(prepared: Prepared, allocated: Allocated) -> Callable[[], Cac
     """What makes the model's cache manager, with a prefix store if the user has named one."""
     (program, arrays), layout = allocated, prepared.cache_layout
     sizes = layout.retained_bytes, layout.least_units
-    if (folder := prepared.options.get("prefix_store")) is None:
+    if "prefix_store" not in prepared.options:
         return partial(CacheManager, arrays, *sizes)
     from skainet.assembly.storing import open_store
     from skainet.runtime.store.manager import StoringCacheManager
 
-    store = open_store(prepared, folder)
+    store = open_store(prepared)
     program.when_closed(store.close)
     return partial(StoringCacheManager, arrays, *sizes, store)
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from skainet.assembly.options import DEFAULT_STORE_BYTES
+from skainet.assembly.options import DEFAULT_STORE_BYTES, LoadOptions
 from skainet.assembly.preparation import Prepared
+from skainet.formats import Checkpoint
 from skainet.formats.extents import TensorFile
 from skainet.formats.files import reading
 from skainet.graph import Value
@@ -21,15 +22,30 @@ from skainet.runtime.store.folder import FORMAT_VERSION, EntryFolder
 from skainet.runtime.store.manager import PrefixStore
 
 _PIECE_BYTES = 1 << 20
+_DIGEST_GRACE_NS = 30 * 24 * 3600 * 10**9
+"""A file's hash is dear and tiny, so eviction takes it for a month younger than it is."""
 _CODE_SUFFIXES = (".py", ".so", ".pyd", ".dylib", ".dll")
 
 
-def open_store(prepared: Prepared, path: str | os.PathLike[str]) -> PrefixStore:
-    """Open the store of a model whose weights have been brought in."""
-    limit = parse_size(prepared.options.get("prefix_store_size") or DEFAULT_STORE_BYTES)
-    folder, files = EntryFolder(Path(path).expanduser(), limit), prepared.checkpoint.files
-    with reading(prepared.checkpoint.path):
-        contents = [_content_digest(file, folder) for file in files]
+def open_folder(options: LoadOptions) -> EntryFolder:
+    """Open the folder of options that have a `prefix_store`."""
+    path = options["prefix_store"]
+    assert path is not None
+    limit = parse_size(options.get("prefix_store_size") or DEFAULT_STORE_BYTES)
+    return EntryFolder(Path(path).expanduser(), limit)
+
+
+def content_digests(checkpoint: Checkpoint, folder: EntryFolder) -> list[bytes]:
+    """A hash of each file of weights."""
+    with reading(checkpoint.path):
+        return [_content_digest(file, folder) for file in checkpoint.files]
+
+
+def open_store(prepared: Prepared) -> PrefixStore:
+    """Open the store of a model whose weights, and whose head's, have been brought in."""
+    folder, checkpoints = open_folder(prepared.options), prepared.graphs.checkpoints
+    files = [file for each in checkpoints for file in each.files]
+    contents = [content_digests(each, folder) for each in checkpoints]
     parts = [FORMAT_VERSION, *contents, *_graph(prepared.lowered), *_build(prepared.lowered)]
     if not prepared.lowered.batch_invariant:
         parts += [prepared.threads, np.__version__]
@@ -47,13 +63,14 @@ def _content_digest(file: TensorFile, folder: EntryFolder) -> bytes:
     status = os.fstat(file.mapping.descriptor)
     version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     name, digest = hashlib.sha256(repr(version).encode()).hexdigest(), np.empty(16, np.uint8)
+    used_ns = time.time_ns() + _DIGEST_GRACE_NS
     if folder.read_into(name, [digest]):
-        folder.touch(name, time.time_ns())
+        folder.touch(name, used_ns)
     else:
         starts = range(0, status.st_size, _PIECE_BYTES)
         pieces = (file.mapping.read_at(start, _PIECE_BYTES) for start in starts)
         digest[:] = np.frombuffer(_hash(pieces), np.uint8)
-        folder.write(name, digest, time.time_ns())
+        folder.write(name, digest, used_ns)
     return digest.tobytes()
 
 

@@ -117,11 +117,14 @@ class PreparedTower:
     @cached_property
     def digest(self) -> bytes:
         """A hash of what decides a picture's rows, for prefixes that outlive the process."""
-        if "prefix_store" not in self._prepared.options:
+        options = self._prepared.options
+        if "prefix_store" not in options:
             return b""
-        files = [(file.path, file.path.stat().st_mtime_ns) for file in self._checkpoint.files]
-        settings = self.description.config.value, self._prepared.options.get("quantize")
-        parts = fingerprint_of(self._checkpoint), files, settings
+        from skainet.assembly.storing import content_digests, open_folder
+
+        contents = content_digests(self._checkpoint, open_folder(options))
+        settings = self.description.config.value, options.get("quantize")
+        parts = fingerprint_of(self._checkpoint), contents, settings
         return hashlib.sha256(repr(parts).encode()).digest()
 
     def runner(self) -> TowerRunner:

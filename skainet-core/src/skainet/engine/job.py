@@ -74,6 +74,16 @@ class Job(ABC):
                 return self.key.round_down(max(start, key.start))
         return end
 
+    def segment(
+        self, sequence: CachedSequence, tokens: Sequence[int], n_outputs: int, n_tentative: int = 0
+    ) -> Segment:
+        """The rows that append `tokens` to its sequence, with the inputs of any pictures there."""
+        segment = sequence.segment(tokens, n_outputs, self.temperature, n_tentative)
+        if self.prompt.spans:
+            end = segment.start + len(tokens)
+            segment.inputs = self.prompt.inputs(segment.start, end, self.embeddings)
+        return segment
+
     def isolate(self, chunk: int) -> None:
         """Cut the prompt into atomic spans, so that neither load nor cache hits move the cuts."""
         end = len(self.prompt)

@@ -5,18 +5,18 @@ gets half, so that it finishes, and the rest go to the calls with the least to d
 not wait. When the caches are full, the request of the lowest priority is preempted.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from skainet.engine.call_queue import CallQueue, RunningRequest
 from skainet.engine.job import Job, Work
+from skainet.engine.speculation.draft_rows import add_drafts, drop_forks
 from skainet.engine.speculation.policy import Speculator
 from skainet.errors import ArgumentError
 from skainet.graph import Limits
 from skainet.runtime.caches.manager import WORTH_SHARING, CacheManager
 from skainet.runtime.caches.prefixes import shared_length
 from skainet.runtime.caches.sequences import CachedSequence
-from skainet.runtime.program import Segment
 
 SMALL_CHUNK = 128
 """The rows for prompts while somebody watches tokens arrive, and an isolated job's chunk."""
@@ -83,37 +83,23 @@ class DecoderScheduler:
                 budget.rows = min(budget.rows, SMALL_CHUNK)
             self._plan_prompts(budget)
         step, self._step = list(self._step.values()), {}
-        self._add_drafts(step, min(budget.rows, budget.outputs))
+        proposals = self._speculator.propose(step, min(budget.rows, budget.outputs))
+        add_drafts(step, proposals, self._caches, self._limits.sequences)
         return step
 
     def complete(self, step: Sequence[Work], seconds: float) -> None:
         self._speculator.observe(step, seconds)
-        for work in self._drop_forks(step):
+        for sequence, work in drop_forks(step, self._caches):
             n_valid = len(work.job.tokens) - bool(work.draft)
-            self._caches.commit(
-                self._sequence_of(work), work.segment, n_valid, is_crowded=self._is_crowded
-            )
+            self._caches.commit(sequence, work.segment, n_valid, is_crowded=self._is_crowded)
 
     def abandon(self, step: Sequence[Work]) -> None:
-        for work in self._drop_forks(step):
-            self._caches.abort(self._sequence_of(work))
+        for sequence, _ in drop_forks(step, self._caches):
+            self._caches.abort(sequence)
 
     def clear_cache(self) -> None:
         self._caches.clear()
         self._speculator.clear_cache()
-
-    def _sequence_of(self, work: Work) -> CachedSequence:
-        sequence = self._queue.running[work.job].sequence
-        assert sequence is not None
-        return sequence
-
-    def _drop_forks(self, step: Sequence[Work]) -> Iterable[Work]:
-        """Free a step's forks, and return for each job the work that it goes on from."""
-        for work in step:
-            if work.is_fork and work.sequence is not None:
-                heir = self._sequence_of(work) if work.is_taken else None
-                self._caches.drop_fork(work.sequence, heir)
-        return {work.job: work for work in step if work.is_taken or not work.is_fork}.values()
 
     def _plan_decode(self, request: RunningRequest) -> None:
         job, sequence = request.job, request.sequence
@@ -121,7 +107,7 @@ class DecoderScheduler:
         if job.prompt.spans and job.ready_until(end - 1, end) < end:
             return  # the prompt ends with a picture
         if sequence is not None and self._make_room(request, sequence, 1):
-            segment = _segment(job, sequence, [job.tokens[-1]], 1)
+            segment = job.segment(sequence, [job.tokens[-1]], 1)
             self._step[request] = Work(
                 job, segment, 1, is_decode=True, is_alone=job.is_isolated, sequence=sequence
             )
@@ -165,7 +151,7 @@ class DecoderScheduler:
         if n_rows > self._limits.rows or n_outputs > self._limits.outputs:
             job.end(ArgumentError(f"A span of {n_rows} rows that may not be split fits no step."))
         elif self._make_room(request, sequence, n_rows):
-            segment = _segment(job, sequence, job.tokens[start:end], n_outputs)
+            segment = job.segment(sequence, job.tokens[start:end], n_outputs)
             is_alone = job.is_isolated or n_rows > budget.rows or n_outputs > budget.outputs
             self._step[request] = Work(
                 job, segment, n_outputs, is_alone=is_alone, sequence=sequence
@@ -269,40 +255,3 @@ class DecoderScheduler:
             self._is_crowded = False
             for other in self._queue.running.values():
                 other.is_blocked = False
-
-    def _add_drafts(self, step: list[Work], spare_rows: int) -> None:
-        """Let decoding jobs evaluate the tokens that are sure or likely to come next, too."""
-        for work, draft in self._speculator.propose(step, spare_rows):
-            job, sequence = work.job, self._sequence_of(work)
-            if work.draft:
-                self._add_fork(step, job, sequence, draft)
-            elif self._caches.reserve(sequence, 1 + len(draft)):
-                job.n_drafted += 0 if job.forced_tokens() else len(draft)
-                work.draft, work.n_results = draft, 1 + len(draft)
-                work.segment = _draft_segment(job, sequence, draft)
-
-    def _add_fork(
-        self, step: list[Work], job: Job, sequence: CachedSequence, draft: Sequence[int]
-    ) -> None:
-        """Try a second draft, which differs from a job's first in its last token alone."""
-        n_rows, has_room = 1 + len(draft), len(step) < self._limits.sequences
-        if has_room and (fork := self._caches.fork(sequence, n_rows)) is not None:
-            job.n_drafted += 1
-            segment = _draft_segment(job, fork, draft)
-            step.append(
-                Work(job, segment, n_rows, is_decode=True, draft=draft, sequence=fork, is_fork=True)
-            )
-
-
-def _segment(
-    job: Job, sequence: CachedSequence, tokens: Sequence[int], n_outputs: int, n_tentative: int = 0
-) -> Segment:
-    segment = sequence.segment(tokens, n_outputs, job.temperature, n_tentative)
-    if job.prompt.spans:
-        end = segment.start + len(tokens)
-        segment.inputs = job.prompt.inputs(segment.start, end, job.embeddings)
-    return segment
-
-
-def _draft_segment(job: Job, sequence: CachedSequence, draft: Sequence[int]) -> Segment:
-    return _segment(job, sequence, [job.tokens[-1], *draft], 1 + len(draft), len(draft))

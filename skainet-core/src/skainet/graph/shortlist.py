@@ -55,9 +55,20 @@ class Shortlist(PackedTensor):
         self._last_wanted[rows[rows >= 0]] = self._clock
         if len(new := np.unique(tokens[rows < 0])[: self.n_rows // 2]):
             rows = self._last_wanted.argpartition(len(new))[: len(new)].astype(np.int32)
-            self._rows[self.tokens[rows]] = -1
-            self._rows[new], self.tokens[rows], self._last_wanted[rows] = rows, new, self._clock
-            self.data[rows] = self._head.data[new]
+            self._last_wanted[rows] = self._clock
+            self._place(new, rows)
+
+    def reset(self) -> None:
+        """Forget every token that was admitted. No step may be running."""
+        first = np.arange(self.n_rows, dtype=np.int32)
+        changed = first[self.tokens != first]
+        self._last_wanted[:] = -first
+        self._place(changed, changed)
+
+    def _place(self, tokens: Ints, rows: Ints) -> None:
+        self._rows[self.tokens[rows]] = -1
+        self._rows[tokens], self.tokens[rows] = rows, tokens
+        self.data[rows] = self._head.data[tokens]
 
 
 def shortlisted(graph: Graph) -> Graph:

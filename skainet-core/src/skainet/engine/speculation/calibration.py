@@ -12,6 +12,7 @@ _PRIOR_WEIGHT = 4  # in trials
 _MEMORY = 64  # a bin follows about this many of its latest trials
 _STREAK_MEMORY = 16  # `_found` and `_expected` follow about this many, whatever their bins
 _LEAST_BY_CHANCE = 0.6  # over so few trials, luck alone seldom gives less of the expected hits
+_PROOF = 3  # hits among them; a predictor with fewer has not shown that it is of use
 
 
 class Calibration:
@@ -26,6 +27,11 @@ class Calibration:
         self._shares = [1 / len(prior)] * len(prior)
         self._found = self._expected = 0.5  # little, so that first misses count for much
         self._trust = 1.0
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether guesses have lately been right, so that the chances rest on more than a prior."""
+        return self._found >= _PROOF
 
     def chance(self, confidence: float) -> float:
         return self._trust * self._chances[bisect(_EDGES, confidence)]

@@ -7,18 +7,27 @@ from itertools import islice
 from skainet.engine.generation import Generation
 from skainet.engine.job import Job, Work
 from skainet.graph.shortlist import Shortlist
-from skainet.runtime.caches.manager import CacheManager
+from skainet.runtime.caches.manager import CacheManager, Match
 from skainet.runtime.caches.prefixes import PrefixKey, common_length
 from skainet.runtime.caches.sequences import CachedSequence
 from skainet.runtime.program import Program, Segment
 
+_TAIL = 64
+"""Of a longer unread prompt, only this many last tokens are read until the rest is asked for."""
+
 
 @dataclass(slots=True)
 class _DraftSequence:
-    """A job's tokens in the draft model's caches, and after them the latest guesses."""
+    """A job's tokens from `offset` on in the draft model's caches, and then the latest guesses."""
 
     cached: CachedSequence
+    offset: int
     n_confirmed: int
+    """How many of the job's tokens need no more reading, with the skipped ones."""
+
+    @property
+    def end(self) -> int:
+        return self.offset + len(self.cached)
 
 
 class DraftModel:
@@ -38,6 +47,13 @@ class DraftModel:
     def backlog(self, job: Generation) -> int:
         return len(job.tokens) - self._sequence_of(job).n_confirmed
 
+    def n_skipped(self, job: Generation) -> int:
+        return self._sequence_of(job).offset if len(job.tokens) < self._limits.context else 0
+
+    def read_skipped(self, job: Generation) -> None:
+        self._caches.discard(self._sequences.pop(job).cached)
+        self._open(job, len(job.tokens))
+
     def start(self, jobs: Sequence[Generation]) -> Sequence[Generation]:
         return self._step({job: self._unseen_tokens(job) for job in jobs})
 
@@ -53,20 +69,26 @@ class DraftModel:
 
     def _sequence_of(self, job: Generation) -> _DraftSequence:
         if job not in self._sequences:
-            match = self._caches.find(job, len(job.tokens) - 1)
-            cached = self._caches.open(PrefixKey(job.key.salt), match)  # it sees ids alone
-            self._sequences[job] = _DraftSequence(cached, match.length)
+            self._open(job, _TAIL)
         return self._sequences[job]
+
+    def _open(self, job: Generation, most_unread: int) -> None:
+        """Go on from a cached prefix, or skip to the job's tail if that leaves too much to read."""
+        match, offset = self._caches.find(job, len(job.tokens) - 1), 0
+        if len(job.tokens) - match.length > most_unread:
+            match, offset = Match(), len(job.tokens) - most_unread
+        cached = self._caches.open(PrefixKey(job.key.salt), match)  # it sees ids alone
+        self._sequences[job] = _DraftSequence(cached, offset, offset + match.length)
 
     def _unseen_tokens(self, job: Generation) -> Sequence[int]:
         """Roll back the wrong guesses, and return the tokens that follow what is left."""
         sequence = self._sequence_of(job)
-        cached, start = sequence.cached, sequence.n_confirmed
-        n_right = common_length(cached.tokens[start:], job.tokens[start : len(cached)])
+        cached, offset, start = sequence.cached, sequence.offset, sequence.n_confirmed
+        n_right = common_length(cached.tokens[start - offset :], job.tokens[start : sequence.end])
         sequence.n_confirmed = min(start + n_right, len(job.tokens) - 1)
-        cached.truncate(sequence.n_confirmed)
+        cached.truncate(sequence.n_confirmed - offset)
         cached.slide()
-        unseen = job.tokens[len(cached) : len(cached) + self._limits.rows]
+        unseen = job.tokens[sequence.end : sequence.end + self._limits.rows]
         return [min(token, self._last_token) for token in unseen]  # it may lack the last ids
 
     def _step(self, pending: Mapping[Generation, Sequence[int]]) -> list[Generation]:
@@ -76,17 +98,18 @@ class DraftModel:
         for job, segment in segments.items():
             sequence = self._sequences[job]
             sequence.cached.advance(segment)
-            sequence.n_confirmed = min(len(sequence.cached), len(job.tokens))
+            sequence.n_confirmed = min(sequence.end, len(job.tokens))
         return [job for job, segment in segments.items() if segment.n_outputs]
 
     def _plan(self, pending: Mapping[Generation, Sequence[int]]) -> dict[Generation, Segment]:
         segments, room = {}, self._limits.rows
         for job, tokens in islice(pending.items(), self._limits.sequences):
-            cached, chunk = self._sequences[job].cached, tokens[:room]
-            end = len(cached) + len(chunk)
+            sequence, chunk = self._sequences[job], tokens[:room]
+            cached, end = sequence.cached, sequence.end + len(chunk)
             n_tentative = max(0, end - len(job.tokens) + 1)  # the job's last token, and the guesses
-            fits = end <= self._limits.context and n_tentative <= self._caches.max_rollback
-            if chunk and fits and self._caches.reserve(cached, len(chunk)):
+            fits = len(cached) + len(chunk) <= self._limits.context
+            can_roll_back = n_tentative <= self._caches.max_rollback
+            if chunk and fits and can_roll_back and self._caches.reserve(cached, len(chunk)):
                 segments[job] = cached.segment(chunk, min(1, n_tentative), 0.0, n_tentative)
                 room -= len(chunk)
         return segments

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +17,7 @@ from skainet.engine.speculation.prices import Prices
 
 _ROWS_PER_STEP = 6  # this many more rows double the time of a predictor's step (135M, two cores)
 _USUAL_ANSWER = 256  # tokens, over which a prefill must pay off; an answer beyond it may double
+_CONTEXT_SHARE = 0.5  # of a predictor's gain, what we expect to need more than a prompt's tail
 # A predictor that has stopped paying gets trials from an allowance, in steps of the main model:
 _FIRST_ALLOWANCE = 0.5  # a few guesses, in case its first ones were unlucky
 _ALLOWANCE_PER_STEP = 0.005  # so one that is always wrong costs half a percent
@@ -54,6 +55,8 @@ class ModelDrafter:
         self._first, self._second = Calibration(GUESS_PRIOR), Calibration(RUNNER_UP_PRIOR)
         self._pending: dict[Generation, _Guesses] = {}
         self._known: set[Job] = set()  # the jobs whose prompts the shortlist has seen
+        self._salts: set[str] = set()  # of the jobs that the shortlist has last served
+        self._main_salts: set[str] = set()  # of the main model's latest step
         self._n_main_rows = 0
         self._durations: deque[float] = deque(maxlen=8)
         self._allowance = _FIRST_ALLOWANCE
@@ -78,6 +81,7 @@ class ModelDrafter:
         """Score each guess whose token is now known, even if it got no row."""
         self._predictor.follow(step)
         self._n_main_rows = sum(work.n_results for work in step)
+        self._main_salts = {work.job.key.salt for work in step}
         self._allowance += _ALLOWANCE_PER_STEP
         for job, pending in self._pending.items():
             known = job.tokens[pending.start :]
@@ -106,9 +110,13 @@ class ModelDrafter:
 
         If there is none, one gets a trial whenever the allowance has grown enough for it.
         """
-        backlogs = {job: self._predictor.backlog(job) for job in jobs}
         gain = self._first.expected_gain(1.0, prices.of_rows(len(jobs)) / len(jobs))
         per_row = prices.of_time(self._cost(1, prices)) / _ROWS_PER_STEP
+        for job in jobs if self._first.is_proven else ():
+            n_skipped = self._predictor.n_skipped(job)
+            if n_skipped and per_row * n_skipped < _CONTEXT_SHARE * gain * _horizon(job):
+                self._predictor.read_skipped(job)
+        backlogs = {job: self._predictor.backlog(job) for job in jobs}
         gains = {job: gain - per_row * backlogs[job] / _horizon(job) for job in jobs}
         paying = {job: backlogs[job] for job in jobs if gains[job] > 0}
         if sum(gains[job] for job in paying) > prices.of_time(self._cost(len(paying), prices)):
@@ -157,9 +165,19 @@ class ModelDrafter:
             pending.add(guess, *((first, second) if first[1] >= second[1] else (second, first)))
         return guess is not None
 
-    def _fill_shortlist(self, jobs: Iterable[Generation]) -> None:
-        """Admit new jobs' tokens, and whatever the main model has just found likely."""
-        if shortlist := self._predictor.shortlist:
+    def _fill_shortlist(self, jobs: Collection[Generation]) -> None:
+        """Admit new jobs' tokens, and whatever the main model has just found likely.
+
+        It learns from one salt at a time: a job's accepted drafts would tell of another's words.
+        """
+        if not (shortlist := self._predictor.shortlist):
+            return
+        salts = self._main_salts | {job.key.salt for job in jobs}
+        if salts != self._salts:
+            self._salts = salts
+            self._known.clear()
+            shortlist.reset()
+        if len(salts) == 1:
             for job in jobs:
                 if job not in self._known:
                     self._known.add(job)

@@ -69,6 +69,12 @@ class PredictionHead:
     def backlog(self, job: Generation) -> int:
         return 1
 
+    def n_skipped(self, job: Generation) -> int:
+        return 0
+
+    def read_skipped(self, job: Generation) -> None:
+        """Do nothing: the model has read them."""
+
     def start(self, jobs: Sequence[Generation]) -> Sequence[Generation]:
         latest = {job: job.tokens[-1] for job in jobs if job in self._origins}
         return self._predict(latest, self._origins)

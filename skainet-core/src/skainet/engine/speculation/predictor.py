@@ -32,6 +32,12 @@ class Predictor(Protocol):
     def backlog(self, job: Generation) -> int:
         """About how many rows `start` must evaluate for a job before it can predict."""
 
+    def n_skipped(self, job: Generation) -> int:
+        """How many tokens at the start of a job it does without, and could read."""
+
+    def read_skipped(self, job: Generation) -> None:
+        """Add those tokens to the job's backlog."""
+
     def start(self, jobs: Sequence[Generation]) -> Sequence[Generation]:
         """Drop earlier guesses, and predict what follows each job's tokens.
 
