@@ -15,6 +15,7 @@ import pytest
 import skainet
 import tiny
 from skainet.engine.prompt import EmbeddingSpan, Prompt
+from skainet.runtime.caches import layout
 from skainet.runtime.store import folder as folder_module
 from skainet.runtime.store.folder import EntryFolder
 from skainet.runtime.store.names import EntryNames
@@ -75,6 +76,21 @@ def test_a_shared_system_prompt_is_enough(ask, cache_kind, ids, n_shared, n_own,
     assert second.logprobs == ask(cache_kind, prompt, prefix_store=None).logprobs
     third = ask(cache_kind, ids(n_shared) + ids(n_own, 3))
     assert third.usage.cached_tokens >= n_shared // 32 * 32
+
+
+def test_a_restored_prefix_may_evict_the_shorter_one_that_it_continues(
+    load, ask, ids, store, monkeypatch
+):
+    """Its window takes that one's room, and its first pages of full attention are that one's."""
+    prompt, pool_pages = ids(196), layout._pool_pages
+    ask("gemma3", prompt[:100])
+    expected = ask("gemma3", prompt).logprobs
+    monkeypatch.setattr(layout, "_pool_pages", lambda w, *rest: 3 if w else pool_pages(w, *rest))
+    model = load("gemma3", prefix_store=store, context=1024)
+    model.generate(ids(20, 1), max_tokens=1)  # so that the same pages do not come round again
+    assert model.generate(prompt[:100], max_tokens=1).usage.cached_tokens == 99
+    answer = model.generate(prompt, **OPTIONS)
+    assert (answer.usage.cached_tokens, answer.logprobs) == (195, expected)
 
 
 def test_a_conversation_writes_in_step_with_its_length(ask, cache_kind, ids, monkeypatch):
@@ -273,6 +289,8 @@ def test_bad_options_are_named(load, store, tmp_path):
         {"prefix_store": tmp_path / "file"},
         {"prefix_store": ""},
         {"prefix_store": True},
+        {"prefix_store": "a\0b"},
+        {"prefix_store": "~no such user/store"},
         {"prefix_store": store, "prefix_store_size": 0},
         {"prefix_store_size": "1G"},
     ):

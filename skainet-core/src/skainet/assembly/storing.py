@@ -12,9 +12,10 @@ import xxhash
 
 from skainet.assembly.options import DEFAULT_STORE_BYTES, LoadOptions
 from skainet.assembly.preparation import Prepared
+from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint
 from skainet.formats.extents import TensorFile
-from skainet.formats.files import reading
+from skainet.formats.files import quoted, reading
 from skainet.graph import Value
 from skainet.runtime.counts import parse_size
 from skainet.runtime.lowering import Lowered
@@ -32,7 +33,10 @@ def open_folder(options: LoadOptions) -> EntryFolder:
     path = options["prefix_store"]
     assert path is not None
     limit = parse_size(options.get("prefix_store_size") or DEFAULT_STORE_BYTES)
-    return EntryFolder(Path(path).expanduser(), limit)
+    try:
+        return EntryFolder(Path(path).expanduser(), limit)
+    except (RuntimeError, ValueError) as error:  # an unknown ~user, or a NUL
+        raise ArgumentError(f"prefix_store cannot be {quoted(str(path))}: {error}") from None
 
 
 def content_digests(checkpoint: Checkpoint, folder: EntryFolder) -> list[bytes]:

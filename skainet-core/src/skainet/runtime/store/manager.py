@@ -80,10 +80,11 @@ class StoringCacheManager(CacheManager):
 
         False if the open sequences leave no room.
         """
+        if match.source is not None:  # first, as making room in any pool may evict the source
+            for table, theirs in zip(sequence.tables, match.source.tables, strict=True):
+                if table.keeps_every_position:
+                    table.share_from(theirs, match.length // PAGE_TOKENS * PAGE_TOKENS)
         for number, table in enumerate(sequence.tables):
-            if match.source is not None and table.keeps_every_position:
-                whole_pages = match.length // PAGE_TOKENS * PAGE_TOKENS
-                table.share_from(match.source.tables[number], whole_pages)
             needed = len(table.needed_at(len(sequence))) - len(table.blocks)
             held = set(table.held).union(*(other.tables[number].held for other in self._open))
             if needed > table.pool.n_blocks - len(held):
