@@ -13,7 +13,8 @@ from skainet.api.reranking import Reranker
 from skainet.architectures.retrieval import RetrievalSettings
 from skainet.assembly.heads import warn_unused
 from skainet.assembly.options import LoadOptions
-from skainet.assembly.preparation import Prepared, prepare
+from skainet.assembly.preparation import prepare
+from skainet.assembly.prepared import Prepared
 from skainet.assembly.starting import start
 from skainet.engine.embedding import Readout
 from skainet.engine.stepper import Stepper

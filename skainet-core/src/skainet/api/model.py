@@ -18,7 +18,7 @@ from skainet.api.reranking import Reranker, yes_no_reranker
 from skainet.api.results import Completion, Perplexity, Ranked, Score
 from skainet.api.scoring import Scorer
 from skainet.api.stream import Stream, start_streams
-from skainet.assembly.preparation import Prepared
+from skainet.assembly.prepared import Prepared
 from skainet.engine.generation import Generation
 from skainet.engine.stepper import Stepper, closed_error
 from skainet.errors import ArgumentError

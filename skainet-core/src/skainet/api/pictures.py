@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from skainet.api.inputs import check_fits
-from skainet.assembly.preparation import Prepared
+from skainet.assembly.prepared import Prepared
 from skainet.assembly.tower_files import has_tower_at_hand
 from skainet.engine.prompt import Embeddings, EmbeddingSpan
 from skainet.engine.stepper import closed_error

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from skainet.assembly.graphs import BoundGraphs
-from skainet.assembly.preparation import Prepared
+from skainet.assembly.prepared import Prepared
 from skainet.backends import bind
 from skainet.errors import InsufficientMemoryError
 from skainet.formats.holes import refuse_holes

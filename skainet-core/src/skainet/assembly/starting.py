@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from skainet.assembly.allocation import Allocated, allocate, allocate_model
-from skainet.assembly.preparation import Prepared
+from skainet.assembly.prepared import Prepared
 from skainet.engine.embedding import EncoderScheduler
 from skainet.engine.scheduler import DecoderScheduler
 from skainet.engine.speculation.draft_model import DraftModel

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from skainet.assembly.options import DEFAULT_STORE_BYTES, LoadOptions
-from skainet.assembly.preparation import Prepared
+from skainet.assembly.prepared import Prepared
 from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint
 from skainet.formats.extents import TensorFile

@@ -10,7 +10,7 @@ from skainet.architectures.tower_loading import TowerDescription, describe_tower
 from skainet.architectures.vision import Vision
 from skainet.assembly.allocation import allocate_graphs
 from skainet.assembly.graphs import BoundGraphs
-from skainet.assembly.preparation import Prepared
+from skainet.assembly.prepared import Prepared
 from skainet.assembly.tower_files import tower_checkpoint
 from skainet.backends import bind
 from skainet.engine.picture_queue import RECENT_BYTES
@@ -109,7 +109,7 @@ class PreparedTower:
             )
 
         def replan(**changes: Any) -> MemoryPlan:
-            return with_tower(self._prepared._replan(**changes))
+            return with_tower(self._prepared.replan(**changes))
 
         plan = with_tower(self._prepared.bare_plan)
         return plan if plan.fits else replace(plan, suggestions=advice.suggest(plan, replan))

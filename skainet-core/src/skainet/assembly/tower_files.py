@@ -1,6 +1,6 @@
 """Finds the files that hold a model's vision tower."""
 
-from skainet.assembly.preparation import Prepared
+from skainet.assembly.prepared import Prepared
 from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint, projectors
 
