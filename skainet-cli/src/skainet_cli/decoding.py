@@ -29,7 +29,7 @@ def _memory(steps: Sequence[skainet.TraceEvent], plan: skainet.MemoryPlan) -> Fi
         "live_at_warm_step_bytes": warm.live_bytes,
         "live_at_last_step_bytes": last.live_bytes,
         "plan_total_bytes": plan.total_bytes,
-        "plan_over_actual": plan.total_bytes / last.resident_bytes,
+        "plan_over_actual": (plan.total_bytes - plan.on_use_bytes) / last.resident_bytes,
     }
 
 

@@ -40,8 +40,8 @@ def _print_verdict(found: skainet.MemoryPlan) -> None:
         say("It would load with a warning, and read its weights from disk as they are used.")
     if found.fits and not found.committed:
         say("Without --context, caches take their memory as they fill; this is the most.")
-    if found.on_use_bytes:
-        say(f"Of the caches, {size(found.on_use_bytes)} is taken only as more sequences need it.")
+    if (for_sequences := found.on_use_bytes - found.tower_bytes) > 0:
+        say(f"Of the caches, {size(for_sequences)} is taken only as more sequences need it.")
 
 
 @click.command()

@@ -44,7 +44,7 @@ class MemoryPlan:
     overhead_bytes: int
     """An estimate for the interpreter, the libraries and the tokenizer."""
     draft_bytes: int
-    """The weights, caches and slab of the draft model."""
+    """The weights, caches and slab of the draft model or the prediction head."""
     budget_bytes: int = 0
     suggestions: tuple[Suggestion, ...] = ()
     """Empty if the plan fits."""
@@ -60,7 +60,7 @@ class MemoryPlan:
     max_sequences: int = 1
     """How many sequences can run at once, if the cache holds their tokens."""
     on_use_bytes: int = 0
-    """In a committed plan, the caches for further sequences, which are taken only once used."""
+    """In a committed plan, what is taken only once used: a tower, and room for more sequences."""
 
     @property
     def weight_bytes(self) -> int:
