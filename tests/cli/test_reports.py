@@ -8,7 +8,7 @@ import pytest
 
 import skainet
 from runtime import synthetic
-from tiny import heads
+from tiny import heads, towers
 
 TEXT = "The first line.\nAnd then a second one, which is longer.\n"
 
@@ -161,3 +161,11 @@ def test_embed(skainet_command, report):
 
 def test_embed_needs_an_embedding_model(skainet_command, tiny):
     assert "embedding model" in skainet_command("embed", tiny, "hi", status=1).stderr
+
+
+def test_an_unused_tower_is_neither_resident_nor_room_for_sequences(skainet_command, report):
+    path = towers.converted("gemma3")
+    assert "more sequences" not in skainet_command("plan", path, "-c256").stdout
+    run = report("decode", path, "-c256", "--tokens=2")
+    resident = run["plan_total_bytes"] - report("plan", path, "-c256")["tower_bytes"]
+    assert run["plan_over_actual"] == resident / run["rss_at_last_step_bytes"]
