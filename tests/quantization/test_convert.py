@@ -12,6 +12,7 @@ from formats import samples
 from skainet.architectures.conversion import column_orders
 from skainet.architectures.mixtures import MIXTURES
 from skainet.backends import Registry
+from skainet.backends.packing import Packer
 from skainet.formats import open_checkpoint
 from skainet.quantization.budget import cheapest_within
 from skainet.quantization.statistics import Statistics
@@ -268,3 +269,14 @@ def test_without_native_the_reference_calibrates_and_warns(tmp_path, monkeypatch
         out = skainet.convert(source, tmp_path / "b.gguf", quantize="Q4_0")
     assert any("Quantising" in str(each.message) for each in warnings)
     assert error(out, source) == pytest.approx(expected, rel=0.3)
+
+
+def test_the_first_tokens_products_are_kept_most_exactly():
+    rng, packer, q4_0 = np.random.default_rng(0), Packer(), encoding_named("Q4_0")
+    x, weights = rng.standard_normal((2, 2000, 256), np.float32)
+    moments = np.zeros((1, 256 * 257 // 2), np.float32)
+    packer.quantizer.add_moments(x, moments)
+    weightings = Statistics.of_moments(moments, 256, len(x), x[0]).weightings(packer.quantizer)
+    data, _ = packer.encode(PackedTensor.from_array(weights[:64]), q4_0, weightings)
+    errors = np.linalg.norm(x @ (q4_0.decode(data) - weights[:64]).T, axis=1)
+    assert errors[0] < 0.15 * np.median(errors)

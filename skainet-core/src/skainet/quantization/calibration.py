@@ -28,13 +28,14 @@ class _DenseSums:
         self._columns, self._count, self._quantizer = node.inputs[0].width, 0, quantizer
         span = span_of(self._columns)
         self._moments = np.zeros((self._columns // span, span * (span + 1) // 2), np.float32)
+        self.first: Floats | None = None
 
     def add(self, x: Floats) -> None:
         self._quantizer.add_moments(x, self._moments)
         self._count += len(x)
 
     def statistics(self) -> Statistics:
-        return Statistics.of_moments(self._moments, self._columns, self._count)
+        return Statistics.of_moments(self._moments, self._columns, self._count, self.first)
 
 
 class _ExpertSums:
@@ -83,6 +84,12 @@ class _Gatherer:
         for operands, sums in self._sums.items():
             sums.add(*(results[self._names[value]] for value in operands))
 
+    @np.errstate(all="ignore")
+    def add_first_tokens(self, results: Results) -> None:
+        for operands, sums in self._sums.items():
+            if isinstance(sums, _DenseSums):
+                sums.first = results[self._names[operands[0]]].mean(0)
+
     def statistics(self) -> dict[str, Statistics]:
         found = {operands: sums.statistics() for operands, sums in self._sums.items()}
         return {name: found[operands] for name, operands in self._operands.items()}
@@ -116,10 +123,12 @@ def calibrate(
     it. Its text is read only once: as it is written. `advance` is told of each step's tokens.
     """
     graph = graph.with_quantized_caches()  # half the memory, for noise that the sums do not show
-    gatherer, length = (
-        _Gatherer(graph, matrices, packer.quantizer),
-        max(write_to, *map(len, sequences)),
-    )
+    gatherer = _Gatherer(graph, matrices, packer.quantizer)
+    if can_write(graph):
+        firsts = [sequence[:1] for sequence in sequences[:_FEWEST_SEQUENCES]]
+        for results, _ in forward.steps(gatherer.graph, firsts, 1, len(firsts), packer.threads):
+            gatherer.add_first_tokens(results)
+    length = max(write_to, *map(len, sequences))
     room = max(_CACHE_BYTES, _CACHE_SHARE * sum(tensor.nbytes for tensor in graph.tensors))
     affordable = int(room / max(1, forward.sequence_bytes(graph, length)))
     at_once = next((n for n in (forward.MOST_SEQUENCES, 32) if n <= affordable), _FEWEST_SEQUENCES)

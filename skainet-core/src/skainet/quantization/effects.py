@@ -85,12 +85,15 @@ class Prober:
 
     @np.errstate(all="ignore")
     def _distance(self, graph: Graph) -> float:
-        """The KL divergence from the source, or for an encoder the squared distance."""
+        """The KL divergence from the source, or for an encoder the squared distance.
+
+        A sequence is one step. Its first row is left out: any error can throw that one far off.
+        """
         total = 0.0
         for expected, actual in zip(self._expected, self._outputs(graph), strict=True):
             is_decoder = "logits" in graph.results
             parts = kl_divergence(expected, actual) if is_decoder else np.square(expected - actual)
-            total += float(np.nansum(parts, dtype=np.float64))
+            total += float(np.nansum(parts[1:], dtype=np.float64))
         return max(total, 1e-9)
 
 

@@ -16,6 +16,8 @@ _FLOOR = 0.02
 """The same, of the typical column's. Other texts wake columns that this one left quiet."""
 _LOOKUP_FLOOR = 1.0
 """The same for a matrix that is also the table of embeddings, in which all columns count alike."""
+_FIRST_DAMPING = 1e-4
+"""For the first token's activations, which are nearly the same in every text."""
 _PRIOR_ROWS = 32
 """An expert's statistics are blended with this many rows' worth of the average expert's."""
 
@@ -30,11 +32,18 @@ class Statistics:
     """(experts or 1), of rows."""
     moments: Floats | None = None
     """The products of each span's columns, as `Quantizer.add_moments` leaves them."""
+    first: Floats | None = None
+    """(columns): the mean row at position 0, which counts for as much as all the others.
+
+    There a model builds its attention sink: huge values, which its last layers must cancel exactly.
+    """
 
     @classmethod
-    def of_moments(cls, moments: Floats, columns: int, count: int) -> "Statistics":
+    def of_moments(
+        cls, moments: Floats, columns: int, count: int, first: Floats | None
+    ) -> "Statistics":
         squares = moments[:, _triangle(span_of(columns)).diagonal()]
-        return cls(squares.reshape(1, columns), np.array([count], np.float32), moments)
+        return cls(squares.reshape(1, columns), np.array([count], np.float32), moments, first)
 
     @property
     def is_usable(self) -> bool:
@@ -52,25 +61,32 @@ class Statistics:
         typical = max(np.median(pooled), 1e-6 * pooled.max())
         floor = _LOOKUP_FLOOR if is_table else _FLOOR
         if self.moments is not None:
-            return [self._with_feedback(quantizer, self.moments, typical * self.counts[0], floor)]
+            return [self._with_feedback(quantizer, self.moments, typical, floor)]
         means = (self.squares + _PRIOR_ROWS * pooled) / (self.counts[:, None] + _PRIOR_ROWS)
         return [Weighting.of(each / typical + floor) for each in means]
 
     def _with_feedback(
-        self, quantizer: Quantizer, moments: Floats, unit: float, floor: float
+        self, quantizer: Quantizer, moments: Floats, typical: float, floor: float
     ) -> Weighting:
         """Round the largest columns first, so that all the others can make up for them."""
-        squares = self.squares.reshape(len(moments), -1)
+        count, n_spans = self.counts[0], len(moments)
+        squares = self.squares.reshape(n_spans, -1) / (typical * count)
+        first = (
+            0 * squares if self.first is None else self.first.reshape(n_spans, -1) / typical**0.5
+        )
         span = squares.shape[1]
-        order = np.argsort(-squares, kind="stable").astype(np.int32)
-        matrices = np.empty((len(moments), span, span), np.float32)
-        for matrix, lower, turns in zip(matrices, moments, order, strict=True):
-            np.divide(lower.take(_triangle(span)[turns].take(turns, axis=1)), unit, out=matrix)
-        diagonals = matrices.reshape(len(moments), -1)[:, :: span + 1]
-        diagonals *= 1 + _DAMPING + span / self.counts[0]  # few rows show chance correlations
-        diagonals += floor
+        order = np.argsort(-(squares + first**2), kind="stable").astype(np.int32)
+        matrices = np.empty((n_spans, span, span), np.float32)
+        for matrix, lower, turns, row in zip(matrices, moments, order, first, strict=True):
+            products = lower.take(_triangle(span)[turns].take(turns, axis=1))
+            np.divide(products, typical * count, out=matrix)
+            matrix += np.outer(row[turns], row[turns])
+        # Few rows show correlations by chance, so they are damped more.
+        damping = (_DAMPING + span / count) * squares + _FIRST_DAMPING * first**2 + floor
+        diagonals = matrices.reshape(n_spans, -1)[:, :: span + 1]
+        diagonals += np.take_along_axis(damping, order, axis=1)
         quantizer.factor(matrices)
-        importance = np.empty_like(squares)
+        importance = np.empty(squares.shape, np.float32)
         np.put_along_axis(importance, order, diagonals, axis=1)
         return Weighting(importance.ravel(), order, matrices)
 

@@ -88,7 +88,8 @@ class Subject:
         """What each matrix would cost in each of its choices, on a little of the latest text."""
         if not self._sequences:
             self.statistics(None, _PROBE_SEQUENCES)
-        groups, costs = probe_groups(choices), {}
+        groups = probe_groups(choices)
+        costs: dict[str, Costs] = {}
         with self._stage("Measuring", len(groups), "probe") as advance:
             prober = Prober(self.graph, list(self._probe_text()), self._packer, weightings)
             for group in groups:
