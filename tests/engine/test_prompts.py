@@ -58,8 +58,8 @@ def test_the_draft_model_keeps_salts_apart(load, edited, ids, monkeypatch):
     monkeypatch.setattr("skainet.engine.speculation.prices.Prices.of_time", lambda *_: 0)
     for salt in "aba":
         firsts.append([])
-        model.generate(list(range(10, 110)), cache_salt=salt, **FEW | {"speculate": True})
-    assert firsts == [[0], [0], [100]]
+        model.generate(list(range(10, 60)), cache_salt=salt, **FEW | {"speculate": True})
+    assert firsts == [[0], [0], [50]]
 
 
 def span_of(rows, digest, **options):
