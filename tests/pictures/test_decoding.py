@@ -48,6 +48,8 @@ def test_each_format_and_mode(kind, mode):
 
 
 def test_sixteen_bits_are_scaled():
+    for factor in (1, 257):
+        assert read(Image.fromarray(GREYS.astype(np.int32) * factor)) == read(UPRIGHT)
     assert_upright(saved(Image.fromarray(GREYS.astype(np.uint16) * 257)))
 
 

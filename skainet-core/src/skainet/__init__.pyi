@@ -1,6 +1,8 @@
 # The public API. Type checkers read this file, and lazy_loader imports from it on first use.
 
 from .api.conversion import convert as convert
+from .api.images import ImageFile as ImageFile
+from .api.images import read_image as read_image
 from .api.inspection import ModelInfo as ModelInfo
 from .api.inspection import TensorInfo as TensorInfo
 from .api.inspection import fingerprint as fingerprint

@@ -1,6 +1,7 @@
 """`inspect`: what a model's files hold, and the provider that would run each tensor."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +9,8 @@ from skainet.architectures import open_supported
 from skainet.architectures.loading import refuse_unsupported
 from skainet.assembly.heads import describe_with_head
 from skainet.backends import Binding, bind
-from skainet.errors import UnsupportedModelError
-from skainet.formats import Checkpoint, Source, open_checkpoint
+from skainet.errors import SkainetError, UnsupportedModelError
+from skainet.formats import Checkpoint, Source, open_checkpoint, projectors
 from skainet.formats.fingerprint import fingerprint_of
 from skainet.tensors.packed import count_values
 
@@ -46,6 +47,8 @@ class ModelInfo:
     """Why this version cannot run the model, if so. The three fields above are then empty."""
     task: str | None = None
     """What the model is for, as in `Model.task`; None if it cannot be run."""
+    has_vision: bool = False
+    """Whether it takes images, as in `Model.has_vision`."""
 
 
 def _shortened(value: Any) -> Any:
@@ -67,6 +70,18 @@ def _contents(checkpoint: Checkpoint) -> ModelInfo:
         metadata={key: _shortened(value) for key, value in checkpoint.config.items()},
         tensors=tensors,
     )
+
+
+def has_vision(model: Checkpoint) -> bool:
+    """Whether a model has a tower that fits it, or one that the first picture downloads."""
+    with suppress(SkainetError):
+        if projectors.missing_files(model):
+            return True
+        if model.config.get("vision_config") or projectors.find_projector(model):
+            from skainet.api.loading import plan
+
+            return plan(model.path).tower_bytes > 0
+    return False
 
 
 def fingerprint(source: Source) -> str:
@@ -111,6 +126,7 @@ def inspect(source: Source, *, backend: str | None = None) -> ModelInfo:
         info,
         tensors=tuple(replace(tensor, provider=users.get(tensor.name)) for tensor in info.tensors),
         task=description.task,
+        has_vision=has_vision(opened[-1]),
         n_vocab=description.n_vocab,
         trained_context=description.trained_context,
         bindings=tuple(Binding.of(node.op, provider) for node, provider in bound),

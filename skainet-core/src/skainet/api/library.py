@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from skainet.api.inspection import has_vision
 from skainet.architectures import describe
 from skainet.architectures.description import Task
 from skainet.architectures.heads.registry import is_head_alone
@@ -38,6 +39,8 @@ class CachedModel:
     """The size of the files that hold its weights."""
     modified: float
     """When it was downloaded, in seconds since the epoch."""
+    has_vision: bool
+    """Whether it takes images."""
 
 
 @dataclass(frozen=True)
@@ -131,4 +134,5 @@ def _describe(name: str, path: Path) -> CachedModel:
         trained_context=context,
         nbytes=sum(len(file.mapping) for file in checkpoint.files),
         modified=max(file.path.stat().st_mtime for file in checkpoint.files),
+        has_vision=has_vision(checkpoint),
     )

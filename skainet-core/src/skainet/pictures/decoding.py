@@ -50,13 +50,8 @@ class Picture:
     def __init__(self, source: bytes | Image.Image, name: str) -> None:
         """`name` begins the sentence of an error."""
         self._name = name
+        read_header(source, name)
         with _blaming(name):
-            image = self._open(source)
-            if not 0 < image.width * image.height <= MAX_PIXELS:
-                raise ArgumentError(
-                    f"{name} has {image.width} x {image.height} pixels, but it must have from 1 "
-                    f"to {MAX_PIXELS:,}; scale it first."
-                )
             # The caller may draw on its image, or close it, before the tower gets to it.
             self._source = source if isinstance(source, bytes) else _as_seen(source.copy())
 
@@ -78,7 +73,7 @@ class Picture:
         if not isinstance(self._source, bytes):
             return self._source
         with _blaming(self._name):
-            return _as_seen(self._open(self._source))
+            return _as_seen(read_header(self._source, self._name))
 
     @cached_property
     def _identity(self) -> tuple[tuple[int, int], bytes]:
@@ -87,11 +82,18 @@ class Picture:
         digest.update(image.tobytes())
         return image.size, digest.digest()
 
-    def _open(self, source: bytes | Image.Image) -> Image.Image:
-        """Read no more than the header."""
-        if not isinstance(source, bytes):
-            return source
-        return reader_for(source[:SIGNATURE_BYTES], self._name)(io.BytesIO(source))
+
+def read_header(source: bytes | Image.Image, name: str) -> Image.Image:
+    """Open a picture without decoding it. One with too many pixels is refused."""
+    with _blaming(name):
+        if isinstance(source, bytes):
+            source = reader_for(source[:SIGNATURE_BYTES], name)(io.BytesIO(source))
+        if not 0 < source.width * source.height <= MAX_PIXELS:
+            raise ArgumentError(
+                f"{name} has {source.width} x {source.height} pixels, but it must have from 1 "
+                f"to {MAX_PIXELS:,}; scale it first."
+            )
+        return source
 
 
 def reader_for(start: bytes, name: str) -> Reader:
@@ -130,6 +132,8 @@ def _as_seen(image: Image.Image) -> Image.Image:
 def _from_16_bits(image: Image.Image) -> Image.Image:
     """Scale greys of 16 bits to 8. Pillow's own conversion would clip them."""
     levels = np.asarray(image)
+    if image.mode == "I" and levels.max() <= 0xFF:  # 8 bits in a mode that has 32
+        return image
     grey = (levels.clip(0, 0xFFFF) >> 8).astype(np.uint8)
     if (clear := image.info.get("transparency")) is not None:
         grey[levels == clear] = 0xFF

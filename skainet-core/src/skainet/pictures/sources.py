@@ -24,15 +24,20 @@ def read_picture(part: Mapping[str, Any], where: str) -> Picture:
         url = part.get("image_url")
         return Picture(_data_of(url.get("url") if isinstance(url, Mapping) else url, name), name)
     given = next((part[key] for key in ("image", "path", "url") if key in part), None)
-    if isinstance(given, Image):
-        return Picture(given, name)
+    return (
+        Picture(given, name) if isinstance(given, Image) else Picture(*file_contents(given, name))
+    )
+
+
+def file_contents(given: object, name: str) -> tuple[bytes, str]:
+    """The bytes that a path, a `data:` URL or a buffer holds, and what errors should call them."""
     if isinstance(given, bytes | bytearray | memoryview):
-        return Picture(bytes(given), name)
+        return bytes(given), name
     if isinstance(given, str) and _URL.match(given):
-        return Picture(_data_of(given, name), name)
+        return _data_of(given, name), name
     if isinstance(given, str | os.PathLike):
         name = f"The picture {os.fsdecode(given)[:200]!r}"
-        return Picture(_contents(os.fsdecode(given), name), name)
+        return _contents(os.fsdecode(given), name), name
     raise ArgumentError(
         f'{name} needs a path, bytes or a PIL image as its "image", not {type(given).__name__}.'
     )

@@ -131,6 +131,8 @@ class ChatFormat:
             offered = []
         functions = [tool["function"] for tool in offered]
         schemas = {function["name"]: function.get("parameters", {}) for function in functions}
+        if not self._tokenizer.vocabulary.templates:  # a template would not make it see
+            self._placed_pictures(read_messages(messages, lambda _: True))
         renderer = self._renderer(with_tools=bool(offered))
         variables = _read_template_kwargs(template_kwargs)
         history = read_messages(messages, renderer.template.mentions)
