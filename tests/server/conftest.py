@@ -13,6 +13,7 @@ import pytest
 import needs
 import skainet
 from server import scripted
+from tiny import idefics3, photos
 from tiny import model as tiny_model
 
 CLIENTS = ("httpx", "openai", "anthropic", "ollama")
@@ -162,6 +163,14 @@ def fleet(serving, scripted_folders):
 
 
 @pytest.fixture(scope="session")
+def seeing(serving, tiny_folder):
+    """Serves the tiny SmolVLM as "sees", and a model without a tower as "tiny"."""
+    options = ("--name", "sees", "--threads", 1, "--temperature", 0, "-n", photos.N_TOKENS)
+    with serving(idefics3.model()[0], tiny_folder, *options) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def encoder():
     try:
         with skainet.load(scripted.ENCODER) as model:
@@ -175,3 +184,23 @@ def smol(serving, smol_file, encoder):
     """The real model, greedy unless a request says otherwise, beside a real encoder."""
     with serving(smol_file, scripted.ENCODER, "--temperature", 0) as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    webdriver = needs.module("selenium.webdriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = needs.program("chromium")
+    for flag in (
+        "--headless",
+        "--no-sandbox",  # which root cannot have
+        "--disable-dev-shm-usage",
+        "--disable-background-networking",
+        "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ):
+        options.add_argument(flag)
+    with webdriver.Chrome(
+        options, webdriver.ChromeService(needs.program("chromedriver"))
+    ) as chrome:
+        yield chrome

@@ -10,7 +10,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
 from skainet_cli.server import dialects
-from skainet_cli.server.admission import MAX_BODY_BYTES
+from skainet_cli.server.sizes import MAX_TEXT_BYTES
 
 ROUTES = [
     (method, re.sub(r"\{.*\}", "a", route.path))
@@ -42,7 +42,7 @@ def message_of(path, response):
         return body["error"]
     if path.startswith("/v1/messages"):
         assert (body["type"], body["error"].keys()) == ("error", {"type", "message"})
-    elif path.startswith(("/v1/", "/chat/", "/responses", "/models")):
+    elif path.startswith(("/v1/", "/v2/", "/chat/", "/responses", "/models", "/rerank")):
         assert body["error"].keys() == {"message", "type", "param", "code"}
     else:
         assert body["error"]["code"] == response.status_code
@@ -64,7 +64,7 @@ def test_every_path_checks_the_host_origin_key_and_size(serving, scripted_folder
                 response = server.http.request(method, path, headers=headers)
                 assert (response.status_code, bool(message_of(path, response))) == (status, True)
             if method == "POST":
-                response = server.http.post(path, content=b" " * (MAX_BODY_BYTES + 1), headers=key)
+                response = server.http.post(path, content=b" " * (MAX_TEXT_BYTES + 1), headers=key)
                 assert (response.status_code, "MiB" in message_of(path, response)) == (413, True)
         chat = {"model": "any", "messages": [{"role": "user", "content": "Hi"}]}
         assert server.anthropic("sesame").messages.create(max_tokens=5, **chat).content

@@ -143,4 +143,4 @@ def test_the_recipes_of_the_manual(smol, capsys):
     page = (needs.ROOT / "docs" / "clients.md").read_text(encoding="utf-8")
     example = page.partition("```python")[2].partition("```")[0]
     exec(example.replace("http://127.0.0.1:8000", smol.url), {})
-    assert capsys.readouterr().out.count("Paris") == 3
+    assert capsys.readouterr().out.count("The capital of France is Paris") == 3

@@ -2,10 +2,9 @@
 
 import pytest
 
-import needs
 from server.browser import SCREENS, Page
 from server.scripted import GREETING, THOUGHT
-from skainet_cli.server.admission import MAX_BODY_BYTES
+from skainet_cli.server.sizes import MAX_TEXT_BYTES
 from tiny import fixed_reply
 
 ESCAPE, UP = "\ue00c", "\ue013"  # as WebDriver spells them
@@ -25,26 +24,6 @@ REPLY = f"""# Title
 |---|--:|
 | 1 | 2 |
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    webdriver = needs.module("selenium.webdriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = needs.program("chromium")
-    for flag in (
-        "--headless",
-        "--no-sandbox",  # which root cannot have
-        "--disable-dev-shm-usage",
-        "--disable-background-networking",
-        "--no-proxy-server",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ):
-        options.add_argument(flag)
-    with webdriver.Chrome(
-        options, webdriver.ChromeService(needs.program("chromedriver"))
-    ) as chrome:
-        yield chrome
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +54,7 @@ def test_the_markdown_path_checks_the_host_origin_key_and_size(writer):
         (403, key | {"host": "rebound.example"}, ""),
         (403, key | {"origin": "https://site.example"}, ""),
         (401, {}, ""),
-        (413, key, " " * MAX_BODY_BYTES),
+        (413, key, " " * MAX_TEXT_BYTES),
         (200, key, ""),
     ]:
         writer.wait_until(lambda: "active 0" in writer.http.get("/metrics", headers=key).text)

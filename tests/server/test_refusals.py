@@ -10,8 +10,8 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from openai.types.completion_create_params import CompletionCreateParamsStreaming as Params
 
 from skainet_cli.main import main
-from skainet_cli.server.admission import MAX_BODY_BYTES
 from skainet_cli.server.guard import Access
+from skainet_cli.server.sizes import MAX_BODY_BYTES
 
 HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2}
 CHAT = "/v1/chat/completions"

@@ -107,13 +107,15 @@ def test_a_response_is_kept_unless_it_is_not_to_be(fleet):
             responses.create(model="plain", input="Hi", previous_response_id=response.id)
 
 
-def test_the_store_drops_the_least_recently_used():
+def test_the_store_drops_the_least_recently_used(monkeypatch):
+    monkeypatch.setattr(store, "MAX_BYTES", 3000)
     kept, third = store.Store(), {"text": "a" * (store.MAX_BYTES // 3)}
     for key in "ab":
         kept.put(key, third)
     kept.get("a")
     kept.put("c", third)
-    assert [key for key in "abc" if kept.get(key)] == ["a", "c"]
+    kept.put("d", {"text": "a" * store.MAX_BYTES})
+    assert [key for key in "abcd" if kept.get(key)] == ["a", "c"]
 
 
 def test_a_request_like_codexs_reuses_its_prefix(fleet):

@@ -7,8 +7,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from skainet_cli.server.errors import ApiError
 from skainet_cli.server.metrics import Metrics
+from skainet_cli.server.sizes import MAX_BODY_BYTES, MAX_TEXT_BYTES, check_body_size
 
-MAX_BODY_BYTES = 8 << 20
 _UPLOAD_SECONDS = 60
 
 
@@ -17,7 +17,9 @@ class Admission:
 
     def __init__(self, app: ASGIApp, max_requests: int, metrics: Metrics) -> None:
         self._app, self._max_requests = app, max_requests
-        self._n_admitted = 0
+        self._n_admitted = self._n_bytes = 0
+        self._max_bytes = MAX_BODY_BYTES + max_requests * MAX_TEXT_BYTES
+        """For all bodies together, since few have pictures."""
         metrics.active.set_function(lambda: self._n_admitted)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -25,10 +27,8 @@ class Admission:
         if scope["method"] != "POST":
             return await self._app(scope, receive, send)
         if self._n_admitted >= self._max_requests:
-            message = f"The server is busy with {self._n_admitted} requests; try again shortly."
-            busy = ApiError(429, message, code="queue_full")
-            return await busy.response(path)(scope, receive, send)
-        has_begun = False
+            return await self._busy().response(path)(scope, receive, send)
+        has_begun, body = False, bytearray()
 
         async def watched_send(message: Message) -> None:
             nonlocal has_begun
@@ -37,7 +37,7 @@ class Admission:
 
         self._n_admitted += 1
         try:
-            if (body := await _read_body(scope, receive)) is not None:
+            if await self._read_body(body, scope, receive):
                 await self._run_while_connected(body, scope, receive, watched_send)
         except ApiError as error:
             await error.response(path)(scope, receive, send)
@@ -47,9 +47,32 @@ class Admission:
                 await closing.response(path)(scope, receive, send)
         finally:
             self._n_admitted -= 1
+            self._n_bytes -= len(body)
+
+    def _busy(self) -> ApiError:
+        message = f"The server is busy with {self._n_admitted} requests; try again shortly."
+        return ApiError(429, message, code="queue_full")
+
+    async def _read_body(self, body: bytearray, scope: Scope, receive: Receive) -> bool:
+        """Fill `body`, and tell whether it is whole. It is not if the client leaves first."""
+        check_body_size(int(Headers(scope=scope).get("content-length", 0)))
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                while (message := await receive())["type"] == "http.request":
+                    body += (piece := message.get("body", b""))
+                    self._n_bytes += len(piece)
+                    check_body_size(len(body))
+                    if self._n_bytes > self._max_bytes:
+                        raise self._busy()
+                    if not message.get("more_body"):
+                        return True
+        except TimeoutError:
+            late = f"The body did not arrive within {_UPLOAD_SECONDS} seconds."
+            raise ApiError(408, late) from None
+        return False
 
     async def _run_while_connected(
-        self, body: bytes, scope: Scope, receive: Receive, send: Send
+        self, body: bytearray, scope: Scope, receive: Receive, send: Send
     ) -> None:
         async def replay() -> Message:
             return {"type": "http.request", "body": body}
@@ -64,25 +87,3 @@ class Admission:
             await asyncio.wait([work])
         if not work.cancelled():
             work.result()
-
-
-async def _read_body(scope: Scope, receive: Receive) -> bytes | None:
-    """None if the client leaves first."""
-    _check_size(int(Headers(scope=scope).get("content-length", 0)))
-    body = bytearray()
-    try:
-        async with asyncio.timeout(_UPLOAD_SECONDS):
-            while (message := await receive())["type"] == "http.request":
-                body += message.get("body", b"")
-                _check_size(len(body))
-                if not message.get("more_body"):
-                    return bytes(body)
-    except TimeoutError:
-        raise ApiError(408, f"The body did not arrive within {_UPLOAD_SECONDS} seconds.") from None
-    return None
-
-
-def _check_size(n_bytes: int) -> None:
-    if n_bytes > MAX_BODY_BYTES:
-        message = f"The body is larger than {MAX_BODY_BYTES >> 20} MiB; send less at a time."
-        raise ApiError(413, message, code="request_too_large")

@@ -16,6 +16,7 @@ from starlette.requests import Request
 
 import skainet
 from skainet_cli.inputs import with_whole_numbers
+from skainet_cli.server import sizes
 from skainet_cli.server.errors import ApiError, invalid, unsupported
 from skainet_cli.server.log import log_once
 from skainet_cli.server.wire import Json, encode
@@ -45,12 +46,14 @@ class Body(BaseModel):
 
     @classmethod
     def _parse(cls, body: bytes) -> Self:
+        sizes.check_unparsed_text(body)
         try:
             data = from_json(body.decode("utf-8-sig"), allow_inf_nan=False)
         except ValueError as error:
             raise ApiError(400, f"The body is not valid JSON: {error}.") from None
         if not isinstance(data, dict):
             raise ApiError(400, "The body must be a JSON object.")
+        sizes.check_parsed_text(body, data)
         try:
             return cls.model_validate(data)
         except ValidationError as error:
@@ -152,6 +155,7 @@ class Sampling(Body):
         **dict.fromkeys(("grammar", "guided_grammar", "guided_choice", "structured_outputs")),
         **dict.fromkeys(("bad_words", "stop_token_ids", "allowed_token_ids", "use_beam_search")),
         **dict.fromkeys(("chat_template", "lora", "audio", "prompt_logprobs", "n_probs")),
+        **dict.fromkeys(("image_data", "images")),
     }
 
     @classmethod

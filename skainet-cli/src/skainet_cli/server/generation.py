@@ -49,7 +49,8 @@ async def _running(
 
     async with service.pool.using(entry) as model:
         try:
-            await to_the_end(asyncio.to_thread(start))
+            async with service.decoding(request.chat):
+                await to_the_end(asyncio.to_thread(start))
             yield streams
         finally:
             for stream in streams:

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from skainet_cli.server.errors import ApiError
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?")
-_OPEN_PATHS = re.compile(r"/|/health|/static/[\w.]+")
+_OPEN_PATHS = re.compile(r"/|/health|/static/[\w.-]+")
 """A probe has no key, and the page must load before it can ask for one."""
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import skainet
 from skainet_cli.server.bodies import Text
-from skainet_cli.server.errors import ApiError, invalid
+from skainet_cli.server.errors import ApiError
 from skainet_cli.server.log import log_once
+from skainet_cli.server.pictures import with_pictures_read
 from skainet_cli.server.wire import Json
 
 MAX_CHOICES = 256
@@ -21,16 +22,23 @@ _EFFORTS: Mapping[object, str | None] = {"max": "xhigh", "default": None, "": No
 class Chat:
     """A conversation in OpenAI's form, with the options that its template reads."""
 
-    messages: list[Any]
+    given_messages: list[Any]
+    """As the client sent them. A model gets only `messages()`."""
     tools: list[Any] | None = None
     tool_choice: str | Json | None = None
     reasoning: bool | str | None = None
     template_kwargs: Json | None = None
     continue_final_message: bool = False
 
+    def messages(self) -> list[Any]:
+        """The messages with their pictures read, which takes a while."""
+        return with_pictures_read(self.given_messages)
+
+    def count_tokens(self, model: skainet.Model) -> int:
+        return len(model.apply_chat_template(self.messages(), **self.arguments()))
+
     def arguments(self) -> Json:
         """Those of the model's calls, apart from the messages."""
-        _refuse_files(self.messages)
         return {
             "tools": self.tools or None,
             "tool_choice": self.tool_choice,
@@ -63,7 +71,7 @@ class GenerationRequest:
             options["max_tokens"] = MAX_RESPONSE_BYTES // 2 // (n_choices * _token_bytes(top))
         if self.chat and (model.has_chat_template or not self.prompts):
             options |= self.chat.arguments()
-            streams = model.stream_chat_batch([self.chat.messages], n=self.n, **options)
+            streams = model.stream_chat_batch([self.chat.messages()], n=self.n, **options)
         else:
             streams = model.stream_batch(self.prompts, n=self.n, **options)
         if (nbytes := self._response_bytes(model, streams, options)) > MAX_RESPONSE_BYTES:
@@ -89,18 +97,6 @@ class GenerationRequest:
 
 def _token_bytes(top_logprobs: int | None) -> int:
     return _TOKEN_BYTES if top_logprobs is None else _LOGPROB_BYTES * (1 + abs(top_logprobs))
-
-
-def _refuse_files(messages: list[Any]) -> None:
-    """Refuse an image that is named by a path, which the Python API would open."""
-    for message in messages:
-        content = message.get("content") if isinstance(message, dict) else None
-        for part in content if isinstance(content, list) else [content]:
-            if isinstance(part, dict) and part.get("type") in ("image", "image_url"):
-                url = part.get("image_url")
-                url = url.get("url") if isinstance(url, dict) else url
-                if "image" in part or not (isinstance(url, str) and url.startswith("data:")):
-                    raise invalid("messages", "an image must be an image_url with a data: URL")
 
 
 def function_tools(tools: list[Any] | None, own_type: str = "function") -> list[Any]:

@@ -1,5 +1,6 @@
 """What all requests share."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
@@ -12,8 +13,12 @@ import skainet
 from skainet_cli.server.metrics import Metrics
 from skainet_cli.server.models.catalog import Catalog
 from skainet_cli.server.models.pool import Pool
+from skainet_cli.server.pictures import has_pictures
+from skainet_cli.server.request import Chat
 from skainet_cli.server.store import Store
 from skainet_cli.server.wire import Json
+
+_DECODERS = 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Service:
     """Whether a text that is too long to embed or rerank is cut, if its request does not say."""
     metrics: Metrics = field(default_factory=Metrics)
     store: Store = field(default_factory=Store)
+    _decoders: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_DECODERS))
 
     def preload(self) -> None:
         """Load the first of the named models, preferring one that generates."""
@@ -40,6 +46,11 @@ class Service:
         """The model that a request names, loaded."""
         async with self.pool.using(await self.catalog.find(name, task)) as model:
             yield model
+
+    def decoding(self, chat: Chat | None) -> contextlib.AbstractAsyncContextManager[None]:
+        """A turn to decode a chat's pictures. Many at once would take all threads and memory."""
+        is_needed = chat and has_pictures(chat.given_messages)
+        return self._decoders if is_needed else contextlib.nullcontext()
 
     def status(self) -> Json:
         """What the chat page shows: the model that was used last, and the memory."""

@@ -6,7 +6,7 @@ from collections import OrderedDict
 
 from skainet_cli.server.wire import Json, encode
 
-MAX_BYTES = 32 << 20
+MAX_BYTES = 256 << 20
 MAX_ENTRIES = 1000
 
 
@@ -19,7 +19,8 @@ class Store:
         self._lock = threading.RLock()
 
     def put(self, key: str, value: Json) -> None:
-        text = encode(value)
+        if len(text := encode(value)) > MAX_BYTES:
+            return  # it would push out all the others, and then itself
         with self._lock:
             self._texts[key] = text
             self._nbytes += len(text)

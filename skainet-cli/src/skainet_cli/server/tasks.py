@@ -17,11 +17,11 @@ async def all_of(work: Iterable[Awaitable[Result]]) -> list[Result]:
             task.cancel()
 
 
-async def to_the_end(work: Awaitable[None]) -> None:
+async def to_the_end(work: Awaitable[Result]) -> Result:
     """Await work that cannot be stopped, such as a thread's. A cancellation waits for its end."""
     task = asyncio.ensure_future(work)
     try:
-        await asyncio.shield(task)
+        return await asyncio.shield(task)
     except asyncio.CancelledError:
         await asyncio.gather(task, return_exceptions=True)
         raise

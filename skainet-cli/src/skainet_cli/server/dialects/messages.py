@@ -7,8 +7,15 @@ def text_part(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def image_part(url: str) -> Json:
-    return {"type": "image_url", "image_url": {"url": url}}
+def image_part(url: object) -> Json:
+    """A picture. Anything but a `data:` URL is refused when the pictures are read."""
+    return {"type": "image_url", "image_url": url}
+
+
+def base64_image_part(data: object) -> Json:
+    """A picture in bare base64. What is plainly a URL or a path is passed on as one."""
+    is_bare = isinstance(data, str) and "." not in data and ":" not in data
+    return image_part(f"data:;base64,{data}" if is_bare else data)
 
 
 def tool_call(call_id: object, name: object, arguments: object) -> Json:

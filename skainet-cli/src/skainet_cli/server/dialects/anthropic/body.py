@@ -7,6 +7,7 @@ from typing import Any, Literal
 from skainet_cli.server.bodies import Body, Sampling
 from skainet_cli.server.dialects.fields import Reasoning, ResponseFormat
 from skainet_cli.server.dialects.messages import (
+    base64_image_part,
     function_tool,
     image_part,
     is_answer_start,
@@ -115,13 +116,17 @@ def _parts(content: object, where: str) -> list[Json]:
         match block:
             case str(text) | {"type": "text", "text": str(text)}:
                 parts.append(text_part(text))
-            case {"type": "image", "source": {"media_type": str(kind), "data": str(data)}}:
-                parts.append(image_part(f"data:{kind};base64,{data}"))
+            case {"type": "image", "source": {"data": data}}:
+                parts.append(base64_image_part(data))
+            case {"type": "image", "source": {"url": url}}:
+                parts.append(image_part(url))
+            case {"type": "image" | "image_url"}:
+                parts.append(block)
             case {"type": "document", "source": {"type": "text", "data": str(text)}}:
                 heading = [str(block[key]) for key in ("title", "context") if block.get(key)]
                 parts.append(text_part("\n".join([*heading, text, ""])))
-            case {"type": "image" | "document"}:
-                raise invalid(where, "an image must be base64, and a document plain text")
+            case {"type": "document"}:
+                raise invalid(where, "a document must be plain text")
             case {"type": str(kind)} if kind != "text":  # such as a search's result
                 parts.append(text_part(json.dumps(block, ensure_ascii=False)))
             case _:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from skainet_cli.server.bodies import Sampling
 from skainet_cli.server.dialects.fields import WithLogprobs
-from skainet_cli.server.dialects.messages import image_part, is_answer_start, text_part
+from skainet_cli.server.dialects.messages import base64_image_part, is_answer_start, text_part
 from skainet_cli.server.errors import invalid
 from skainet_cli.server.request import Chat, GenerationRequest, function_tools
 from skainet_cli.server.wire import Json
@@ -93,6 +93,5 @@ def _message(given: Json) -> Json:
     if images := message.pop("images", None):
         if not isinstance(images, list):
             raise invalid("images", "it must be a list of images in base64")
-        parts = [image_part(f"data:image/*;base64,{image}") for image in images]
-        message["content"] = [*parts, text_part(content)]
+        message["content"] = [*map(base64_image_part, images), text_part(content)]
     return message

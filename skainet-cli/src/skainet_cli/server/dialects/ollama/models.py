@@ -60,7 +60,7 @@ async def show_model(request: Request, service: Served) -> Response:
         "general.parameter_count": entry.n_parameters,
         f"{entry.family}.context_length": service.pool.context_of(entry),
     }
-    capabilities = [_CAPABILITIES[entry.task]]
+    capabilities = [_CAPABILITIES[entry.task]] + ["vision"] * entry.has_vision
     capabilities += ["tools"] * bool(template) + ["thinking"] * ("think" in template)
     return json_response(
         {

@@ -28,6 +28,7 @@ def _card(service: Service, entry: Entry) -> Json:
         "owned_by": "skainet",
         "context_length": service.pool.context_of(entry),
         "task": entry.task,
+        "has_vision": entry.has_vision,
         "type": "model",
         "display_name": entry.name,
         "created_at": timestamp(entry.modified),

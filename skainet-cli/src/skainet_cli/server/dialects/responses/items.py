@@ -88,7 +88,12 @@ def _call(item: Json) -> Json:
 
 
 def _content(content: object) -> object:
-    return list(map(_part, content)) if isinstance(content, list) else content
+    match content:
+        case list():
+            return list(map(_part, content))
+        case {"type": "input_image" | "computer_screenshot"}:
+            return [_part(content)]
+    return content
 
 
 def _part(part: object) -> object:
@@ -96,8 +101,8 @@ def _part(part: object) -> object:
     match part:
         case {"text": str(text)} | {"refusal": str(text)}:
             return text_part(text)
-        case {"type": "input_image", "image_url": str(url)}:
-            return image_part(url)
+        case {"type": "input_image" | "computer_screenshot", **rest}:
+            return image_part(rest.get("image_url"))
     return part
 
 

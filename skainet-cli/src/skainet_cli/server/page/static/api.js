@@ -25,10 +25,10 @@ export async function status() {
   return (await call("status")).json();
 }
 
-// The names of the models that can chat.
+// The cards of the models that can chat.
 export async function models() {
   const { data } = await (await call("v1/models")).json();
-  return data.filter((model) => model.task === "generate").map((model) => model.id);
+  return data.filter((model) => model.task === "generate");
 }
 
 export async function markdown(text) {

@@ -1,8 +1,9 @@
 // The open conversation: asking, editing, regenerating and stopping.
 
 import { emptyAnswer, hasText, streamAnswer } from "./answer.js";
-import { element, focusPrompt, notify } from "./dom.js";
+import { element, focusPrompt, newId, notify } from "./dom.js";
 import { AnswerView, QuestionView } from "./messages.js";
+import { loadPictures } from "./picture-storage.js";
 import { followEnd } from "./scroll.js";
 import * as settings from "./settings.js";
 import { showConversations } from "./sidebar.js";
@@ -12,6 +13,7 @@ const transcript = element("transcript");
 let id = "";
 let messages = [];
 const views = [];
+let latestWantedId = "";
 let running = null; // while an answer is written: its `controller`, its `messages`, and when it is `done`
 
 export const openId = () => id;
@@ -19,9 +21,12 @@ export const isAnswering = () => Boolean(running);
 
 // Shows a stored conversation, or an empty one if there is none with this id.
 export async function open(wantedId) {
+  latestWantedId = wantedId;
   await stop();
   const stored = storage.loadConversation(wantedId);
-  id = stored?.id ?? Date.now().toString(36) + Math.random().toString(36).slice(2, 6);
+  if (stored) await loadPictures(stored);
+  if (wantedId !== latestWantedId) return;
+  id = stored?.id ?? newId();
   messages = stored?.messages ?? [];
   history.replaceState(null, "", stored ? `#${id}` : location.pathname);
   settings.show(stored?.settings ?? storage.loadSettings());
@@ -49,10 +54,11 @@ export function stop() {
   return running?.done;
 }
 
-// Resolves to whether an answer came. If none did, the conversation is as it was.
-export function ask(text, index = messages.length) {
+// Sends a `content` and its `pictures`, and resolves to whether an answer came. If none did, the
+// conversation is as it was.
+export function ask(question, index = messages.length) {
   const controller = new AbortController();
-  const asked = [...messages.slice(0, index), { role: "user", content: text }, emptyAnswer()];
+  const asked = [...messages.slice(0, index), { role: "user", ...question }, emptyAnswer()];
   setRunning({ controller, messages: asked, done: exchange(asked, controller.signal) });
   return running.done;
 }
@@ -76,14 +82,14 @@ async function exchange(asked, signal) {
   return true;
 }
 
-async function askAgain(index, text = messages[index].content) {
+async function askAgain(index, question = messages[index]) {
   if (running) return;
   focusPrompt();
-  if (!(await ask(text, index)) && text !== messages[index].content) views[index].edit(text);
+  if (!(await ask(question, index)) && question !== messages[index]) views[index].edit(question);
 }
 
 export function editLastQuestion() {
-  if (!running) views.at(-2)?.edit(messages.at(-2).content);
+  if (!running) views.at(-2)?.edit(messages.at(-2));
 }
 
 // Replaces the views from this index on with those of these messages.
@@ -93,7 +99,7 @@ function showFrom(start, shown) {
     const message = shown[index];
     const view =
       message.role === "user"
-        ? new QuestionView(message, (text) => askAgain(index, text))
+        ? new QuestionView(message, (question) => askAgain(index, question))
         : new AnswerView(message, () => askAgain(index - 1));
     views.push(view);
     transcript.append(view.node);

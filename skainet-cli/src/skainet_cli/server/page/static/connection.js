@@ -38,9 +38,9 @@ async function poll() {
 }
 
 async function listModels() {
-  const names = await api.models();
-  showModels(names);
-  if (!names.length) notify("This server has no model that can chat. Get one with “skainet pull”, and reload.");
+  const models = await api.models();
+  showModels(models);
+  if (!models.length) notify("This server has no model that can chat. Get one with “skainet pull”, and reload.");
 }
 
 function setLocked(isLocked) {

@@ -4,6 +4,8 @@ export const element = (id) => document.getElementById(id);
 
 export const fromTemplate = (id) => element(id).content.firstElementChild.cloneNode(true);
 
+export const newId = () => Date.now().toString(36) + Math.random().toString(36).slice(2, 6);
+
 // Shows an error above the message box. An empty text removes it.
 export function notify(text) {
   element("notice").textContent = text;

@@ -1,5 +1,6 @@
 // Starts the page, and connects its controls and keys to the conversation.
 
+import { Attachments } from "./attachments.js";
 import * as chat from "./chat.js";
 import { connect } from "./connection.js";
 import { element, focusPrompt, notify, submitOnEnter } from "./dom.js";
@@ -8,6 +9,7 @@ import { showConversations } from "./sidebar.js";
 import * as storage from "./storage.js";
 
 const field = element("prompt");
+const attachments = new Attachments(element("composer"), window);
 
 function openFromAddress() {
   notify("");
@@ -23,10 +25,19 @@ function startNewChat() {
 submitOnEnter(field);
 element("composer").addEventListener("submit", async (event) => {
   event.preventDefault();
-  const text = field.value;
-  if (chat.isAnswering() || !text.trim()) return;
+  await attachments.ready();
+  const question = { content: field.value, pictures: attachments.pictures };
+  if (chat.isAnswering() || !(question.content.trim() || question.pictures.length)) return;
   field.value = "";
-  if (!(await chat.ask(text))) field.value = field.value ? `${text}\n${field.value}` : text;
+  attachments.pictures = [];
+  if (await chat.ask(question)) return;
+  field.value = [question.content, field.value].filter(Boolean).join("\n");
+  attachments.pictures = [...question.pictures, ...attachments.pictures];
+});
+
+element("model").addEventListener("change", () => {
+  notify("");
+  if (attachments.pictures.length) settings.warnIfBlind();
 });
 
 field.addEventListener("keydown", (event) => {

@@ -1,23 +1,29 @@
 // The element of one message, with its buttons.
 
+import { Attachments } from "./attachments.js";
 import { copyOnClick } from "./copy.js";
 import { fromTemplate, submitOnEnter } from "./dom.js";
 import { MarkdownView } from "./markdown.js";
+import { thumbnail } from "./pictures.js";
 
 export class QuestionView {
   node = fromTemplate("user-message");
   #editor = this.node.querySelector(".editor");
   #field = this.node.querySelector("textarea");
+  #attachments = new Attachments(this.#editor);
 
-  constructor({ content }, onEdited) {
+  constructor({ content, pictures = [] }, onEdited) {
     const editButton = this.node.querySelector(".edit");
     this.node.querySelector(".content").textContent = content;
+    this.node.querySelector(".pictures").append(...pictures.map((picture) => thumbnail(picture)));
     copyOnClick(this.node.querySelector(".copy"), () => content);
-    editButton.addEventListener("click", () => this.edit(content));
+    editButton.addEventListener("click", () => this.edit({ content, pictures }));
     submitOnEnter(this.#field);
-    this.#editor.addEventListener("submit", (event) => {
+    this.#editor.addEventListener("submit", async (event) => {
       event.preventDefault();
-      if (this.#field.value.trim()) onEdited(this.#field.value);
+      await this.#attachments.ready();
+      const edited = { content: this.#field.value, pictures: this.#attachments.pictures };
+      if (edited.content.trim() || edited.pictures.length) onEdited(edited);
     });
     this.#editor.addEventListener("reset", () => {
       this.#editor.hidden = true;
@@ -28,9 +34,10 @@ export class QuestionView {
     });
   }
 
-  edit(text) {
+  edit({ content, pictures = [] }) {
     this.#editor.hidden = false;
-    this.#field.value = text;
+    this.#field.value = content;
+    this.#attachments.pictures = pictures;
     this.#field.focus();
   }
 }

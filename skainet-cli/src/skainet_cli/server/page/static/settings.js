@@ -1,10 +1,12 @@
 // The model picker, the system prompt and the sampling settings. A field's name is the request's.
 
-import { element } from "./dom.js";
+import { element, notify } from "./dom.js";
+import { contentOf } from "./pictures.js";
 
 const form = element("settings");
 const picker = element("model");
 const fields = [...form.elements].filter((field) => field.name);
+let cards = [];
 let wantedModel = ""; // which may be known before the list of models is
 
 // The fields that are filled in, as text.
@@ -17,9 +19,18 @@ export function show(settings) {
   pick(settings.model);
 }
 
-export function showModels(names) {
-  picker.replaceChildren(...names.map((name) => new Option(label(name), name)));
+export function showModels(models) {
+  cards = models;
+  picker.replaceChildren(...cards.map(({ id }) => new Option(label(id), id)));
   pick(wantedModel);
+}
+
+// Says so if the chosen model cannot see pictures.
+export function warnIfBlind() {
+  const card = cards[picker.selectedIndex];
+  if (!card || card.has_vision) return;
+  const other = cards.find((each) => each.has_vision);
+  notify(`${card.id} cannot see pictures${other ? `; choose a model that can, such as ${other.id}` : ""}.`);
 }
 
 // The owner comes last, since a narrow screen cuts off the end.
@@ -39,7 +50,7 @@ export function onChange(listener) {
 // The request for an answer to these messages.
 export function request(messages) {
   const { model, system, reasoning, ...numbers } = current();
-  const turns = messages.map(({ role, content }) => ({ role, content }));
+  const turns = messages.map((message) => ({ role: message.role, content: contentOf(message) }));
   return {
     model,
     messages: system ? [{ role: "system", content: system }, ...turns] : turns,

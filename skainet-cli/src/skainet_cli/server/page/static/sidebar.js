@@ -13,7 +13,8 @@ export function showConversations(openId) {
 function item({ id, messages }, openId) {
   const node = fromTemplate("conversation-item");
   const [link, deleteButton] = node.children;
-  const title = messages[0].content.trim().slice(0, TITLE_LENGTH);
+  const [{ content, pictures }] = messages;
+  const title = (content.trim() || pictures[0].name).slice(0, TITLE_LENGTH);
   Object.assign(link, { href: `#${id}`, textContent: title, title, ariaCurrent: String(id === openId) });
   deleteButton.ariaLabel = `Delete ${title}`;
   deleteButton.addEventListener("click", () => {

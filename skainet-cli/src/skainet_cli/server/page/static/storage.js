@@ -1,6 +1,7 @@
 // What the browser keeps. Each conversation has its own entry, so tabs do not overwrite each other's.
 
 import { notify } from "./dom.js";
+import { deletePictures, savePictures } from "./picture-storage.js";
 
 const PREFIX = "skainet.";
 const CONVERSATION = "conversation.";
@@ -16,9 +17,9 @@ function attempt(action) {
 
 const read = (name) => attempt(() => JSON.parse(localStorage.getItem(PREFIX + name)));
 
-function write(name, value) {
+function write(name, value, replacer) {
   try {
-    localStorage.setItem(PREFIX + name, JSON.stringify(value));
+    localStorage.setItem(PREFIX + name, JSON.stringify(value, replacer));
   } catch {
     notify("This was not saved: the browser's storage is full or turned off. Deleting old chats makes room.");
   }
@@ -31,8 +32,16 @@ export const loadKey = () => attempt(() => sessionStorage.getItem(`${PREFIX}key`
 export const saveKey = (key) => attempt(() => sessionStorage.setItem(`${PREFIX}key`, key));
 
 export const loadConversation = (id) => read(CONVERSATION + id);
-export const saveConversation = (conversation) => write(CONVERSATION + conversation.id, conversation);
-export const deleteConversation = (id) => localStorage.removeItem(PREFIX + CONVERSATION + id);
+
+export function saveConversation(conversation) {
+  savePictures(conversation);
+  write(CONVERSATION + conversation.id, conversation, (key, value) => (key === "url" ? undefined : value));
+}
+
+export function deleteConversation(id) {
+  deletePictures(id);
+  localStorage.removeItem(PREFIX + CONVERSATION + id);
+}
 
 // All conversations, the latest first.
 export function loadConversations() {
