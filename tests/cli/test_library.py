@@ -1,6 +1,7 @@
 """`pull`, `list`, `rm` and shell completion, on a cache of the test's own."""
 
 import json
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -8,6 +9,7 @@ from huggingface_hub import constants
 
 from formats import samples
 from skainet_cli.main import main
+from tiny import idefics3
 
 NAMES = ["owner/folder", "owner/ggufs:F16", "owner/ggufs:Q8_0"]
 
@@ -41,6 +43,12 @@ def test_list_shows_the_models_that_run(skainet_command, listed):
     rows = skainet_command("list").stdout.splitlines()[2:]
     assert [row.split()[:3] for row in rows] == [[name, "generate", "F32"] for name in NAMES]
     skainet_command("run", NAMES[1], "a", "-n1")
+
+
+def test_list_says_which_models_see(skainet_command, cache):
+    shutil.copytree(idefics3.model()[0], cache / "models--owner--sees" / "snapshots" / ("a" * 40))
+    rows = skainet_command("list").stdout.splitlines()
+    assert [row.split()[0] for row in rows if "vision" in row] == ["owner/sees"]
 
 
 def test_list_without_a_cache(skainet_command, listed, cache):

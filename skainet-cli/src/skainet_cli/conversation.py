@@ -17,11 +17,13 @@ import skainet
 from skainet_cli import answers
 from skainet_cli.inputs import is_typed, piped_lines
 from skainet_cli.options import ModelSpec
-from skainet_cli.terminal import note, one_line, say
+from skainet_cli.pictures import pasted_paths, question
+from skainet_cli.terminal import counted, note, one_line, say
 
 _QUOTES = '"""'
 _COMMAND = re.compile(r"\s*/([\w?-]*)(?:\s+(.*))?", re.DOTALL)  # a path such as /usr/bin is none
 _HELP = f"""\
+/image FILE...  add pictures to your next message
 /system [TEXT]  set the system message, or show it
 /clear          forget the conversation, but for the system message
 /save [FILE]    write the conversation to a new file, as JSON messages
@@ -36,9 +38,11 @@ class Conversation:
     def __init__(self, model: skainet.Model, system: str | None, options: dict[str, Any]) -> None:
         self._model, self._system, self._options = model, system, options
         self._turns: list[Any] = []
+        self._images: list[skainet.ImageFile] = []
+        """Those for the next message."""
         self._saved: set[Path] = set()
         # A model that cannot chat, or a bad option, should be reported before anything is typed.
-        model.stream_chat([*self._messages, {"role": "user", "content": "?"}], **options).cancel()
+        model.stream_chat([*self._messages, question("?", [])], **options).cancel()
 
     @property
     def _messages(self) -> list[Any]:
@@ -46,9 +50,10 @@ class Conversation:
 
     def ask(self, text: str) -> None:
         """Show the answer to a message. One that Ctrl-C cut short is kept as far as it got."""
-        question, stream = {"role": "user", "content": text}, None
+        asked, stream = question(text, self._images), None
+        self._images = []
         try:
-            stream = self._model.stream_chat([*self._messages, question], **self._options)
+            stream = self._model.stream_chat([*self._messages, asked], **self._options)
             answers.show(stream)
             answers.note_timings(self._model, stream.completion)
         except KeyboardInterrupt:
@@ -56,23 +61,35 @@ class Conversation:
             note("[stopped]")
             if not (stream and stream.completion.text):
                 return
-        self._turns += [question, stream.completion.message]
+        self._turns += [asked, stream.completion.message]
 
     def obey(self, command: str, argument: str) -> None:
         match command:
+            case "image" if argument:
+                self._attach(pasted_paths(argument))
+            case "image":
+                note("/image FILE adds a picture to your next message.")
             case "system" if argument:
                 self._system = argument
                 note("The system message is set.")
             case "system":
                 note(self._system or "There is no system message; /system TEXT sets one.")
             case "clear":
-                self._turns = []
+                self._turns, self._images = [], []
             case "save":
                 self._save(argument.strip("\"'") or time.strftime("chat-%Y%m%d-%H%M%S.json"))
             case "help" | "?":
                 note(_HELP)
             case _:
                 note(f"The command /{command} is unknown, so nothing was sent; /help lists them.")
+
+    def _attach(self, paths: list[str]) -> None:
+        """Read the files now, so that the conversation keeps them as they are."""
+        images = [skainet.read_image(path) for path in paths]
+        # A model that cannot see, or a damaged file, should not cost the user a message.
+        self._model.apply_chat_template([question("?", images)])
+        self._images += images
+        note(f"Your next message will have {counted(len(self._images), 'picture')}.")
 
     def _save(self, name: str) -> None:
         """Write the messages as `Model.chat` takes them, over no file but this chat's own."""

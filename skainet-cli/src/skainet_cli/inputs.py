@@ -36,9 +36,13 @@ def is_typed() -> bool:
     return bool(sys.stdin) and sys.stdin.isatty()
 
 
-def piped_text() -> str:
-    """What is piped in, less blank lines at its end."""
-    lines = [] if is_typed() else list(piped_lines())
+def piped_bytes() -> bytes:
+    return sys.stdin.buffer.read() if sys.stdin and not is_typed() else b""
+
+
+def text_of(piped: bytes) -> str:
+    """Piped bytes as text, less blank lines at its end."""
+    lines = read_text(io.BytesIO(piped), "The input").split("\n")
     while lines and not lines[-1].strip():
         lines.pop()
     return "\n".join(lines)
@@ -46,7 +50,7 @@ def piped_text() -> str:
 
 def read_stdin(what: str) -> str:
     """What is piped in, which must be something. `what` is the argument it stands for."""
-    if text := piped_text():
+    if text := text_of(piped_bytes()):
         return text
     raise click.ClickException(f"The input is empty; give {what} as an argument or on stdin.")
 

@@ -94,7 +94,7 @@ def batch(
     IN is JSON Lines, a JSON array, CSV or TSV, in which each entry has a "prompt" or "messages" and
     any options of its own; a file for OpenAI's Batch API; or plain text with a prompt on each line.
     A prompt is continued as it is, with no chat template: for questions and instructions, give
-    --chat.
+    --chat. An entry's "image" or "images" name pictures, by paths that start at the folder of IN.
 
     A bad line gets a record with an "error", and the job goes on; it fails only if every line
     does. Run the same command again to go on after a stop, and to try the failed lines again.
@@ -109,7 +109,8 @@ def batch(
             f"{input_path} must be a regular file, so that a job can resume."
         )
     prompts, spec = EntryFile(input_path, LAYOUT), pinned(spec)
-    job = Job(spec, skainet.fingerprint(spec.source), sampling, chat or system is not None, system)
+    as_chat, folder = chat or system is not None, input_path.absolute().parent
+    job = Job(spec, skainet.fingerprint(spec.source), sampling, as_chat, system, folder)
     with open_results(output_path, input_path) as results:
         results.resume(job, prompts)
         _answer_the_rest(job, prompts, results, address)

@@ -24,10 +24,10 @@ def chat(
 ) -> None:
     """Talk with a model.
 
-    Ctrl-C stops an answer. /system sets the system message, /clear starts again, /save writes the
-    conversation to a file, /help lists these, and /exit or Ctrl-D leaves. A message of several
-    lines can be pasted, or typed between triple quotes. If stdin is not a terminal, each of its
-    lines is a message or a command.
+    Ctrl-C stops an answer. /image adds pictures to the next message, /system sets the system
+    message, /clear starts again, /save writes the conversation to a file, /help lists these, and
+    /exit or Ctrl-D leaves. A message of several lines can be pasted, or typed between triple
+    quotes. If stdin is not a terminal, each of its lines is a message or a command.
 
     \b
     Example:

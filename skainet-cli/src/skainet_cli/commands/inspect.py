@@ -24,6 +24,7 @@ def _summary(info: skainet.ModelInfo) -> list[tuple[str, object]]:
         "path": info.path,
         "format": info.format,
         "architecture": info.architecture,
+        "input": "text and images, through its vision tower" if info.has_vision else None,
         "parameters": f"{info.n_parameters:,}",
         "weights": ", ".join(f"{size(n)} of {name}" for name, n in encodings.most_common()),
         "vocabulary": info.n_vocab,

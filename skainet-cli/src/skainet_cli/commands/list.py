@@ -1,5 +1,7 @@
 """`skainet list`."""
 
+from __future__ import annotations
+
 import dataclasses
 import time
 
@@ -27,12 +29,16 @@ def list(as_json: bool) -> None:
         print_json([dataclasses.asdict(model) | {"path": str(model.path)} for model in models])
     elif models:
         rows = (
-            (each.name, each.task, each.encoding, size(each.nbytes), _day(each.modified))
+            (each.name, _task(each), each.encoding, size(each.nbytes), _day(each.modified))
             for each in models
         )
         print_table(("Model", "Task", "Encoding", "Size", "Downloaded"), rows, right={3})
     else:
         note("No model has been downloaded; `skainet pull owner/repo` fetches one.")
+
+
+def _task(model: skainet.CachedModel) -> str:
+    return f"{model.task}, vision" if model.has_vision else model.task
 
 
 def _day(seconds: float) -> str:

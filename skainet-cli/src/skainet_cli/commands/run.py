@@ -12,7 +12,7 @@ import click
 import skainet
 from skainet_cli import answers, pipes
 from skainet_cli.conversation import converse
-from skainet_cli.inputs import is_typed, piped_text, read_stdin, read_text
+from skainet_cli.inputs import is_typed, piped_bytes, read_text
 from skainet_cli.options import (
     ModelSpec,
     json_option,
@@ -21,7 +21,10 @@ from skainet_cli.options import (
     sampling_options,
     system_option,
 )
+from skainet_cli.pictures import question, text_or_picture
 from skainet_cli.terminal import note, print_json
+
+_ABOUT_A_PICTURE = "Describe this image."
 
 
 def _read_schema(_: click.Context, __: click.Parameter, file: BinaryIO | None) -> object:
@@ -31,18 +34,29 @@ def _read_schema(_: click.Context, __: click.Parameter, file: BinaryIO | None) -
         raise click.BadParameter(f"the file is not valid JSON ({error}).") from None
 
 
-def _prompt(words: tuple[str, ...]) -> str:
-    """The piped text, and then the words, which most often ask something about it."""
-    if not words or words[0] == "-":
-        piped, words = read_stdin("a prompt"), words[1:]
-    elif sys.stdin and not is_typed() and pipes.is_silent():
+def _piped(is_awaited: bool) -> bytes:
+    if not is_awaited and sys.stdin and not is_typed() and pipes.is_silent():
         note(
             'Nothing has come on stdin, so it is not read; put "-" before the words to wait for it.'
         )
-        piped = ""
-    else:
-        piped = piped_text()
-    return "\n\n".join(filter(None, [piped, " ".join(words)]))
+        return b""
+    return piped_bytes()
+
+
+def _prompt(words: tuple[str, ...], files: tuple[str, ...]) -> tuple[str, list[skainet.ImageFile]]:
+    """The text and the pictures. What is piped comes first, since the words often ask about it."""
+    has_dash = words[:1] == ("-",)
+    piped = _piped(is_awaited=has_dash or "-" in files or not (words or files))
+    images = [skainet.read_image(piped if file == "-" else file) for file in files]
+    given = "" if "-" in files else text_or_picture(piped)
+    if not isinstance(given, str):
+        given, images = "", [given, *images]
+    elif not (given or images) and (has_dash or not words):
+        raise click.ClickException("The input is empty; give a prompt as an argument or on stdin.")
+    text = "\n\n".join(filter(None, [given, " ".join(words[has_dash:])]))
+    if not (text or images):
+        raise click.ClickException("The prompt is empty; give the model some text.")
+    return text or _ABOUT_A_PICTURE, images
 
 
 def _print_completion(stream: skainet.Stream) -> None:
@@ -59,6 +73,14 @@ def _print_completion(stream: skainet.Stream) -> None:
 @click.command()
 @model_options
 @click.argument("words", metavar="[WORDS]...", nargs=-1)
+@click.option(
+    "--image",
+    "files",
+    metavar="FILE",
+    type=click.Path(),
+    multiple=True,
+    help="A picture to ask about: PNG, JPEG, WebP or GIF. May be repeated.",
+)
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, with no chat template.")
 @click.option(
     "--special/--no-special",
@@ -79,6 +101,7 @@ def _print_completion(stream: skainet.Stream) -> None:
 def run(
     spec: ModelSpec,
     words: tuple[str, ...],
+    files: tuple[str, ...],
     raw: bool,
     special: bool,
     system: str | None,
@@ -94,28 +117,31 @@ def run(
     a few seconds, unless the first word is "-". A model that has no chat template continues the
     prompt, as with --raw.
 
+    A picture may be piped in too. One that comes without any text is described.
+
     \b
     Examples:
       skainet run model.gguf "What is the capital of France?"
       cat notes.txt | skainet run model.gguf Summarise this
+      skainet run HuggingFaceTB/SmolVLM-256M-Instruct --image receipt.jpg What is the total
     """
     is_chat_only = system is not None or reasoning is not None
     if raw and is_chat_only:
         raise click.UsageError("--system and --reasoning need the chat template; leave out --raw.")
-    if is_typed() and not (words or raw or as_json):
+    if is_typed() and not (words or files or raw or as_json):
         converse(spec, system, {"reasoning": reasoning, **sampling, **constraints})
         return
-    text = _prompt(words)
-    if not text:
-        raise click.ClickException("The prompt is empty; give the model some text.")
+    text, images = _prompt(words, files)
+    if raw and images:
+        raise click.UsageError("A picture needs the chat template; leave out --raw.")
     with spec.load() as model:
-        if not (raw or is_chat_only or model.has_chat_template or model.is_encoder):
+        if not (raw or is_chat_only or images or model.has_chat_template or model.is_encoder):
             note("The model has no chat template, so it continues the prompt.")
             raw = True
         if raw:
             stream = model.stream(text, special=special, **sampling, **constraints)
         else:
-            messages: list[Any] = [*answers.opening(system), {"role": "user", "content": text}]
+            messages: list[Any] = [*answers.opening(system), question(text, images)]
             stream = model.stream_chat(messages, reasoning=reasoning, **sampling, **constraints)
         (_print_completion if as_json else answers.show)(stream)
         answers.note_timings(model, stream.completion)

@@ -26,6 +26,7 @@ _ALIASES = {
     "reasoning_effort": "reasoning",
     "chat_template_kwargs": "template_kwargs",
     "system_prompt": "system",
+    "image": "images",
 }
 _FIXED = {
     "n": 1,
@@ -41,8 +42,9 @@ _FIXED = {
     "functions": [],
 }
 """Options of other programs, with the only value that a job can honour."""
-_OWN = ("id", "prompt", "messages", "system", "response_format", "top_logprobs")
+_OWN = ("id", "prompt", "messages", "images", "system", "response_format", "top_logprobs")
 _TEXT_FIELDS = ("id", "prompt", "system", "suffix", "regex", "cache_salt")
+_TEXT_OR_LIST = ("stop", "messages", "images")
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Request:
 
     prompt: str | None
     messages: Any
+    images: list[str]
+    """Paths or `data:` URLs, beside any in the messages."""
     system: str | None
     options: Json
 
@@ -102,7 +106,7 @@ def _typed(column: str, cell: str) -> object:
     if name is None or name in _TEXT_FIELDS:
         return cell
     value = spelled_value(cell)
-    return cell if name in ("stop", "messages") and not isinstance(value, list) else value
+    return cell if name in _TEXT_OR_LIST and not isinstance(value, list) else value
 
 
 def _row_fields(cells: Mapping[str, str]) -> Json:
@@ -151,7 +155,15 @@ def request_of(fields: Json) -> Request:
         raise skainet.ArgumentError("The prompt must be a string, and not empty.")
     if not isinstance(system, str | None):
         raise skainet.ArgumentError("The system message must be a string.")
-    return Request(prompt, given.get("messages"), system or None, _options(given))
+    return Request(prompt, given.get("messages"), _images(given), system or None, _options(given))
+
+
+def _images(given: Json) -> list[str]:
+    images = given.get("images", [])
+    images = images if isinstance(images, list) else [images]
+    if not all(isinstance(image, str) for image in images):
+        raise skainet.ArgumentError("An image must be a path or a data: URL, or a list of them.")
+    return [image.strip() for image in images if image.strip()]
 
 
 def _by_known_name(fields: Json) -> Json:

@@ -9,13 +9,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import skainet
 from skainet_cli.answers import opening
 from skainet_cli.entries.lines import Json, Line
+from skainet_cli.jobs import pictures
 from skainet_cli.jobs.fields import Request, flattened, known_name, passed_through, request_of
 from skainet_cli.options import ModelSpec
+
+if TYPE_CHECKING:
+    import asyncio
 
 _SHAPING_OPTIONS = ("quantize", "kv_type", "chat_template")
 
@@ -30,6 +34,8 @@ class Job:
     as_chat: bool
     """Whether a prompt is a user's message rather than a text to continue."""
     system: str | None
+    folder: Path
+    """Where the paths of pictures start."""
 
     def load(self) -> skainet.Model:
         """The model. What would fail on every line fails here instead."""
@@ -52,8 +58,11 @@ class Job:
         return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
 
     def should_redo(self, line: Line, record: Json) -> bool:
-        """Whether a record is an error, ignored an option, or was cut off by a smaller context."""
-        if "error" in record or any(map(known_name, record.get("extra", ()))):
+        """Whether a record is an error, ignored a field, or had another picture or less context."""
+        ignored = set(map(known_name, record.get("extra", ()))) - {None}
+        if "error" in record or ignored - {"images"} or (ignored and self._plan.tower_bytes):
+            return True
+        if pictures.have_changed(record.get("images", {}), self.folder):
             return True
         if record.get("finish_reason") != "length":
             return False
@@ -62,7 +71,7 @@ class Job:
         except skainet.ArgumentError:
             return True
         n_prompt, n_answer = int(record["prompt_tokens"]), int(record["completion_tokens"])
-        return n_answer != options.get("max_tokens") and n_prompt + n_answer < self._context
+        return n_answer != options.get("max_tokens") and n_prompt + n_answer < self._plan.context
 
     def continues(self, line: Line) -> bool:
         """Whether a line's prompt is continued as it is, with no chat template."""
@@ -71,13 +80,16 @@ class Job:
         except skainet.ArgumentError:
             return False
 
-    async def record(self, model: skainet.Model, line: Line) -> str:
-        """A line of JSON that depends on neither timing nor the other lines."""
+    async def record(self, model: skainet.Model, line: Line, turns: asyncio.Semaphore) -> str:
+        """A line of JSON that depends on neither timing nor the other lines.
+
+        A line that reads pictures from files waits for one of the `turns`.
+        """
         record: Json = {"index": line.position, "key": self.keys(line)[0]}
         try:
             fields = flattened(line.fields())
             record |= passed_through(fields)
-            record |= _outcome(await self._answer(model, request_of(fields), line))
+            record |= await self._answer(model, request_of(fields), line, turns)
         except (skainet.ArgumentError, skainet.TemplateError) as error:
             record |= {"line": line.number, "error": str(error)}
         return json.dumps(record)
@@ -93,24 +105,29 @@ class Job:
         return [self.fingerprint, shaping]
 
     @cached_property
-    def _context(self) -> int:
-        return skainet.plan(self.spec.source, **self.spec.options).context
+    def _plan(self) -> skainet.MemoryPlan:
+        return skainet.plan(self.spec.source, **self.spec.options)
 
     def _is_raw(self, request: Request) -> bool:
-        return not (request.prompt is None or self.as_chat or request.system)
+        return not (request.prompt is None or self.as_chat or request.system or request.images)
 
     def _options(self, request: Request, line: Line) -> Json:
         seed = (self.sampling.get("seed", 0) + line.position) % 2**64
         return {**self.sampling, "seed": seed, **request.options}
 
     async def _answer(
-        self, model: skainet.Model, request: Request, line: Line
-    ) -> skainet.Completion:
+        self, model: skainet.Model, request: Request, line: Line, turns: asyncio.Semaphore
+    ) -> Json:
         options = self._options(request, line)
         if request.prompt and self._is_raw(request):
-            return await model.agenerate(request.prompt, **options)
-        conversation = self._conversation(request.prompt or request.messages, request.system)
-        return await model.achat(conversation, **options)
+            return _outcome(await model.agenerate(request.prompt, **options))
+        messages = self._conversation(request.prompt or request.messages, request.system)
+        messages = pictures.with_images(messages, request.images)
+        if not (files := pictures.anchor_paths(messages, self.folder)):
+            return _outcome(await model.achat(messages, **options))
+        async with turns:
+            digests = {name: pictures.digest_of(path) for name, path in files.items()}
+            return {"images": digests} | _outcome(await model.achat(messages, **options))
 
     def _conversation(self, messages: Any, system: str | None = None) -> Any:
         """A line's own system message always comes first, and the job's only if there is none."""

@@ -11,6 +11,8 @@ from skainet_cli.jobs.job import Job
 
 _LINES_AHEAD = 256
 """Several batches, so that the model stays busy while a long answer holds up the output."""
+_LINES_WITH_PICTURES = 16
+"""Fewer, since each holds its files in memory until it is answered."""
 
 
 def records(job: Job, lines: Iterable[Line]) -> Generator[str, None, None]:
@@ -24,7 +26,8 @@ def records_from(
     """In the order of the lines, each as soon as those before it are done."""
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
-        tasks = (loop.create_task(job.record(model, line)) for line in lines)
+        turns = asyncio.Semaphore(_LINES_WITH_PICTURES)
+        tasks = (loop.create_task(job.record(model, line, turns)) for line in lines)
         started = deque(islice(tasks, _LINES_AHEAD))
         try:
             while started:
