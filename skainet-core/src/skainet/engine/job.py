@@ -74,7 +74,7 @@ class Job(ABC):
                 return self.key.round_down(max(start, key.start))
         return end
 
-    def segment(
+    def next_segment(
         self, sequence: CachedSequence, tokens: Sequence[int], n_outputs: int, n_tentative: int = 0
     ) -> Segment:
         """The rows that append `tokens` to its sequence, with the inputs of any pictures there."""

@@ -107,7 +107,7 @@ class DecoderScheduler:
         if job.prompt.spans and job.ready_until(end - 1, end) < end:
             return  # the prompt ends with a picture
         if sequence is not None and self._make_room(request, sequence, 1):
-            segment = job.segment(sequence, [job.tokens[-1]], 1)
+            segment = job.next_segment(sequence, [job.tokens[-1]], 1)
             self._step[request] = Work(
                 job, segment, 1, is_decode=True, is_alone=job.is_isolated, sequence=sequence
             )
@@ -151,7 +151,7 @@ class DecoderScheduler:
         if n_rows > self._limits.rows or n_outputs > self._limits.outputs:
             job.end(ArgumentError(f"A span of {n_rows} rows that may not be split fits no step."))
         elif self._make_room(request, sequence, n_rows):
-            segment = job.segment(sequence, job.tokens[start:end], n_outputs)
+            segment = job.next_segment(sequence, job.tokens[start:end], n_outputs)
             is_alone = job.is_isolated or n_rows > budget.rows or n_outputs > budget.outputs
             self._step[request] = Work(
                 job, segment, n_outputs, is_alone=is_alone, sequence=sequence

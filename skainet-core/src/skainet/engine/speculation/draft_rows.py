@@ -46,4 +46,4 @@ def drop_forks(step: Sequence[Work], caches: CacheManager) -> Iterable[tuple[Cac
 
 
 def _draft_segment(job: Job, sequence: CachedSequence, draft: Sequence[int]) -> Segment:
-    return job.segment(sequence, [job.tokens[-1], *draft], 1 + len(draft), len(draft))
+    return job.next_segment(sequence, [job.tokens[-1], *draft], 1 + len(draft), len(draft))
