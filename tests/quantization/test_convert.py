@@ -89,7 +89,7 @@ def test_llama_cpp_runs_each_mixture_and_its_own_is_no_smaller(wide, tmp_path, n
 
 def test_rows_that_are_no_multiple_of_256_get_small_blocks(tmp_path):
     source = samples.write_gguf(tmp_path / "m.gguf")
-    for name, expected in {"Q4_K": "Q5_0", "Q3_K_S": "IQ4_NL", "Q4_0": "Q4_0"}.items():
+    for name, expected in {"Q4_K": "Q5_0", "Q3_K_S": "IQ4_NL", "Q4_1": "Q4_1"}.items():
         found = encodings(skainet.convert(source, tmp_path / "out.gguf", quantize=name))
         assert (found["blk.0.ffn_up.weight"], found["output.weight"]) == (expected, "Q8_0")
 
@@ -160,7 +160,7 @@ def test_both_formats_of_an_imatrix_give_one_file(wide, tmp_path):
     )
     (older := tmp_path / "imatrix.dat").write_bytes(struct.pack("<i", 10) + b"".join(entries))
     a, b, plain = (
-        skainet.convert(wide, tmp_path / f"{index}.gguf", quantize="Q4_0", calibration=given)
+        skainet.convert(wide, tmp_path / f"{index}.gguf", quantize="Q4_K", calibration=given)
         for index, given in enumerate([write_imatrix(tmp_path / "i.gguf", squares), older, False])
     )
     assert a.read_bytes() == b.read_bytes()
@@ -280,3 +280,13 @@ def test_the_first_tokens_products_are_kept_most_exactly():
     data, _ = packer.encode(PackedTensor.from_array(weights[:64]), q4_0, weightings)
     errors = np.linalg.norm(x @ (q4_0.decode(data) - weights[:64]).T, axis=1)
     assert errors[0] < 0.15 * np.median(errors)
+
+
+def test_q4_0_moves_bytes_from_the_output_to_the_values():
+    shapes = {"token_embd": 1024, **{f"blk.{layer}.attn_v": 128 for layer in range(4)}}
+    matrices = {
+        f"{name}.weight": PackedTensor.from_array(np.zeros((rows, 256)))
+        for name, rows in shapes.items()
+    }
+    chosen = [each.name for each in MIXTURES["Q4_0"].encodings(matrices).values()]
+    assert chosen == ["Q5_K", "Q8_0", "Q5_0", "Q5_0", "Q5_0"]  # 34 KiB freed; 4 x 4, and 12 more

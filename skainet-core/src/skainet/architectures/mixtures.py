@@ -6,6 +6,7 @@ The names are llama.cpp's, and no mixture here takes more bytes than its namesak
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from skainet.architectures.weights import Recode, split_name
 from skainet.backends.packing import Packer, is_searched
@@ -48,6 +49,12 @@ def fitting(name: str, matrix: PackedTensor) -> Encoding:
     return next((each for each in choices if columns % each.block_size == 0), matrix.encoding)
 
 
+def role_of(name: str) -> str:
+    """What a matrix does, such as "attn_v". Fused with others, values still count as values."""
+    role = split_name(name)[1].removesuffix(".weight")
+    return _SAME_ROLE.get(role, role)
+
+
 def output_name(matrices: Mapping[str, PackedTensor]) -> str:
     """The matrix that gives the logits."""
     return "output.weight" if "output.weight" in matrices else "token_embd.weight"
@@ -62,6 +69,8 @@ class Mixture:
     raised: Mapping[str, tuple[str, Choice]] = field(default_factory=dict)
     """By role, a better encoding and the layers that get it."""
     output: str | None = "Q6_K"
+    favours_values: bool = False
+    """Whether the output matrix gives up a bit of each weight to the matrices of values."""
 
     @property
     def wants_calibration(self) -> bool:
@@ -73,14 +82,36 @@ class Mixture:
         chosen = dict.fromkeys(matrices, self.base)
         by_role = defaultdict(list)
         for name in sorted(matrices, key=lambda name: split_name(name)[0] or 0):
-            role = split_name(name)[1].removesuffix(".weight")
-            by_role[_SAME_ROLE.get(role, role)].append(name)
+            by_role[role_of(name)].append(name)
         for role, (better, is_chosen) in self.raised.items():
             names = by_role[role]
             chosen |= {name: better for i, name in enumerate(names) if is_chosen(i, len(names))}
         if self.output:
             chosen[output_name(matrices)] = self.output
-        return {name: fitting(chosen[name], matrix) for name, matrix in matrices.items()}
+        encodings = {name: fitting(chosen[name], matrix) for name, matrix in matrices.items()}
+        if self.favours_values and output_name(matrices) in matrices:
+            encodings |= _favouring(by_role["attn_v"], matrices, encodings)
+        return encodings
+
+
+def _favouring(
+    values: list[str], matrices: Mapping[str, PackedTensor], usual: Mapping[str, Encoding]
+) -> dict[str, Encoding]:
+    """Changes that take no more bytes: the output in Q5_K, and the values, from the first layer on,
+    in Q5_0 and then in Q8_0."""
+
+    def growth(changes: Mapping[str, Encoding]) -> int:
+        return sum(
+            matrices[name].encoded(new).nbytes - matrices[name].encoded(usual[name]).nbytes
+            for name, new in changes.items()
+        )
+
+    output = output_name(matrices)
+    changes = {output: fitting("Q5_K", matrices[output])}
+    for better, name in product(("Q5_0", "Q8_0"), values):
+        if growth(more := changes | {name: fitting(better, matrices[name])}) <= 0:
+            changes = more
+    return changes if len(changes) > 1 else {}
 
 
 def _raised(better: str, choice: Choice, *roles: str) -> dict[str, tuple[str, Choice]]:
@@ -92,7 +123,8 @@ MIXTURES = {
     mixture.name: mixture
     for mixture in (
         *(Mixture(name, name, output=None) for name in ("F32", "F16", "BF16", "Q8_0")),
-        *(Mixture(name, name) for name in (*_SINGLE, "Q6_K", "IQ4_NL", "IQ4_XS")),
+        *(Mixture(name, name, favours_values=name == "Q4_0") for name in _SINGLE),
+        *(Mixture(name, name) for name in ("Q6_K", "IQ4_NL", "IQ4_XS")),
         Mixture("Q5_K_M", "Q5_K", _raised("Q6_K", _half)),
         Mixture("Q5_K_S", "Q5_K"),
         Mixture("Q4_K_M", "Q4_K", _raised("Q6_K", _half)),

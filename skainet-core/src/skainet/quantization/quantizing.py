@@ -8,7 +8,7 @@ import numpy as np
 
 from skainet.architectures.conversion import column_orders, witness_row
 from skainet.architectures.heads.registry import is_head_alone
-from skainet.architectures.mixtures import fitting, output_name
+from skainet.architectures.mixtures import fitting, output_name, role_of
 from skainet.backends import Weighting, registry
 from skainet.backends.packing import Packer, is_searched
 from skainet.errors import ArgumentError
@@ -42,7 +42,7 @@ class Quantizing:
         self._checkpoint, self._matrices, self._recipe = checkpoint, matrices, recipe
         self._packer, self._stage = Packer(threads), stage
         self._encodable = {name: m for name, m in matrices.items() if m.shape[-1] % 32 == 0}
-        # Queries, keys and values share their statistics, and come one after another.
+        # A matrix is probed in pieces, such as its experts, which all ask for its weightings.
         self._weightings_of = lru_cache(1)(Statistics.weightings)
 
     def tensors(self, other_bytes: int) -> dict[str, PackedTensor]:
@@ -112,9 +112,7 @@ class Quantizing:
     def _weighted(self, name: str, statistics: Statistics | None) -> Sequence[Weighting]:
         if statistics is None:
             return [Weighting.of(np.ones(self._matrices[name].shape[-1], np.float32))]
-        return self._weightings_of(
-            statistics, self._packer.quantizer, is_table=name == "token_embd.weight"
-        )
+        return self._weightings_of(statistics, self._packer.quantizer, role_of(name))
 
     def _bytes(self, encodings: Mapping[str, Encoding]) -> int:
         return sum(stored_bytes(self._matrices[name], each) for name, each in encodings.items())

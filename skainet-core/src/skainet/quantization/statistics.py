@@ -16,6 +16,8 @@ _FLOOR = 0.02
 """The same, of the typical column's. Other texts wake columns that this one left quiet."""
 _LOOKUP_FLOOR = 1.0
 """The same for a matrix that is also the table of embeddings, in which all columns count alike."""
+_SINK_WEIGHT = 1000
+"""What the first token counts for in a matrix of values: its value reaches every later token."""
 _FIRST_DAMPING = 1e-4
 """For the first token's activations, which are nearly the same in every text."""
 _PRIOR_ROWS = 32
@@ -55,25 +57,28 @@ class Statistics:
         """For the same matrix with its columns in another order, which breaks up the spans."""
         return Statistics(self.squares[:, columns], self.counts)
 
-    def weightings(self, quantizer: Quantizer, *, is_table: bool = False) -> list[Weighting]:
-        """The weighting of the matrix, or of each expert. A typical column's importance is 1."""
+    def weightings(self, quantizer: Quantizer, role: str = "") -> list[Weighting]:
+        """The weighting of the matrix, or of each expert. A typical column's importance is 1.
+
+        `role` is the matrix's, such as "attn_v".
+        """
         pooled = self.squares.sum(0) / self.counts.sum()
         typical = max(np.median(pooled), 1e-6 * pooled.max())
-        floor = _LOOKUP_FLOOR if is_table else _FLOOR
+        floor = _LOOKUP_FLOOR if role == "token_embd" else _FLOOR
         if self.moments is not None:
-            return [self._with_feedback(quantizer, self.moments, typical, floor)]
+            first = np.zeros_like(pooled) if self.first is None else self.first
+            first = first * ((_SINK_WEIGHT if role == "attn_v" else 1) / typical) ** 0.5
+            return [self._with_feedback(quantizer, self.moments, first, typical, floor)]
         means = (self.squares + _PRIOR_ROWS * pooled) / (self.counts[:, None] + _PRIOR_ROWS)
         return [Weighting.of(each / typical + floor) for each in means]
 
     def _with_feedback(
-        self, quantizer: Quantizer, moments: Floats, typical: float, floor: float
+        self, quantizer: Quantizer, moments: Floats, first: Floats, typical: float, floor: float
     ) -> Weighting:
         """Round the largest columns first, so that all the others can make up for them."""
         count, n_spans = self.counts[0], len(moments)
         squares = self.squares.reshape(n_spans, -1) / (typical * count)
-        first = (
-            0 * squares if self.first is None else self.first.reshape(n_spans, -1) / typical**0.5
-        )
+        first = first.reshape(n_spans, -1)
         span = squares.shape[1]
         order = np.argsort(-(squares + first**2), kind="stable").astype(np.int32)
         matrices = np.empty((n_spans, span, span), np.float32)
