@@ -50,7 +50,8 @@ def _prompt(words: tuple[str, ...], files: tuple[str, ...]) -> tuple[str, list[s
     images = [skainet.read_image(piped if file == "-" else file) for file in files]
     given = "" if "-" in files else text_or_picture(piped)
     if not isinstance(given, str):
-        given, images = "", [given, *images]
+        images.insert(0, given)
+        given = ""
     elif not (given or images) and (has_dash or not words):
         raise click.ClickException("The input is empty; give a prompt as an argument or on stdin.")
     text = "\n\n".join(filter(None, [given, " ".join(words[has_dash:])]))

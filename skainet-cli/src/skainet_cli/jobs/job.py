@@ -60,7 +60,7 @@ class Job:
     def should_redo(self, line: Line, record: Json) -> bool:
         """Whether a record is an error, ignored a field, or had another picture or less context."""
         ignored = set(map(known_name, record.get("extra", ()))) - {None}
-        if "error" in record or ignored - {"images"} or (ignored and self._plan.tower_bytes):
+        if "error" in record or ignored - {"images"} or (ignored and self._has_vision):
             return True
         if pictures.have_changed(record.get("images", {}), self.folder):
             return True
@@ -71,7 +71,7 @@ class Job:
         except skainet.ArgumentError:
             return True
         n_prompt, n_answer = int(record["prompt_tokens"]), int(record["completion_tokens"])
-        return n_answer != options.get("max_tokens") and n_prompt + n_answer < self._plan.context
+        return n_answer != options.get("max_tokens") and n_prompt + n_answer < self._context
 
     def continues(self, line: Line) -> bool:
         """Whether a line's prompt is continued as it is, with no chat template."""
@@ -105,8 +105,12 @@ class Job:
         return [self.fingerprint, shaping]
 
     @cached_property
-    def _plan(self) -> skainet.MemoryPlan:
-        return skainet.plan(self.spec.source, **self.spec.options)
+    def _context(self) -> int:
+        return skainet.plan(self.spec.source, **self.spec.options).context
+
+    @cached_property
+    def _has_vision(self) -> bool:
+        return "projector" in self.spec.options or skainet.inspect(self.spec.source).has_vision
 
     def _is_raw(self, request: Request) -> bool:
         return not (request.prompt is None or self.as_chat or request.system or request.images)

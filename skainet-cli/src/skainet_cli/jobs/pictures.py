@@ -3,11 +3,13 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import skainet
+from skainet_cli.entries.lines import Json
 
 _URL = re.compile(r"data:|[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _SOURCE_KEYS = ("image", "path", "url")
@@ -30,15 +32,20 @@ def with_images(messages: Any, images: list[str]) -> Any:
 def anchor_paths(messages: Any, folder: Path) -> dict[str, Path]:
     """Make the paths in the messages' image parts start at a folder. Gives them by their names."""
     files = {}
+    for part in _image_parts(messages):
+        for key in _SOURCE_KEYS:
+            if isinstance(name := part.get(key), str) and not _URL.match(name):
+                files[name] = _located(name, folder)
+                part[key] = str(files[name])
+    return files
+
+
+def _image_parts(messages: Any) -> Iterator[Json]:
     for message in messages if isinstance(messages, list) else ():
         content = message.get("content") if isinstance(message, dict) else None
         for part in content if isinstance(content, list) else [content]:
-            is_image = isinstance(part, dict) and part.get("type") == "image"
-            for key in _SOURCE_KEYS if is_image else ():
-                if isinstance(name := part.get(key), str) and not _URL.match(name):
-                    files[name] = _located(name, folder)
-                    part[key] = str(files[name])
-    return files
+            if isinstance(part, dict) and part.get("type") == "image":
+                yield part
 
 
 def digest_of(path: Path) -> str | None:
