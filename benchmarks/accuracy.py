@@ -13,17 +13,13 @@ from llama_cpp import Llama
 from numpy.typing import NDArray
 
 import skainet
+from skainet.tensors.divergence import kl_divergence, log_softmax
 
 N_TOKENS, N_TEXTS = 512, 4
 
 
-def log_softmax(logits: NDArray[np.float32]) -> NDArray[np.float64]:
-    shifted = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-
-
-def divergence(reference: NDArray[np.float64], logits: NDArray[np.float32]) -> float:
-    return float((np.exp(reference) * (reference - log_softmax(logits))).sum(axis=1).mean())
+def divergence(reference: NDArray[np.float32], logits: NDArray[np.float32]) -> float:
+    return float(kl_divergence(reference, log_softmax(logits)).mean())
 
 
 def default_text() -> str:

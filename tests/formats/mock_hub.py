@@ -29,6 +29,11 @@ class MockHub(ThreadingHTTPServer):
         self.files |= {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
+def disconnect(hub):
+    hub.shutdown()
+    hub.server_close()
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)

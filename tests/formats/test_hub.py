@@ -1,8 +1,6 @@
 import json
 import shutil
 import sys
-import threading
-import time
 from pathlib import Path
 
 import huggingface_hub
@@ -13,7 +11,7 @@ from huggingface_hub import constants
 import skainet
 import tiny
 from formats import samples
-from formats.mock_hub import REPO, MockHub
+from formats.mock_hub import REPO, disconnect
 from skainet.formats import open_checkpoint, open_vocabulary
 from tiny import heads, towers
 
@@ -29,27 +27,6 @@ GGUFS = [
     "base-Q8_0.gguf",
     "chat-Q8_0.gguf",
 ]
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    server = MockHub()
-    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "ENDPOINT", server.url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # the client's pauses between retries
-    monkeypatch.chdir(tmp_path)
-    yield server
-    disconnect(server)
-
-
-def disconnect(hub):
-    hub.shutdown()
-    hub.server_close()
 
 
 @pytest.fixture
@@ -165,8 +142,8 @@ def test_the_only_gguf_needs_no_variant(gguf_hub):
 
 
 def test_a_repository_without_the_wanted_format(folder_hub):
-    with pytest.raises(skainet.SourceError, match="no GGUF files; name it without :Q8_0"):
-        open_checkpoint(f"{REPO}:Q8_0")
+    with pytest.raises(skainet.SourceError, match="no GGUF files; name it without :chat"):
+        open_checkpoint(f"{REPO}:chat")
     folder_hub.files = {"pytorch_model.bin": b"x"}
     folder_hub.commit = "b" * 40
     with pytest.raises(skainet.SourceError, match=r"neither model\.safetensors nor a GGUF"):

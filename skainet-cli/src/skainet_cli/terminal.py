@@ -55,3 +55,8 @@ def size(nbytes: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def divergence(kl: float, top_token_agreement: float) -> str:
+    """How far one model is from another, in words."""
+    return f"KL divergence {kl:.4g}, top-token agreement {top_token_agreement:.1%}"

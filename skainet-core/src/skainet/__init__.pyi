@@ -1,6 +1,9 @@
 # The public API. Type checkers read this file, and lazy_loader imports from it on first use.
 
+from .api.comparison import Comparison as Comparison
+from .api.comparison import compare as compare
 from .api.conversion import convert as convert
+from .api.conversion_report import ConversionReport as ConversionReport
 from .api.images import ImageFile as ImageFile
 from .api.images import read_image as read_image
 from .api.inspection import ModelInfo as ModelInfo

@@ -1,20 +1,28 @@
 """`skainet perplexity`."""
 
+from __future__ import annotations
+
 import sys
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
+import skainet
 from skainet_cli.inputs import read_text
 from skainet_cli.options import ModelSpec, json_option, model_options_named
-from skainet_cli.terminal import print_json, say
+from skainet_cli.terminal import divergence, one_line, print_json, say
 
 
 @click.command()
 @model_options_named("backend", "threads", "context", "quantize")
 @click.argument("text_file", type=click.File("rb"))
+@click.option(
+    "--against",
+    metavar="MODEL",
+    help="Also give the KL divergence from this model, and how often their top tokens agree.",
+)
 @json_option
-def perplexity(spec: ModelSpec, text_file: BinaryIO, as_json: bool) -> None:
+def perplexity(spec: ModelSpec, text_file: BinaryIO, against: str | None, as_json: bool) -> None:
     """Measure how well a model predicts a text.
 
     Lower is better. TEXT_FILE is UTF-8, or "-" for stdin. Every token but the first is predicted
@@ -24,16 +32,32 @@ def perplexity(spec: ModelSpec, text_file: BinaryIO, as_json: bool) -> None:
     \b
     Example:
       skainet perplexity model.gguf article.txt --quantize Q4_0
+      skainet perplexity model-Q4_K_M.gguf article.txt --against ./model
     """
     text = read_text(text_file, getattr(text_file, "name", "The input"))
     if not text:
         raise click.ClickException("The text is empty; give a file with some.")
-    with spec.load() as model:
-        window = spec.options.get("context")
-        found = model.perplexity(text, window=window, progress=sys.stderr.isatty())
-    if as_json:
-        print_json(
-            {"perplexity": found.perplexity, "tokens": found.n_tokens, "logprob": found.logprob}
-        )
+    progress = sys.stderr.isatty()
+    if against is None:
+        with spec.load() as model:
+            found = model.perplexity(text, window=spec.options.get("context"), progress=progress)
+        fields, lines = _fields(found), []
     else:
-        say(f"Perplexity {found.perplexity:.4f} over {found.n_tokens} tokens.")
+        both = skainet.compare(spec.source, against, text, progress=progress, **spec.options)
+        found, measures = (
+            both.model,
+            {"kl": both.kl, "top_token_agreement": both.top_token_agreement},
+        )
+        fields = _fields(found) | measures | {"against": _fields(both.reference)}
+        lines = [
+            f"Against {one_line(against)}, whose perplexity is {both.reference.perplexity:.4f}: "
+            f"{divergence(**measures)}."
+        ]
+    if as_json:
+        print_json(fields)
+    else:
+        say("\n".join([f"Perplexity {found.perplexity:.4f} over {found.n_tokens} tokens.", *lines]))
+
+
+def _fields(found: skainet.Perplexity) -> dict[str, Any]:
+    return {"perplexity": found.perplexity, "tokens": found.n_tokens, "logprob": found.logprob}

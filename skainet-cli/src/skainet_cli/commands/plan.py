@@ -34,7 +34,9 @@ def _print_verdict(found: skainet.MemoryPlan) -> None:
     for suggestion in found.suggestions:
         flags = " ".join(as_flags(suggestion.options))
         say(f"  - {suggestion}" + (f": {flags}" if flags else ""))
-    if not found.fits and not any(suggestion.fits for suggestion in found.suggestions):
+    if found.convert_size:
+        say(f"  - a smaller file fits: skainet convert MODEL OUT.gguf --size {found.convert_size}")
+    elif not found.fits and not any(suggestion.fits for suggestion in found.suggestions):
         say(f"  - a smaller model or file: the weights are {size(found.weight_bytes)}")
     if found.can_load and not found.fits:
         say("It would load with a warning, and read its weights from disk as they are used.")

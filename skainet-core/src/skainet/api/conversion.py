@@ -2,18 +2,26 @@
 
 import logging
 import os
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
+from gguf import GGUFValue
 
+from skainet.adapters.files import open_adapter
+from skainet.adapters.merging import merged
 from skainet.api import gguf_output
+from skainet.api.conversion_report import ConversionReport, report_on
 from skainet.api.defaults import (
     GGUF_SAMPLING_KEYS,
     GGUF_SUPPRESS_KEY,
     default_sampling,
     suppressed_tokens,
 )
+from skainet.api.hub_conversion import converting
 from skainet.api.projector_conversion import projector_beside
 from skainet.architectures import open_supported, to_gguf
 from skainet.architectures.conversion import is_conversion
@@ -37,6 +45,7 @@ from skainet.text.export import exported
 _log = logging.getLogger(__name__)
 
 
+@converting
 def convert(
     source: Source,
     out: str | os.PathLike[str],
@@ -44,7 +53,9 @@ def convert(
     quantize: str | None = None,
     size: float | str | None = None,
     calibration: Calibration = None,
+    adapter: Source | None = None,
     overwrite: bool = False,
+    report: Callable[[ConversionReport], object] | None = None,
 ) -> Path:
     """Write any source that `load` takes as one GGUF file, and return that file's path.
 
@@ -53,6 +64,9 @@ def convert(
     With neither, matrices stay as they are. Under 8 bits the model is calibrated on text that it
     writes itself, unless `calibration` is a text file, an imatrix file or False.
 
+    `adapter` is a PEFT LoRA, in a folder or on the hub, to merge first. Given `report`, the file is
+    compared with its source at the end, and `report` is called with the result.
+
     `out` appears whole or not at all. It replaces an earlier conversion of the same weights,
     another GGUF only with `overwrite`, and never any other file.
     A vision tower goes into a second file beside it, whose name starts with "mmproj-". A
@@ -60,42 +74,71 @@ def convert(
     """
     recipe = Recipe.checked(quantize, size, calibration)  # these should not wait for a download
     beside = quantize or ("Q8_0" if size else None)  # for a tower or a head in a file of its own
+    lora = None if adapter is None else open_adapter(adapter)
     path = local_path(out)
-    with atomically(path) as draft, Watch().reading() as check_source:
-        checkpoint = open_supported(source)
-        _check_replaceable(path, checkpoint, overwrite)
-        head = None if is_head_alone(checkpoint) else describe_with_head(checkpoint)[1]
-        matrices: dict[str, PackedTensor] = {}
-        architecture, settings, tensors = to_gguf(
-            checkpoint, matrices.setdefault, with_head=head is checkpoint
-        )
-        refuse_holes(checkpoint, tensors.values())
-        if checkpoint.format == "gguf":
-            metadata = gguf_output.kept_metadata(checkpoint)
-        else:
-            general = {"general.architecture": architecture, **_sampling_keys(checkpoint)}
-            metadata = typed(general | settings | exported(checkpoint.read_vocabulary()))
-        if beside or checkpoint.format != "gguf":
-            metadata |= typed(gguf_output.encoding_keys(tensors))
-        if beside:
-            other_bytes = header_bytes(draft, metadata, tensors) if size else 0
-            other_bytes += sum(stored_bytes(tensors[name]) for name in tensors.keys() - matrices)
-            quantizing = Quantizing(checkpoint, matrices, recipe, thread_count(), gguf_output.stage)
-            tensors |= quantizing.tensors(other_bytes)
-            metadata |= typed(gguf_output.encoding_keys(tensors, None if size else recipe.name))
-        with projector_beside(path, checkpoint, beside, overwrite, check_source):
-            gguf_output.write(draft, metadata, tensors, checkpoint, check_source)
-            _check_replaceable(path, checkpoint, overwrite)  # it may have appeared meanwhile
-    if head and head is not checkpoint:
-        _convert_head(head, gguf_output.path_beside(path, "mtp"), beside, overwrite)
+    with ExitStack() as scratch:
+        with atomically(path) as draft, Watch().reading() as check_source:
+            checkpoint = base = open_supported(source)
+            if lora:
+                file = scratch.enter_context(TemporaryFile(dir=draft.parent))
+                checkpoint = merged(base, lora, file, exact=str(quantize).upper() == "F32")
+            _check_replaceable(path, checkpoint, overwrite)
+            head = None if is_head_alone(checkpoint) else describe_with_head(checkpoint)[1]
+            metadata, tensors = _contents(checkpoint, base, recipe, draft, head is checkpoint)
+            with projector_beside(path, checkpoint, beside, overwrite, check_source) as projector:
+                gguf_output.write(draft, metadata, tensors, checkpoint, check_source)
+                _check_replaceable(path, checkpoint, overwrite)  # it may have appeared meanwhile
+        companions = [projector]
+        if head and head is not checkpoint:
+            head_path = gguf_output.path_beside(path, "mtp")
+            companions.append(_convert_head(head, head_path, beside, overwrite))
+        if report:
+            report(report_on(path, tuple(filter(None, companions)), checkpoint))
     return path
 
 
-def _convert_head(head: Checkpoint, out: Path, quantize: str | None, overwrite: bool) -> None:
+def _contents(
+    checkpoint: Checkpoint, base: Checkpoint, recipe: Recipe, draft: Path, with_head: bool
+) -> tuple[dict[str, GGUFValue], dict[str, PackedTensor]]:
+    """The file's keys and tensors. `base` is the checkpoint before any adapter was merged."""
+    matrices: dict[str, PackedTensor] = {}
+    architecture, settings, tensors = to_gguf(checkpoint, matrices.setdefault, with_head=with_head)
+    refuse_holes(base, tensors.values())
+    if checkpoint.format == "gguf":
+        metadata = _gguf_metadata(checkpoint, base)
+    else:
+        general = {"general.architecture": architecture, **_sampling_keys(checkpoint)}
+        metadata = typed(general | settings | exported(checkpoint.read_vocabulary()))
+    is_recoded = recipe.mixture or recipe.size
+    if is_recoded or checkpoint.format != "gguf" or checkpoint is not base:
+        metadata |= typed(gguf_output.encoding_keys(tensors))
+    if is_recoded:
+        other_bytes = header_bytes(draft, metadata, tensors) if recipe.size else 0
+        other_bytes += sum(stored_bytes(tensors[name]) for name in tensors.keys() - matrices)
+        quantizing = Quantizing(checkpoint, matrices, recipe, thread_count(), gguf_output.stage)
+        tensors |= quantizing.tensors(other_bytes)
+        metadata |= typed(gguf_output.encoding_keys(tensors, None if recipe.size else recipe.name))
+    return metadata, tensors
+
+
+def _gguf_metadata(checkpoint: Checkpoint, base: Checkpoint) -> dict[str, GGUFValue]:
+    """A GGUF's own keys, but for the vocabulary if an adapter has changed that."""
+    kept = gguf_output.kept_metadata(base)
+    if checkpoint.read_vocabulary is base.read_vocabulary:
+        return kept
+    size_key = f"{base.architecture}.vocab_size"
+    changed = {size_key: checkpoint.config.get(size_key), **exported(checkpoint.read_vocabulary())}
+    return {key: kept[key] for key in kept if not key.startswith("tokenizer.")} | typed(changed)
+
+
+def _convert_head(
+    head: Checkpoint, out: Path, quantize: str | None, overwrite: bool
+) -> Path | None:
     try:
-        convert(head.path, out, quantize=quantize, overwrite=overwrite)
+        return convert(head.path, out, quantize=quantize, overwrite=overwrite)
     except SkainetError as error:
         _log.warning("The model was converted, but not its prediction head. %s", error)
+        return None
 
 
 def _check_replaceable(path: Path, source: Checkpoint, overwrite: bool) -> None:

@@ -1,10 +1,12 @@
 """`inspect`: what a model's files hold, and the provider that would run each tensor."""
 
+import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from skainet.api.hub_conversion import converting, source_of
 from skainet.architectures import open_supported
 from skainet.architectures.loading import refuse_unsupported
 from skainet.assembly.heads import describe_with_head
@@ -12,8 +14,10 @@ from skainet.backends import Binding, bind
 from skainet.errors import SkainetError, UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint, projectors
 from skainet.formats.fingerprint import fingerprint_of
+from skainet.formats.hub import NotConvertedError
 from skainet.tensors.packed import count_values
 
+_log = logging.getLogger(__name__)
 _LONGEST_LIST = 256
 
 
@@ -84,6 +88,7 @@ def has_vision(model: Checkpoint) -> bool:
     return False
 
 
+@converting
 def fingerprint(source: Source) -> str:
     """Identify a model by its content, wherever its files lie, as 64 hexadecimal digits.
 
@@ -93,11 +98,21 @@ def fingerprint(source: Source) -> str:
     return fingerprint_of(open_supported(source))
 
 
-def inspect(source: Source, *, backend: str | None = None) -> ModelInfo:
+def inspect(source: Source, *, backend: str | None = None, convert: bool = False) -> ModelInfo:
     """Describe a model from its header, also one of a family that cannot be run.
 
-    The weights of such a model are not downloaded, so its SafeTensors are not listed.
+    The weights of such a model are not downloaded, so its SafeTensors are not listed. If a name
+    such as "owner/repo:Q4_K_M" is yet to be converted, its source is described, unless `convert`.
     """
+    try:
+        return (converting(_inspect) if convert else _inspect)(source, backend)
+    except NotConvertedError as missing:
+        info = _inspect(source_of(missing), backend)
+        _log.warning("%s This describes its source.", missing)
+        return info
+
+
+def _inspect(source: Source, backend: str | None) -> ModelInfo:
     opened: list[Checkpoint] = []
 
     def check(preview: Checkpoint) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from skainet.api.hub_conversion import converting
 from skainet.api.inspection import has_vision
 from skainet.architectures import describe
 from skainet.architectures.description import Task
@@ -53,10 +54,12 @@ class Removal:
     """The space that is freed."""
 
 
+@converting
 def pull(name: str) -> CachedModel:
     """Download a model from the hub, or bring a cached one up to its repository's newest commit.
 
-    A GGUF's projector and its prediction head come with it.
+    A GGUF's projector and its prediction head come with it. A quantisation of a repository of
+    SafeTensors, as in "owner/repo:Q4_K_M", is converted, once for each commit.
     """
     request = _request(name)
     path = hub.fetch(request, newest=True, check=refuse_unsupported, with_head=True)
@@ -100,7 +103,9 @@ def remove(name: str, *, confirm: Callable[[Removal], bool] | None = None) -> Re
         plan.execute()
     except OSError as error:
         raise SourceError(f"{request.name} cannot be removed: {error.strerror}.") from None
-    for path in filter(Path.exists, plan.repos | plan.blobs):  # the client only logs a refusal
+    for path in filter(
+        Path.exists, plan.repos | plan.blobs | plan.snapshots
+    ):  # the client only logs a refusal
         raise SourceError(f"{path} cannot be removed; check the permissions of the cache.")
     return removal
 

@@ -1,11 +1,13 @@
 """`load` and `plan`: opening a model, and asking whether it would fit."""
 
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
 
 from skainet.api.defaults import default_sampling
 from skainet.api.embedding import Embedder
+from skainet.api.hub_conversion import converting, source_of
 from skainet.api.model import Model, Resources
 from skainet.api.pictures import PictureProcessor, whole_plan
 from skainet.api.requests import RequestProcessor
@@ -19,13 +21,15 @@ from skainet.assembly.starting import start
 from skainet.engine.embedding import Readout
 from skainet.engine.stepper import Stepper
 from skainet.errors import ModelFileError
-from skainet.formats import Source
+from skainet.formats import Source, hub_names
+from skainet.formats.hub import NotConvertedError
 from skainet.formats.watch import Watch
 from skainet.runtime.counts import parse_size
 from skainet.runtime.plan import MemoryPlan
 from skainet.text import Tokenizer
 
 
+@converting
 def load(source: Source, **options: Unpack[LoadOptions]) -> Model:
     """Open a .gguf or llama2.c file, a SafeTensors folder, "owner/repo" or "owner/repo:Q4_K_M".
 
@@ -79,4 +83,35 @@ def plan(
     `budget` is a number of bytes or text such as "1.3G". By default it is what is available now,
     counting the cgroup's limit, less what the models that are loaded may still take.
     """
-    return whole_plan(prepare(source, None if budget is None else parse_size(budget), **options))
+    try:
+        prepared = prepare(source, None if budget is None else parse_size(budget), **options)
+    except NotConvertedError as missing:
+        return _plan_unconverted(missing, source, budget, options)
+    found = whole_plan(prepared)
+    if found.fits:
+        return found
+    from skainet.api.size_advice import fitting_size
+
+    size = fitting_size(found, prepared.checkpoint, prepared.description.n_vocab)
+    return replace(found, convert_size=size)
+
+
+def _plan_unconverted(
+    missing: NotConvertedError, source: Source, budget: float | str | None, options: LoadOptions
+) -> MemoryPlan:
+    """Plan from the SafeTensors that a model, or its draft, is yet to be converted from."""
+    folder, changed = source_of(missing), options.copy()
+    if hub_names.parse(str(source)) != missing.request:
+        changed["draft"] = folder
+        return plan(source, budget=budget, **changed)
+    changed["quantize"] = options.get("quantize") or missing.quantize
+    found = plan(folder, budget=budget, **changed)
+    if options.get("quantize"):
+        return found
+    pageable = found.pageable_bytes + found.copied_weight_bytes
+    return replace(
+        found,
+        mapped_weight_bytes=found.weight_bytes,
+        copied_weight_bytes=0,
+        pageable_bytes=pageable,
+    )

@@ -28,8 +28,8 @@ _FLOAT_TYPES = ("F32", "F16", "BF16")
 @contextmanager
 def projector_beside(
     out: Path, model: Checkpoint, quantize: str | None, overwrite: bool, check_source: Check
-) -> Iterator[None]:
-    """Write the model's tower, if it has one. The file appears if the block ends without an error.
+) -> Iterator[Path | None]:
+    """Write the model's tower, if any, to the path yielded. It appears if the block succeeds.
 
     Any quantisation gives it Q8_0: a tower is small, and fewer bits would make it no quicker.
     """
@@ -41,7 +41,7 @@ def projector_beside(
         _log.warning("The converted model will take only text. %s", error)
         source = contents = None
     if not (source and contents):
-        yield
+        yield None
         return
 
     def is_conversion(existing: Path) -> bool:
@@ -54,7 +54,7 @@ def projector_beside(
     metadata |= typed(gguf_output.encoding_keys(tensors))
     with atomically(path) as draft:
         gguf_output.write(draft, metadata, tensors, source, check_source)
-        yield
+        yield path
         gguf_output.check_replaceable(path, source, overwrite, is_conversion)
 
 

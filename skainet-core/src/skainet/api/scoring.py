@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,7 @@ from skainet.engine.stepper import Stepper
 from skainet.errors import ArgumentError
 from skainet.runtime.caches.prefixes import common_length
 from skainet.runtime.counts import checked_count
-from skainet.text import ChatPrompt
+from skainet.text import ChatPrompt, Tokenizer
 from skainet.text.tokenizer import check_text
 
 PERPLEXITY_WINDOW = 2048
@@ -46,6 +46,15 @@ class _Target:
 def _read_all(targets: Sequence[_Target], position: int, results: Results, row: int) -> None:
     for target in targets:
         target.read(position, results, row)
+
+
+def perplexity_windows(ids: list[int], window: int, tokenizer: Tokenizer) -> Iterator[list[int]]:
+    """Cut a text so that each token but its first is predicted once, after a BOS if it has one."""
+    if min(window, len(ids)) < 2:
+        raise ArgumentError("Perplexity needs a text and a window of at least two tokens.")
+    has_bos = ids[0] == tokenizer.bos_id and tokenizer.vocabulary.add_bos
+    for start in range(1, len(ids), window - 1):
+        yield [ids[0 if has_bos else start - 1], *ids[start : start + window - 1]]
 
 
 class Scorer:
@@ -100,15 +109,12 @@ class Scorer:
         window = min(PERPLEXITY_WINDOW, context) if window is None else window
         window = checked_count("window", window, context)
         ids = self._requests.ids(text)
-        if min(window, len(ids)) < 2:
-            raise ArgumentError("Perplexity needs a text and a window of at least two tokens.")
-        has_bos = ids[0] == tokenizer.bos_id and tokenizer.vocabulary.add_bos
-        total = 0.0
-        for start in range(1, len(ids), window - 1):
-            part = [ids[0 if has_bos else start - 1], *ids[start : start + window - 1]]
+        total, done = 0.0, 0
+        for part in perplexity_windows(ids, window, tokenizer):
             total += self._scores([self._target(part, 1)])[0].logprob
+            done += len(part) - 1
             if progress:
-                progress(start + len(part) - 2, len(ids) - 1)
+                progress(done, len(ids) - 1)
         return Perplexity(total, len(ids) - 1)
 
     def _target(self, ids: list[int], first: int) -> _Target:

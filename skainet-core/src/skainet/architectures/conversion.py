@@ -9,6 +9,7 @@ import numpy as np
 from skainet.architectures.family import Family, GGUFLayout
 from skainet.architectures.heads.head import Head
 from skainet.architectures.heads.registry import find_head, is_head_alone
+from skainet.architectures.hparams import head_size
 from skainet.architectures.loading import REQUIRED_TENSORS, build, build_head
 from skainet.architectures.network import Network
 from skainet.architectures.weights import Experts, Recode, split_name
@@ -139,11 +140,17 @@ def _converted(net: Network, layout: GGUFLayout, name: str) -> PackedTensor:
     if isinstance(source, tuple):
         return _stacked(source)
     target = source.encoding if name in net.weights.matrices else F32
+    return in_gguf_order(net, layout, name, source).encoded(target)
+
+
+def in_gguf_order(
+    net: Network, layout: GGUFLayout, name: str, tensor: PackedTensor
+) -> PackedTensor:
+    """A tensor of transformers, given with its GGUF name, with its rows and columns as in GGUF."""
     if layout.rope_pairing == "neighbours" and split_name(name)[1].startswith(_ROTATED):
-        source = _pair_neighbours(source, net.config["attention.key_length"].count())
-    if layout.reorder:
-        source = layout.reorder(net, name, source)
-    return source.encoded(target)
+        sizes = (net.config[key].count() for key in ("embedding_length", "attention.head_count"))
+        tensor = _pair_neighbours(tensor, head_size(net.config["attention.key_length"], *sizes))
+    return layout.reorder(net, name, tensor) if layout.reorder else tensor
 
 
 def _pair_neighbours(tensor: PackedTensor, head_dim: int) -> PackedTensor:

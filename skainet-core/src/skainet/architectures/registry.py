@@ -76,3 +76,10 @@ def find_family(checkpoint: Checkpoint) -> tuple[Family, HFLayout | None]:
     names = ", ".join(sorted({entry.name for entry in known}))
     unknown = f"{found}, which is not supported; these are: {names}."
     raise UnsupportedModelError(" ".join([unknown, *failures]))
+
+
+def layouts_for(checkpoint: Checkpoint) -> list[HFLayout]:
+    """A checkpoint's own layout, or for a GGUF those of the models that it may be made from."""
+    family, own = find_family(checkpoint)
+    kin = (entry for entry in discover()[0] if entry.family.forward is family.forward)
+    return [own] if own else [entry.layout for entry in kin if entry.layout]

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from skainet.errors import SkainetError, SourceError
@@ -12,6 +13,7 @@ from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.files import quoted
 from skainet.formats.gguf_names import choices, model_names, quantisation, shard_names
 from skainet.formats.hub_cache import RepositoryCache, Snapshot, repository_of
+from skainet.formats.hub_conversions import conversion_name
 from skainet.formats.hub_preview import preview_remote_gguf
 from skainet.formats.hub_selection import Request, settings_files
 from skainet.formats.safetensors_reading import PROCESSOR_FILES, PROMPTS_FILE, preview_safetensors
@@ -27,6 +29,15 @@ _SIGN_IN = "sign in with `hf auth login` or set HF_TOKEN"
 _CACHE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR)
 
 
+class NotConvertedError(SourceError):
+    """A name asks for a quantisation of a repository's SafeTensors that is yet to be made."""
+
+    def __init__(self, request: Request, *, is_source_cached: bool) -> None:
+        super().__init__(f"{request.name} is not converted yet; `skainet pull` converts it.")
+        self.request, self.is_source_cached = request, is_source_cached
+        self.quantize = conversion_name(request.variant) or ""
+
+
 def fetch(
     request: Request, *, newest: bool = False, check: Check | None = None, with_head: bool = False
 ) -> Path:
@@ -38,13 +49,21 @@ def fetch(
     cache = RepositoryCache(request.repo, request.revision)
     if not newest and (snapshot := first_whole(request, cache.current(), PROCESSOR_FILES)):
         return _announced(request, snapshot)
+    if not newest:
+        _check_converted(request, cache.current())
     try:
         commit, files = _list_files(request.repo, request.revision)
     except SourceError:
         if snapshot := first_whole(request, cache.snapshots()):
             return _announced(request, snapshot)
+        _check_converted(request, cache.snapshots())
         raise
     snapshot = cache.record(commit, files)
+    if converted := request.conversion_in(snapshot):
+        if not converted.exists():
+            raise NotConvertedError(request, is_source_cached=False)
+        cache.make_current(snapshot)
+        return converted
     path = _announced(request, snapshot)
     if check and not first_whole(request, [snapshot]) and (preview := _preview(request, snapshot)):
         check(preview)
@@ -54,6 +73,13 @@ def fetch(
     if with_head and path.is_file():
         _fetch_head(snapshot, path)
     return path
+
+
+def _check_converted(request: Request, snapshots: list[Snapshot]) -> None:
+    """Raise if a missing model can be converted from SafeTensors that are already downloaded."""
+    convertible = filter(request.conversion_in, snapshots)
+    if first_whole(replace(request, variant=None), convertible):
+        raise NotConvertedError(request, is_source_cached=True)
 
 
 def _fetch_head(snapshot: Snapshot, model: Path) -> None:
@@ -82,6 +108,10 @@ def first_whole(
     By default those are the files that 0.1.0 did not download, so that its downloads open offline.
     """
     for snapshot in snapshots:
+        if converted := request.conversion_in(snapshot):
+            if converted.exists():
+                return snapshot
+            continue
         with suppress(SkainetError):
             needed = request.needed_files(snapshot)
             if snapshot.has(name for name in needed if name not in optional):

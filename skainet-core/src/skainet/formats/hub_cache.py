@@ -15,6 +15,8 @@ from skainet.formats.files import read_json
 from skainet.formats.gguf_names import heads_for, projectors_for
 
 MAIN = "main"
+OWN_FOLDER = ".skainet"
+"""What we keep in a repository's folder, where other clients do not look."""
 _PREFIX = "models--"
 
 
@@ -69,7 +71,7 @@ class RepositoryCache:
 
         self._root = Path(constants.HF_HUB_CACHE).absolute() / (_PREFIX + repo.replace("/", "--"))
         self._revision, self._refs = revision or MAIN, self._root / "refs"
-        self._lists = self._root / ".skainet"
+        self._lists = self._root / OWN_FOLDER
 
     def record(self, commit: str, files: list[str]) -> Snapshot:
         """Notes what the hub says that a commit has. A read-only cache does without the note."""

@@ -18,6 +18,7 @@ from skainet.formats.files import reading
 from skainet.formats.gguf_names import is_head, is_projector, model_names, shard_names
 from skainet.formats.hub import first_whole
 from skainet.formats.hub_cache import MAIN, RepositoryCache, Snapshot
+from skainet.formats.hub_conversions import conversions_folder
 from skainet.formats.hub_selection import Request, requests_for
 from skainet.formats.safetensors_reading import INDEX, SUFFIX
 
@@ -39,7 +40,7 @@ def whole_models(repo: str) -> dict[str, Path]:
     for revision in (None, *(ref for ref in RepositoryCache(repo).refs() if ref != MAIN)):
         snapshots = _snapshots(Request(repo, revision=revision))
         for snapshot in snapshots:
-            for request in requests_for(repo, revision, snapshot.files):
+            for request in requests_for(repo, revision, snapshot):
                 if whole := first_whole(request, snapshots):
                     names.setdefault(request.path_in(whole), request.name)
     return {name: path for path, name in names.items()}
@@ -65,6 +66,9 @@ def plan_removal(request: Request) -> tuple[list[str], DeleteCacheStrategy]:
         if not revisions:
             raise _not_cached(request)
     folders = [revision.snapshot_path for revision in revisions]
+    if converted := _conversions(request):
+        names = [name for name, path in models.items() if path.parent in converted]
+        return names, _with_folders(scan.delete_files(), converted)
     if is_one_of_several:
         files = _weights(revisions, request)
         if not files:
@@ -73,9 +77,28 @@ def plan_removal(request: Request) -> tuple[list[str], DeleteCacheStrategy]:
         if len(files) < sum(len(revision.files) for revision in revisions):
             gone = [file.file_path for file in files] if request.choice else folders
             return [name for name in models if models[name] in gone], scan.delete_files(*files)
-    names = [name for name, path in models.items() if any(map(path.is_relative_to, folders))]
+    converted = [each for each in map(conversions_folder, folders) if each.exists()]
+    going = folders + converted
+    names = [name for name, path in models.items() if any(map(path.is_relative_to, going))]
     alone = replace(scan, repos=frozenset([repo]))  # a fork has the same commits
-    return sorted(names), alone.delete_revisions(*(each.commit_hash for each in revisions))
+    plan = alone.delete_revisions(*(each.commit_hash for each in revisions))
+    return sorted(names), _with_folders(plan, converted)
+
+
+def _conversions(request: Request) -> list[Path]:
+    """The folders of the conversions that a name means, in every snapshot of its revision."""
+    paths = filter(None, map(request.conversion_in, _snapshots(request)))
+    return list({path.parent.resolve() for path in paths if path.exists()})
+
+
+def _with_folders(plan: DeleteCacheStrategy, folders: list[Path]) -> DeleteCacheStrategy:
+    """Add folders of conversions to a plan, as the client does not know of them."""
+    sizes = (path.stat().st_size for each in folders for path in each.rglob("*") if path.is_file())
+    return replace(
+        plan,
+        snapshots=plan.snapshots.union(() if plan.repos else folders),
+        expected_freed_size=plan.expected_freed_size + sum(sizes),
+    )
 
 
 def _weights(revisions: list[CachedRevisionInfo], request: Request) -> list[CachedFileInfo]:

@@ -10,6 +10,7 @@ from skainet.formats import gguf_names
 from skainet.formats.files import quoted
 from skainet.formats.gguf_names import model_names, shard_names
 from skainet.formats.hub_cache import Snapshot
+from skainet.formats.hub_conversions import conversion_name, converted_names, converted_path
 from skainet.formats.safetensors_reading import (
     CONFIG,
     INDEX,
@@ -73,7 +74,18 @@ class Request:
 
     def path_in(self, snapshot: Snapshot) -> Path:
         """The GGUF file, or the SafeTensors folder."""
-        return snapshot.folder / (self.gguf_in(snapshot) or "")
+        return self.conversion_in(snapshot) or snapshot.folder / (self.gguf_in(snapshot) or "")
+
+    def conversion_in(self, snapshot: Snapshot) -> Path | None:
+        """The file, made or not, if this asks for a quantisation of the SafeTensors model."""
+        if not (self.weights and (name := conversion_name(self.variant))):
+            return None
+        path = converted_path(snapshot.folder, name)
+        return path if self._converts(snapshot.files) or path.exists() else None
+
+    def _converts(self, files: list[str]) -> bool:
+        is_quantisation = conversion_name(self.variant) and not self.file
+        return bool(is_quantisation and _has_weights(files) and not model_names(files))
 
     def gguf_in(self, snapshot: Snapshot) -> str | None:
         """The first shard of the GGUF to use, or None for the SafeTensors model."""
@@ -83,8 +95,10 @@ class Request:
 
     def ggufs_among(self, files: list[str]) -> list[str]:
         """The first shard of each copy of the GGUF that is meant, the whole one first."""
-        choice, has_weights = self.choice, WEIGHTS in files or INDEX in files
-        if not choice and (has_weights or (not self.weights and has_tokenizer(files))):
+        choice = self.choice
+        if not choice and (_has_weights(files) or (not self.weights and has_tokenizer(files))):
+            return []
+        if self._converts(files):
             return []
         if choice and choice in files and choice.lower().endswith(".gguf"):
             return shard_names(choice)[:1]
@@ -92,8 +106,8 @@ class Request:
         if not models:
             mark = WEIGHTS if self.weights else DEFINITION_FILES[0]
             raise SourceError(
-                f"{self.repo} has no GGUF files; name it without :{choice}, or name a "
-                "repository of GGUF files."
+                f"{self.repo} has no GGUF files; name it without :{choice}, or with a "
+                "quantisation to convert it to, such as :Q4_K_M."
                 if choice
                 else f"{self.repo} has neither {mark} nor a GGUF file, so it cannot be used."
             )
@@ -108,6 +122,10 @@ class Request:
         )
 
 
+def _has_weights(files: list[str]) -> bool:
+    return WEIGHTS in files or INDEX in files
+
+
 def has_tokenizer(files: list[str]) -> bool:
     """The older kinds of file yield to a GGUF beside them, which also has the chat template."""
     usable = DEFINITION_FILES[:1] if model_names(files) else DEFINITION_FILES
@@ -120,8 +138,9 @@ def settings_files(files: list[str]) -> list[str]:
     return small + [name for name in DEFINITION_FILES if name in files][:1]
 
 
-def requests_for(repo: str, revision: str | None, files: list[str]) -> list[Request]:
-    """One for each model among a repository's files."""
-    has_weights = WEIGHTS in files or INDEX in files
-    variants = [*([None] if has_weights else []), *gguf_names.choices(model_names(files))]
+def requests_for(repo: str, revision: str | None, snapshot: Snapshot) -> list[Request]:
+    """One for each model among a repository's files, and for each that was converted from them."""
+    files = snapshot.files
+    variants = [*([None] if _has_weights(files) else []), *gguf_names.choices(model_names(files))]
+    variants += converted_names(snapshot.folder)
     return [Request(repo, variant, revision=revision) for variant in variants]

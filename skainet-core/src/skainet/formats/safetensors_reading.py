@@ -27,6 +27,7 @@ from skainet.tensors import Encoding, encoding_named
 
 SUFFIX = ".safetensors"
 CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
@@ -95,7 +96,7 @@ def _read_side_files(folder: Path) -> dict[str, Any]:
 def _open_stages(folder: Path) -> list[TensorFile]:
     """The weights of sentence-transformers' stages. Their names start with their folder's."""
     paths = sorted(folder.glob(STAGE_WEIGHTS)) if (folder / "modules.json").exists() else []
-    return [_open_file(path, f"{path.parent.name}/") for path in paths]
+    return [open_tensor_file(path, f"{path.parent.name}/") for path in paths]
 
 
 def read_index(path: Path) -> dict[str, str]:
@@ -134,9 +135,10 @@ def refuse_quantised(folder: Path) -> None:
 def _read_config(folder: Path) -> dict[str, Any]:
     path = folder / CONFIG
     if not path.exists():
-        if (folder / "adapter_config.json").exists():
+        if (folder / ADAPTER_CONFIG).exists():
             raise UnsupportedModelError(
-                f"{folder} is a LoRA adapter, not a model; merge it into its base model first."
+                f"{folder} is a LoRA adapter, not a model; merge it into its base model with "
+                "`skainet convert BASE OUT.gguf --adapter`."
             )
         raise ModelFileError(f"{path} is missing; SafeTensors weights cannot be used without it.")
     config: dict[str, Any] = read_json(path)
@@ -161,7 +163,7 @@ def _open_weights(folder: Path, chosen: str | None) -> list[TensorFile]:
         name = others[0]
     if _SHARD_NAME.search(name):
         raise ModelFileError(f"{folder / name} is a shard, but {INDEX} is missing or omits it.")
-    return [_open_file(folder / name)]
+    return [open_tensor_file(folder / name)]
 
 
 def _open_shards(folder: Path, shard_of: dict[str, str]) -> list[TensorFile]:
@@ -169,14 +171,15 @@ def _open_shards(folder: Path, shard_of: dict[str, str]) -> list[TensorFile]:
     for name in sorted(set(shard_of.values())):
         if not (folder / name).exists():
             raise ModelFileError(f"The shard {folder / name} is missing, though {INDEX} lists it.")
-        shards[name] = _open_file(folder / name)
+        shards[name] = open_tensor_file(folder / name)
     for tensor, name in shard_of.items():
         if tensor not in shards[name].tensors:
             raise damaged(folder / name, f"it is missing the tensor {tensor}, which {INDEX} lists")
     return list(shards.values())
 
 
-def _open_file(path: Path, prefix: str = "") -> TensorFile:
+def open_tensor_file(path: Path, prefix: str = "") -> TensorFile:
+    """Map one .safetensors file. `prefix` is put before its tensors' names."""
     mapping = map_file(path)
     if mapping[8:9] not in (b"{", b""):
         raise ModelFileError(f"{path} is not a SafeTensors model: it has no JSON header.")

@@ -59,11 +59,17 @@ def local_path(name: Source) -> Path:
 
 
 def locate(
-    source: Source, *, weights: bool, check: hub.Check | None = None, with_head: bool = False
+    source: Source,
+    *,
+    weights: bool,
+    check: hub.Check | None = None,
+    with_head: bool = False,
+    kind: type[Request] = Request,
 ) -> Path:
     """The path of a source, which is downloaded if it is a name on the hub.
 
-    What exists on disk comes first. Only a string that is no mistyped path is a hub id.
+    What exists on disk comes first. Only a string that is no mistyped path is a hub id. `kind`
+    chooses the files to download.
     """
     path = local_path(source)
     with reading(path):
@@ -75,7 +81,7 @@ def locate(
             f"{source} does not exist: no such file or folder was found (a model on the hub is "
             "named owner/repo or owner/repo:Q4_K_M)."
         )
-    return hub.fetch(request, check=check, with_head=with_head)
+    return hub.fetch(kind(**vars(request)), check=check, with_head=with_head)
 
 
 def _is_mistyped_path(source: str, request: Request) -> bool:

@@ -34,7 +34,12 @@ def _zeroed(spec: CacheSpec, units: int) -> NDArray[Any]:
 
 
 def steps(
-    graph: Graph, sequences: Sequence[list[int]], length: int, at_once: int, threads: int
+    graph: Graph,
+    sequences: Sequence[list[int]],
+    length: int,
+    at_once: int,
+    threads: int,
+    backend: str | None = None,
 ) -> Iterator[tuple[Results, dict[int, int]]]:
     """Run the sequences, `at_once` at a time. The caller may extend them meanwhile, to `length`.
 
@@ -52,7 +57,7 @@ def steps(
         dict.fromkeys(windows, range(slot * n_pages, (slot + 1) * n_pages))
         for slot in range(at_once)
     ]
-    providers = bind(graph, registry().best_available().name)
+    providers = bind(graph, backend or registry().best_available().name)
     lowered = lower(graph, providers, Limits(length, rows, rows, at_once), threads)
     with closing(Program(lowered, caches)) as program:
         for first in range(0, len(sequences), at_once):
@@ -76,8 +81,10 @@ def steps(
                 yield {name: values[:row] for name, values in program.results.items()}, ends
 
 
-def outputs(graph: Graph, sequences: Sequence[list[int]], threads: int) -> Iterator[NDArray[Any]]:
+def outputs(
+    graph: Graph, sequences: Sequence[list[int]], threads: int, backend: str | None = None
+) -> Iterator[NDArray[Any]]:
     """Step by step, the logits of each row, or an encoder's hidden states."""
     name = "logits" if "logits" in graph.results else next(iter(graph.results))
-    for results, _ in steps(graph, sequences, max(map(len, sequences)), 1, threads):
+    for results, _ in steps(graph, sequences, max(map(len, sequences)), 1, threads, backend):
         yield np.array(results[name])

@@ -61,6 +61,8 @@ class MemoryPlan:
     """How many sequences can run at once, if the cache holds their tokens."""
     on_use_bytes: int = 0
     """In a committed plan, what is taken only once used: a tower, and room for more sequences."""
+    convert_size: str | None = None
+    """If the plan does not fit, a `size` for `convert`, such as "1.1G", at which it would."""
 
     @property
     def weight_bytes(self) -> int:

@@ -48,12 +48,12 @@ class Catalog:
     def __init__(
         self, sources: Sequence[str], names: Sequence[str], options: Mapping[str, Any]
     ) -> None:
-        """Each source is checked now, and downloaded if need be. `names` go to the first ones."""
+        """Each source is checked now, and fetched if need be. `names` go to the first ones."""
         if isinstance(draft := options.get("draft"), str):
-            options = {**options, "draft": skainet.inspect(draft).path}
+            options = {**options, "draft": skainet.inspect(draft, convert=True).path}
         self._options, self.is_fixed = options, bool(sources)
         self._last_miss: tuple[str | None, float] = None, 0
-        infos = [skainet.inspect(source) for source in sources]
+        infos = [skainet.inspect(source, convert=True) for source in sources]
         self._has_decoders = not infos or any(info.task == "generate" for info in infos)
         names = [*names, *_public_names(sources)[len(names) :]]
         if len(set(map(_plain, names))) != len(sources):

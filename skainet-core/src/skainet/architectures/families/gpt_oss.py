@@ -123,6 +123,7 @@ HF = HFLayout(
         "ffn_up_exps.bias": "mlp.experts.up_proj_bias",
         "ffn_down_exps.bias": "mlp.experts.down_proj_bias",
     },
+    gates_alternate=True,
     repack=separate_experts,
 )
 # The published files are older than the key for this.

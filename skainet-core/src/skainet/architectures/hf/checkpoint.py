@@ -12,7 +12,7 @@ from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.tensors import PackedTensor
 
-_USUAL_WRAPPERS = (
+USUAL_WRAPPERS = (
     "model",
     "language_model",
     "bert",
@@ -31,6 +31,12 @@ _OLD_SUFFIXES = {"gamma": "weight", "beta": "bias"}
 def _inner_config(outer: ConfigValue) -> ConfigValue:
     """The text model's settings, which a multimodal checkpoint keeps in a table of their own."""
     return next((outer[key] for key in _TEXT_CONFIGS if outer[key].given), outer)
+
+
+def with_settings(config: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """config.json with some of the text model's settings changed."""
+    inner = {key: {**config[key], **settings} for key in _TEXT_CONFIGS if config.get(key)}
+    return {**config, **settings, **inner}
 
 
 def model_type(checkpoint: Checkpoint) -> str:
@@ -87,6 +93,15 @@ def _bare(file_name: str, wrappers: re.Pattern[str]) -> str:
     return stem + dot + _OLD_SUFFIXES.get(suffix, suffix)
 
 
+def bare_name(layout: HFLayout, name: str) -> str:
+    """Transformers' name for one of GGUF's, without the modules that wrap the text model."""
+    layer, role = split_name(name)
+    stem, dot, suffix = role.rpartition(".")
+    names = layout.tensor_names
+    bare = names.get(role) or names.get(stem, stem) + dot + suffix
+    return bare if layer is None else layout.layer_prefix.format(layer) + bare
+
+
 class HFWeights(Weights):
     """The tensors of a checkpoint that has transformers' names, asked for by GGUF's."""
 
@@ -103,7 +118,7 @@ class HFWeights(Weights):
         super().__init__(checkpoint, recode)
         self._layout = layout
         prefix = _text_prefix(checkpoint.tensors, layout)
-        modules = "|".join(map(re.escape, {*_USUAL_WRAPPERS, *prefix.split(".")[:-1]}))
+        modules = "|".join(map(re.escape, {*USUAL_WRAPPERS, *prefix.split(".")[:-1]}))
         wrappers = re.compile(rf"(({modules})\.)*")
         self._ignored = f"{wrappers.pattern}({layout.ignored_tensors})"
         if config.key and "output" in layout.tensor_names:  # a decoder inside a multimodal model
@@ -135,18 +150,11 @@ class HFWeights(Weights):
         """Some checkpoints have a tensor for each expert in place of their stack."""
         if self._are_experts_stacked:
             return super().experts(name, count, rows, columns)
-        pattern = self._bare_name(name.replace("_exps", "_exp"))
+        pattern = bare_name(self._layout, name.replace("_exps", "_exp"))
         names = (self._wrapped(pattern.format(expert)) for expert in range(count))
         self.taken[name] = experts = tuple(self._take(each, (rows, columns)) for each in names)
         self.matrices.add(name)
         return tuple(self._recode(name, e.encoded(experts[0].encoding)) for e in experts)
-
-    def _bare_name(self, name: str) -> str:
-        layer, role = split_name(name)
-        stem, dot, suffix = role.rpartition(".")
-        names = self._layout.tensor_names
-        bare = names.get(role) or names.get(stem, stem) + dot + suffix
-        return bare if layer is None else self._layout.layer_prefix.format(layer) + bare
 
     def _wrapped(self, bare: str) -> str:
         """The file's name, or for a missing tensor the one that it would have."""
@@ -154,4 +162,4 @@ class HFWeights(Weights):
         return self._file_names.get(bare, absent)
 
     def _file_name(self, name: str) -> str:
-        return self._wrapped(self._bare_name(name))
+        return self._wrapped(bare_name(self._layout, name))

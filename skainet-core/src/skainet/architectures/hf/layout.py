@@ -69,6 +69,8 @@ class HFLayout:
     layer_prefix: str = "layers.{}."
     optional_tensors: Callable[[ConfigValue], set[str]] = _head_and_biases
     """The tensors that config.json switches on. In a GGUF their presence says it."""
+    gates_alternate: bool = False
+    """Whether gates and values take turns in a stack of experts, rather than being its halves."""
     ignored_tensors: str = (
         r"(vision_\w+|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector|mtp)\."
         r"|.*rotary_emb\.\w*inv_freq$"

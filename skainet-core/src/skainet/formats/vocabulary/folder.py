@@ -31,14 +31,17 @@ MAX_TOKENS = 1 << 21
 _SENTENCEPIECE_DEFAULTS = {"bos_token": "<s>", "eos_token": "</s>", "add_bos_token": True}
 
 
-def from_folder(folder: Path) -> Vocabulary:
-    """Read the tokenizer's definition, and the config, stop ids and chat templates beside it."""
+def from_folder(folder: Path, config: Json | None = None) -> Vocabulary:
+    """Read the tokenizer's definition, and the config, stop ids and chat templates beside it.
+
+    `config` stands in for config.json.
+    """
     path = find_definition(folder)
     tokenizer_config = _optional(folder / "special_tokens_map.json")
     tokenizer_config |= _optional(folder / "tokenizer_config.json")
     if path.name == "tokenizer.model":
         tokenizer_config = _SENTENCEPIECE_DEFAULTS | tokenizer_config
-    config = _optional(folder / "config.json")
+    config = config or _optional(folder / "config.json")
     try:
         definition = read_definition(path, tokenizer_config, _n_logits(config))
         return _vocabulary(folder, definition, tokenizer_config, config)
@@ -239,6 +242,14 @@ def _generation_eos_ids(folder: Path, config: Json) -> frozenset[int]:
     ends = _optional(folder / "generation_config.json").get("eos_token_id")
     ends = config.get("eos_token_id") if ends is None else ends
     return frozenset(ends if isinstance(ends, list) else () if ends is None else [ends])
+
+
+def read_templates(folder: Path) -> dict[str, str]:
+    """A folder's chat templates, by name."""
+    try:
+        return _templates(folder, _optional(folder / "tokenizer_config.json"))
+    except (LookupError, TypeError):
+        raise damaged(folder, "its chat_template is neither text nor a list of templates") from None
 
 
 def _templates(folder: Path, tokenizer_config: Json) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""PEFT LoRA adapters, which `convert` merges into their base model."""

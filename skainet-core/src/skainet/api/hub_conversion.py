@@ -1,0 +1,57 @@
+"""Converts a repository's SafeTensors when a name such as owner/repo:Q4_K_M is first used."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from skainet.architectures.loading import refuse_unsupported
+from skainet.architectures.mixtures import MIXTURES
+from skainet.errors import SourceError
+from skainet.formats import hub
+from skainet.formats.hub_conversions import converted_path, make_once
+
+_log = logging.getLogger(__name__)
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def converting(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Decorate a call that opens models: if one is yet to be converted, do that and call again."""
+
+    @wraps(call)
+    def retrying(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        done = set()
+        while True:
+            try:
+                return call(*args, **kwargs)
+            except hub.NotConvertedError as error:
+                if error.request in done:
+                    raise
+                missing = error
+            done.add(missing.request)
+            _convert(missing)
+
+    return retrying
+
+
+def source_of(missing: hub.NotConvertedError) -> Path:
+    """The SafeTensors that a conversion is made from. They are downloaded if need be."""
+    request = missing.request
+    if missing.quantize not in MIXTURES:
+        raise SourceError(
+            f"{request.repo} has no GGUF files, and cannot be converted to {missing.quantize}; "
+            f"choose one of {', '.join(MIXTURES)}."
+        )
+    whole = replace(request, variant=None)
+    return hub.fetch(whole, newest=not missing.is_source_cached, check=refuse_unsupported)
+
+
+def _convert(missing: hub.NotConvertedError) -> None:
+    from skainet.api.conversion import convert
+
+    source, name = source_of(missing), missing.quantize
+    _log.warning("Converting %s to %s, which is done only once.", missing.request.repo, name)
+    make_once(converted_path(source, name), lambda out: convert(source, out, quantize=name))
