@@ -164,7 +164,13 @@ def test_both_formats_of_an_imatrix_give_one_file(wide, tmp_path):
         for index, given in enumerate([write_imatrix(tmp_path / "i.gguf", squares), older, False])
     )
     assert a.read_bytes() == b.read_bytes()
-    assert error(a, wide) < 0.9 * error(plain, wide)
+    for name in ("blk.0.attn_q.weight", "blk.1.ffn_up.weight"):
+        misses = (
+            open_checkpoint(each).tensors[name].decode() - wide_weights()[name]
+            for each in (a, plain)
+        )
+        weighted, unweighted = ((np.square(each) @ squares[name]).sum() for each in misses)
+        assert weighted < 0.7 * unweighted
 
 
 def test_bad_calibrations_are_refused(wide, tmp_path):

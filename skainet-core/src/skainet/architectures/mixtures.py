@@ -6,7 +6,6 @@ The names are llama.cpp's, and no mixture here takes more bytes than its namesak
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import product
 
 from skainet.architectures.weights import Recode, split_name
 from skainet.backends.packing import Packer, is_searched
@@ -70,7 +69,7 @@ class Mixture:
     """By role, a better encoding and the layers that get it."""
     output: str | None = "Q6_K"
     favours_values: bool = False
-    """Whether the output matrix gives up a bit of each weight to the matrices of values."""
+    """Whether the output matrix gives up some bits to the matrices that matter most."""
 
     @property
     def wants_calibration(self) -> bool:
@@ -90,15 +89,17 @@ class Mixture:
             chosen[output_name(matrices)] = self.output
         encodings = {name: fitting(chosen[name], matrix) for name, matrix in matrices.items()}
         if self.favours_values and output_name(matrices) in matrices:
-            encodings |= _favouring(by_role["attn_v"], matrices, encodings)
+            encodings |= _favouring(by_role, matrices, encodings)
         return encodings
 
 
 def _favouring(
-    values: list[str], matrices: Mapping[str, PackedTensor], usual: Mapping[str, Encoding]
+    by_role: Mapping[str, list[str]],
+    matrices: Mapping[str, PackedTensor],
+    usual: Mapping[str, Encoding],
 ) -> dict[str, Encoding]:
-    """Changes that take no more bytes: the output in Q5_K, and the values, from the first layer on,
-    in Q5_0 and then in Q8_0."""
+    """Changes that take no more bytes: the output in Q5_K, and from the first layer on, as far as
+    that pays for, the values in Q5_0, then in Q8_0, and then `ffn_down` in Q5_0."""
 
     def growth(changes: Mapping[str, Encoding]) -> int:
         return sum(
@@ -108,7 +109,8 @@ def _favouring(
 
     output = output_name(matrices)
     changes = {output: fitting("Q5_K", matrices[output])}
-    for better, name in product(("Q5_0", "Q8_0"), values):
+    wishes = (("Q5_0", "attn_v"), ("Q8_0", "attn_v"), ("Q5_0", "ffn_down"))
+    for better, name in ((better, name) for better, role in wishes for name in by_role[role]):
         if growth(more := changes | {name: fitting(better, matrices[name])}) <= 0:
             changes = more
     return changes if len(changes) > 1 else {}
