@@ -82,9 +82,11 @@ def has_vision(model: Checkpoint) -> bool:
         if projectors.missing_files(model):
             return True
         if model.config.get("vision_config") or projectors.find_projector(model):
-            from skainet.api.loading import plan
+            from skainet.assembly.preparation import prepare
+            from skainet.assembly.tower import PreparedTower
 
-            return plan(model.path).tower_bytes > 0
+            PreparedTower(prepare(model.path))  # which refuses one that does not fit
+            return True
     return False
 
 

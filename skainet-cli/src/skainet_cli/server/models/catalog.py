@@ -124,21 +124,21 @@ class Catalog:
         if info.unsupported:
             raise skainet.UnsupportedModelError(info.unsupported)
         path, options = Path(info.path).absolute(), self._options_for(info.task)
-        plan = skainet.plan(path, **options)  # which refuses what cannot be run
+        context = skainet.plan(path, **options).context  # which refuses what cannot be run
         encodings = Counter(tensor.encoding for tensor in info.tensors if len(tensor.shape) > 1)
         return Entry(
             name=name,
             path=path,
             task=str(info.task),
             options=options,
-            context=plan.context,
+            context=context,
             nbytes=info.nbytes,
             modified=path.stat().st_mtime,
             format=info.format,
             family=info.architecture,
             n_parameters=info.n_parameters,
             encoding=encodings.most_common(1)[0][0],
-            has_vision=info.has_vision or plan.tower_bytes > 0,
+            has_vision=info.has_vision or "projector" in options,
         )
 
     def _cached(self) -> list[Entry]:
