@@ -85,7 +85,7 @@ class Places:
                 every = range(change.shape[0])
                 for part, rows in self._parts(name, expert, every, self._layout.gates_alternate):
                     matrices[part] = change.rows(
-                        np.arange(rows.start, rows.stop, rows.step, np.int32)
+                        np.arange(rows.start, rows.stop, rows.step, dtype=np.int32)
                     )
         for name, change in matrices.items():
             numbers = PackedTensor.from_array(np.arange(change.shape[0])[:, None])
