@@ -3,7 +3,9 @@
 import base64
 import io
 import struct
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote_from_bytes
 
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 from PIL import ExifTags, Image, ImageFile
 
 import skainet
+from skainet.pictures.decoding import Picture
 from skainet.pictures.sources import read_picture
 
 GREYS = np.kron([[0, 60, 120], [180, 240, 255]], np.ones((16, 16))).astype(np.uint8)
@@ -54,15 +57,28 @@ def test_sixteen_bits_are_scaled():
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
-@pytest.mark.parametrize(
-    ("orientation", "stored"), [(2, "FLIP_LEFT_RIGHT"), (6, "ROTATE_90"), (8, "ROTATE_270")]
-)
-def test_exif_turns_it_upright(kind, orientation, stored):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    assert_upright(
-        saved(UPRIGHT.transpose(Image.Transpose[stored]), kind, exif=exif, lossless=True)
-    )
+def test_exif_turns_it_upright(kind):
+    flips = [GREYS, GREYS[:, ::-1], GREYS[::-1, ::-1], GREYS[::-1]]
+    for orientation, stored in enumerate([*flips, *(each.T for each in flips)], 1):
+        exif = Image.Exif()
+        exif[ExifTags.Base.Orientation] = orientation
+        assert_upright(saved(Image.fromarray(stored), kind, exif=exif, lossless=True))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_faulty_exif_does_not_cost_the_picture(kind):
+    assert_upright(saved(UPRIGHT, kind, exif=b"Exif\0\0not a table", lossless=True))
+    orientation = struct.pack("<HHII", ExifTags.Base.Orientation, 3, 1, 3)
+    text_for_a_number = struct.pack("<HHI4s", ExifTags.Base.XResolution, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + text_for_a_number + bytes(4)
+    assert_upright(saved(UPRIGHT.rotate(180), kind, exif=exif, lossless=True))
+
+
+def test_two_threads_decode_at_once(monkeypatch):
+    both, decode = threading.Barrier(2, timeout=10), Picture.decode
+    monkeypatch.setattr(Picture, "decode", lambda picture: (both.wait(), decode(picture))[1])
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(lambda image: read(image).size, [UPRIGHT] * 2)) == {UPRIGHT.size}
 
 
 def test_what_is_transparent_is_white():

@@ -4,11 +4,10 @@ import hashlib
 import io
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 from PIL.GifImagePlugin import GifImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
@@ -42,6 +41,15 @@ _REFUSED = {
     "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     "JPEG XL": rb"\0\0\0\x0cJXL |\xff\x0a",
 }
+_UPRIGHT = {  # what undoes each of EXIF's orientations
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class Picture:
@@ -50,6 +58,7 @@ class Picture:
     def __init__(self, source: bytes | Image.Image, name: str) -> None:
         """`name` begins the sentence of an error."""
         self._name = name
+        self._known_identity: tuple[tuple[int, int], bytes] | None = None
         read_header(source, name)
         with _blaming(name):
             # The caller may draw on its image, or close it, before the tower gets to it.
@@ -75,12 +84,14 @@ class Picture:
         with _blaming(self._name):
             return _as_seen(read_header(self._source, self._name))
 
-    @cached_property
+    @property  # Python 3.11's cached_property would make all threads decode in turn
     def _identity(self) -> tuple[tuple[int, int], bytes]:
-        image = self.decode()
-        digest = hashlib.sha256(b"%d %d " % image.size)
-        digest.update(image.tobytes())
-        return image.size, digest.digest()
+        if not self._known_identity:
+            image = self.decode()
+            digest = hashlib.sha256(b"%d %d " % image.size)
+            digest.update(image.tobytes())
+            self._known_identity = image.size, digest.digest()
+        return self._known_identity
 
 
 def read_header(source: bytes | Image.Image, name: str) -> Image.Image:
@@ -119,14 +130,26 @@ def _blaming(name: str) -> Iterator[None]:
 
 
 def _as_seen(image: Image.Image) -> Image.Image:
-    """The image as a viewer shows it. The one that is given may be changed."""
-    ImageOps.exif_transpose(image, in_place=True)
+    """The image as a viewer shows it."""
+    image = _upright(image)
     if image.mode.startswith("I"):
         image = _from_16_bits(image)
     if not image.has_transparency_data:
         return image if image.mode == "RGB" else image.convert("RGB")
     white = Image.new("RGBA", image.size, "white")
     return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Turn the image as its EXIF data says. Data that is damaged is ignored, as viewers do.
+
+    Pillow's `exif_transpose` also writes the tags back, which fails for those of some cameras.
+    """
+    image.load()
+    turn = None
+    with suppress(Exception):
+        turn = _UPRIGHT.get(image.getexif()[ExifTags.Base.Orientation])
+    return image if turn is None else image.transpose(turn)
 
 
 def _from_16_bits(image: Image.Image) -> Image.Image:
