@@ -3,11 +3,13 @@
 import gc
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
 
 import skainet
+from skainet.architectures.pixels import Pixels
 from skainet.engine import picture_queue
 from tiny import idefics3, towers
 from tiny.towers import asking, picture
@@ -101,6 +103,30 @@ def test_text_and_a_small_picture_overtake_many_large_ones(model, looks, monkeyp
     assert text < small < first_large
 
 
+def test_text_is_answered_while_a_picture_is_scaled(model, monkeypatch):
+    reached, answered, resized = threading.Event(), threading.Event(), Pixels.resized
+
+    def slowly(*arguments):
+        reached.set()
+        assert answered.wait(10)
+        return resized(*arguments)
+
+    monkeypatch.setattr(Pixels, "resized", slowly)
+    stream = model.stream_chat([asking(SMALL)], **FEW)
+    assert reached.wait(30)
+    model.chat("Hello", **FEW)
+    answered.set()
+    assert sum(len(chunk.tokens) for chunk in stream) == FEW["max_tokens"]
+
+
+def test_a_failure_in_scaling_ends_only_its_request(model, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Pixels, "resized", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            model.chat([asking(SMALL)], **FEW)
+    assert model.chat([asking(SMALL)], **FEW).tokens
+
+
 def test_closing_in_the_middle_of_a_picture_frees_everything(load, looks):
     model = load(trace=(trace := skainet.Trace()))
     stream = model.stream_chat([asking(CAT)], **FEW)
@@ -147,6 +173,15 @@ def test_a_stored_prefix_spares_the_look_in_a_later_process(load, looks, tmp_pat
             done.append(model.chat([asking(image, "What is in this picture? " * 3)], **FEW))
     assert bits(done[0]) == bits(done[1]) != bits(done[2])
     assert looks.n_tiles == 2 * N_TILES
+
+
+def test_a_stored_prefix_never_serves_another_tower(load, tmp_path):
+    skainet.convert(towers.model("gemma3")[0], tmp_path / "q.gguf", quantize="Q8_0")
+    chat, cached = [asking(SMALL, "What is in this picture? " * 6)], []
+    for options in ({}, {}, {"projector": tmp_path / "mmproj-q.gguf"}):
+        with load(towers.converted("gemma3"), prefix_store=tmp_path / "store", **options) as model:
+            cached.append(model.chat(chat, **FEW).usage.cached_tokens)
+    assert cached[2] < 16 < cached[1]
 
 
 def test_a_draft_model_changes_nothing(load, model):

@@ -22,6 +22,7 @@ from skainet.text import Tokenizer
 
 if TYPE_CHECKING:
     from skainet.assembly.tower import PreparedTower
+    from skainet.engine.tower import Inputs
     from skainet.pictures.decoding import Picture
 
 
@@ -52,8 +53,12 @@ class _PictureRows:
     n_rows: int
 
     def encode(self) -> Generator[bool, None, Embeddings]:
-        tiles = self.tower.description.vision.preprocess(self.picture.decode())
-        return self.tower.runner().encode(tiles)
+        preprocess = self.tower.description.vision.preprocess
+
+        def tiles() -> Iterator[Inputs]:
+            yield from preprocess(self.picture.decode())
+
+        return self.tower.runner().encode(tiles())
 
     def cancel(self) -> None:
         self.tower.runner().cancel()

@@ -1,6 +1,9 @@
 """Runs a vision tower over a picture's tiles, a piece at a time."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+import itertools
+import threading
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +14,25 @@ from skainet.runtime.program import InputRows, Program, Segment
 
 Inputs = Mapping[str, ArrayLike]
 
+_WAIT_SECONDS = 0.005
+"""The length of a piece that only waits for a picture's pixels."""
+
+
+def _first_tile(tiles: Iterator[Inputs]) -> Generator[bool, None, Inputs]:
+    """Get it on another thread, as a photo takes too long to decode and scale in one piece."""
+    tile: Future[Inputs] = Future()
+
+    def prepare() -> None:
+        try:
+            tile.set_result(next(tiles))
+        except BaseException as error:
+            tile.set_exception(error)
+
+    threading.Thread(target=prepare, name="skainet-picture", daemon=True).start()
+    while not wait([tile], _WAIT_SECONDS).done:
+        yield False
+    return tile.result()
+
 
 class TowerRunner:
     """A tower's programs in the order in which they run. It holds one tile at a time."""
@@ -18,10 +40,11 @@ class TowerRunner:
     def __init__(self, programs: Sequence[Program], patches_per_token: int) -> None:
         self._programs, self._patches_per_token = programs, patches_per_token
 
-    def encode(self, tiles: Iterable[Inputs]) -> Generator[bool, None, Embeddings]:
+    def encode(self, tiles: Iterator[Inputs]) -> Generator[bool, None, Embeddings]:
         """Compute the rows of all the tiles, as `RowSource.encode` describes."""
         done: list[Embeddings] = []
-        for inputs in tiles:
+        first = yield from _first_tile(tiles)
+        for inputs in itertools.chain([first], tiles):
             yield True
             while (rows := (yield from self._encode_tile(inputs))) is None:
                 yield True  # it was broken off, but somebody still wants it
