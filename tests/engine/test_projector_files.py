@@ -69,11 +69,25 @@ def test_a_damaged_projector_beside_a_model_costs_only_its_pictures(tmp_path):
             model.chat(QUESTION)
 
 
-def test_more_rows_than_can_see_each_other_are_refused(tmp_path):
+def test_text_does_not_depend_on_the_projector_beside_it(tmp_path):
+    path = shutil.copy(towers.converted("gemma3"), tmp_path)
+    shutil.copy(projector_of("gemma3"), tmp_path)
+    with skainet.load(path, threads=1) as model:
+        (tmp_path / "mmproj-m.gguf").write_bytes(b"")
+        assert model.chat("Hi", max_tokens=1, ignore_eos=True).tokens
+
+
+def test_more_rows_than_a_usual_step_can_see_each_other(tmp_path):
     folder = shutil.copytree(towers.model("gemma4-large")[0], tmp_path / "m")
-    (folder / "preprocessor_config.json").write_text(json.dumps({"max_soft_tokens": 560}))
-    with pytest.raises(skainet.UnsupportedModelError, match=r"560 tokens.*max_soft_tokens"):
-        answer(folder)
+    settings = towers.GEMMA4.images | {"max_soft_tokens": 560}
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    found = []
+    for source in (folder, skainet.convert(folder, tmp_path / "m.gguf")):
+        with skainet.load(source, threads=1, context=640) as model:
+            done = model.chat(QUESTION, temperature=0, max_tokens=1, logprobs=1, ignore_eos=True)
+        assert done.usage.prompt_tokens > 540
+        found.append(done.logprobs[0].logprob)
+    assert found[0] == pytest.approx(found[1], abs=0.01)
 
 
 def test_convert_replaces_only_its_own_projector(tmp_path):

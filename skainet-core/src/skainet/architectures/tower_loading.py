@@ -10,6 +10,7 @@ from functools import cache
 from skainet.architectures import towers
 from skainet.architectures.config import ConfigValue
 from skainet.architectures.mixtures import recode_at_load
+from skainet.architectures.processor_config import processor_config
 from skainet.architectures.vision import Tower, TowerLayout, TowerNetwork, Vision
 from skainet.architectures.weights import Recode, Weights
 from skainet.errors import UnsupportedModelError
@@ -93,15 +94,6 @@ def _towers() -> list[Tower]:
     return [tower for name in names for tower in importlib.import_module(name).TOWERS]
 
 
-def _processor_config(checkpoint: Checkpoint) -> ConfigValue:
-    """The image processor's settings, which transformers 5 nests in the processor's."""
-    old, new = (
-        ConfigValue(checkpoint.side_files.get(name), str(checkpoint.path / name))
-        for name in ("preprocessor_config.json", "processor_config.json")
-    )
-    return new["image_processor"] if new["image_processor"].given else old
-
-
 def _network(checkpoint: Checkpoint, recode: Recode | None) -> tuple[Tower, TowerNetwork]:
     if checkpoint.dialect == "gguf":
         names = (key for key in checkpoint.config if key.startswith("clip."))
@@ -114,7 +106,7 @@ def _network(checkpoint: Checkpoint, recode: Recode | None) -> tuple[Tower, Towe
     for tower in _towers():
         for layout in tower.hf:
             if checkpoint.architecture in layout.model_types:
-                keys = layout.translate(outer, _processor_config(checkpoint))
+                keys = layout.translate(outer, processor_config(checkpoint))
                 if repack := layout.repack:
                     checkpoint = replace(checkpoint, tensors=repack(checkpoint.tensors, keys))
                 weights = _HFTowerWeights(checkpoint, recode, layout)

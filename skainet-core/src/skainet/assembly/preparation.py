@@ -8,6 +8,7 @@ from skainet.architectures.loading import refuse_unsupported
 from skainet.assembly.heads import describe_with_head, warn_unused
 from skainet.assembly.options import MAX_TOKENS, LoadOptions, checked_options
 from skainet.assembly.prepared import DEFAULT_CONTEXT_SHARE, Prepared
+from skainet.assembly.tower_files import rows_seen_together
 from skainet.errors import ArgumentError
 from skainet.formats import Source, open_checkpoint
 from skainet.runtime import advice, ledger
@@ -84,6 +85,8 @@ def prepare(
         head=head,
     )
     with phase(trace, "plan"):
+        if (n_rows := rows_seen_together(prepared)) > prepared.step_rows:
+            prepared = replace(prepared, step_rows=n_rows)
         prepared = _fitted(prepared)
         _ = prepared.plan  # cached now, so that its time and its errors belong to this phase
     return prepared

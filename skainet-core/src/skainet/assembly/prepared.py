@@ -47,6 +47,8 @@ class Prepared:
     """What holds the prediction head of `description`, which may be the model's own checkpoint."""
     is_draft: bool = False
     """Whether it only guesses, so that a shortlist of its output head will do."""
+    step_rows: int = Limits.rows
+    """The most rows in a step: more than usual if a picture's rows, which see each other, are."""
 
     @property
     def trace(self) -> Trace | None:
@@ -110,7 +112,7 @@ class Prepared:
 
     def _limits(self) -> Limits:
         n_sequences = self.max_sequences or Limits.sequences
-        usual = Limits(self.context, Limits.rows, max(Limits.outputs, n_sequences), n_sequences)
+        usual = Limits(self.context, self.step_rows, max(Limits.outputs, n_sequences), n_sequences)
         if self.description.is_encoder:  # an encoder sees a whole text in one step
             return replace(usual, rows=max(usual.rows, self.context))
         rows = min(usual.rows, pages_for(self.cache_tokens) * PAGE_TOKENS)

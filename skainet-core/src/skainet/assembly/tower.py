@@ -76,10 +76,10 @@ class PreparedTower:
         if LAST_VISIBLE not in self._prepared.lowered.graph.index_inputs:
             return replace(description, vision=replace(vision, is_bidirectional=False))
         n_tokens = vision.max_patches // description.patches_per_token
-        if vision.is_bidirectional and n_tokens > Limits.rows:
+        if vision.is_bidirectional and n_tokens > (most := self._prepared.step_rows):
             raise UnsupportedModelError(
-                f"{self._checkpoint.path} sets {n_tokens} tokens for a picture, but at most "
-                f"{Limits.rows} can see each other; lower that setting, such as max_soft_tokens."
+                f"{self._checkpoint.path} sets {n_tokens} tokens for a picture, but the model was "
+                f"loaded with steps of {most}; if the file is new, load the model again."
             )
         return description
 

@@ -1,8 +1,12 @@
 """Finds the files that hold a model's vision tower."""
 
+from contextlib import suppress
+
+from skainet.architectures.processor_config import stated_picture_tokens
 from skainet.assembly.prepared import Prepared
-from skainet.errors import ArgumentError
+from skainet.errors import ArgumentError, SkainetError
 from skainet.formats import Checkpoint, projectors
+from skainet.graph.inputs import LAST_VISIBLE
 
 
 def has_tower_at_hand(prepared: Prepared) -> bool:
@@ -13,6 +17,14 @@ def has_tower_at_hand(prepared: Prepared) -> bool:
     if prepared.description.task != "generate" or projectors.missing_files(model):
         return False
     return bool(model.config.get("vision_config") or projectors.find_projector(model))
+
+
+def rows_seen_together(prepared: Prepared) -> int:
+    """How many of a picture's rows must share a step, where the files at hand say so, or else 0."""
+    with suppress(SkainetError):  # the first picture will report it
+        if LAST_VISIBLE in prepared.lowered.graph.index_inputs and has_tower_at_hand(prepared):
+            return stated_picture_tokens(tower_checkpoint(prepared))
+    return 0
 
 
 def tower_checkpoint(prepared: Prepared) -> Checkpoint:

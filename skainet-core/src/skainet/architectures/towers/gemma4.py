@@ -19,6 +19,7 @@ from skainet.architectures.config import require_multiple
 from skainet.architectures.hf.renaming import renamed
 from skainet.architectures.hparams import ACTIVATIONS
 from skainet.architectures.pixels import Pixels, Resampling, pixel_keys
+from skainet.architectures.processor_config import MAX_SOFT_TOKENS
 from skainet.architectures.vision import Tile, Tower, TowerLayout, TowerNetwork, Vision
 from skainet.errors import ArgumentError
 from skainet.graph import KVCache, Value, ops
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 _COLUMN, _ROW = IndexInput("column", "zero"), IndexInput("row", "zero")
 _POSITIONS = "v.position_embd.weight"
 _LAYER_NORM_EPS = 1e-5
-_MAX_TOKENS = 1120
 
 
 def forward(net: TowerNetwork) -> Vision:
@@ -114,7 +114,7 @@ def _vision(net: TowerNetwork, x: Value, patch_size: int, group: int, *, has_rop
     config = net.config
     x = net.rms_norm(x, None, config["vision.attention.layer_norm_epsilon"].number())
     x = blocks.linear(net, x, "mm.input_projection", config["vision.projection_dim"].count())
-    budget = config["vision.max_soft_tokens"].count(280, most=_MAX_TOKENS)
+    budget = config["vision.max_soft_tokens"].count(280, most=MAX_SOFT_TOKENS)
     longest = net.weights.length(_POSITIONS, axis=1)
     pixels = Pixels(config, Resampling.BICUBIC)
 
@@ -166,7 +166,7 @@ def _shared_keys(config: ConfigValue, processor: ConfigValue) -> dict[str, Any]:
         "vision.projection_dim": text["hidden_size"].count(2304),
         "vision.padding_token_id": text["pad_token_id"].count(0),
         "vision.attention.layer_norm_epsilon": tower["rms_norm_eps"].number(1e-6),
-        "vision.max_soft_tokens": processor["max_soft_tokens"].count(280, most=_MAX_TOKENS),
+        "vision.max_soft_tokens": processor["max_soft_tokens"].count(280, most=MAX_SOFT_TOKENS),
         "use_gelu": True,
         **pixel_keys(processor, Resampling.BICUBIC, mean=0, std=1),
     }
