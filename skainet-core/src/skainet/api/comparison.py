@@ -1,6 +1,6 @@
 """`compare`: how far one model's predictions are from those of another, on the same tokens."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,8 @@ from skainet.runtime.threads import thread_count
 from skainet.tensors import Floats
 from skainet.tensors.divergence import kl_divergence, log_softmax
 from skainet.text import Tokenizer
+
+_VALUES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,8 @@ def compare_logits(
     """Compare, step by step, two models' logits for all but the last token of each window."""
     targets = np.concatenate([window[1:] for window in windows])
     kl, logprobs, n_agreeing, done = 0.0, np.zeros(2), 0, 0
-    for step in zip(actual, expected, strict=True):
-        ours, theirs = both = [log_softmax(logits) for logits in step]
+    for part in zip(_few_rows(actual), _few_rows(expected), strict=True):
+        ours, theirs = both = [log_softmax(logits) for logits in part]
         rows = np.arange(len(ours))
         kl += float(kl_divergence(theirs, ours).sum(dtype=np.float64))
         n_agreeing += int(np.sum(ours.argmax(1) == theirs.argmax(1)))
@@ -106,6 +108,13 @@ def compare_logits(
             report(done, len(targets))
     model, reference = (Perplexity(float(total), done) for total in logprobs)
     return Comparison(kl / done, n_agreeing / done, model, reference)
+
+
+def _few_rows(steps: Iterable[Floats]) -> Iterator[Floats]:
+    """Cut the logits of each step into parts whose temporaries stay in the CPU's cache."""
+    for logits in steps:
+        n_rows = max(1, _VALUES_AT_ONCE // logits.shape[1])
+        yield from (logits[start : start + n_rows] for start in range(0, len(logits), n_rows))
 
 
 def _differ(a: Vocabulary, b: Vocabulary) -> bool:
