@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -163,9 +164,22 @@ def test_embed_needs_an_embedding_model(skainet_command, tiny):
     assert "embedding model" in skainet_command("embed", tiny, "hi", status=1).stderr
 
 
+def test_a_tower_does_not_change_the_verdict_for_text(skainet_command, report, tmp_path):
+    seeing = towers.converted("gemma3")
+    blind = shutil.copy(seeing, tmp_path)
+    needed = skainet.plan(blind, context=256, max_sequences=1).total_bytes
+    words = "plan", seeing, "-c256", "--max-sequences=1"
+    assert "fits for text. Pictures need" in skainet_command(*words, f"--budget={needed}").stdout
+    assert not report(*words, f"--budget={needed - 1}", status=1)["fits"]
+    for budget in (needed - 1, needed * 1.2):
+        first, second = (skainet.plan(path, budget=budget) for path in (seeing, blind))
+        assert (first.context, first.fits) == (second.context, second.fits)
+        assert first.text_bytes == second.total_bytes < first.total_bytes
+
+
 def test_an_unused_tower_is_neither_resident_nor_room_for_sequences(skainet_command, report):
     path = towers.converted("gemma3")
     assert "more sequences" not in skainet_command("plan", path, "-c256").stdout
     run = report("decode", path, "-c256", "--tokens=2")
-    resident = run["plan_total_bytes"] - report("plan", path, "-c256")["tower_bytes"]
+    resident = run["plan_total_bytes"] - report("plan", path, "-c256")["picture_bytes"]
     assert run["plan_over_actual"] == resident / run["rss_at_last_step_bytes"]

@@ -29,8 +29,13 @@ def _print_parts(found: skainet.MemoryPlan) -> None:
 
 
 def _print_verdict(found: skainet.MemoryPlan) -> None:
-    margin = size(abs(found.budget_bytes - found.total_bytes))
-    say(f"\nIt fits, with {margin} to spare." if found.fits else f"\nIt does not fit, by {margin}.")
+    spare = found.budget_bytes - found.total_bytes
+    if spare >= 0:
+        say(f"\nIt fits, with {size(spare)} to spare.")
+    elif found.fits:
+        say(f"\nIt fits for text. Pictures need {size(-spare)} more, or a smaller --context.")
+    else:
+        say(f"\nIt does not fit, by {size(found.text_bytes - found.budget_bytes)}.")
     for suggestion in found.suggestions:
         flags = " ".join(as_flags(suggestion.options))
         say(f"  - {suggestion}" + (f": {flags}" if flags else ""))
@@ -42,7 +47,7 @@ def _print_verdict(found: skainet.MemoryPlan) -> None:
         say("It would load with a warning, and read its weights from disk as they are used.")
     if found.fits and not found.committed:
         say("Without --context, caches take their memory as they fill; this is the most.")
-    if (for_sequences := found.on_use_bytes - found.tower_bytes) > 0:
+    if (for_sequences := found.on_use_bytes - found.picture_bytes) > 0:
         say(f"Of the caches, {size(for_sequences)} is taken only as more sequences need it.")
 
 

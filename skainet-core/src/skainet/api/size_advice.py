@@ -16,7 +16,7 @@ _HEADER_BYTES, _BYTES_PER_TOKEN, _BYTES_PER_TENSOR = 20_000, 80, 80
 
 def fitting_size(plan: MemoryPlan, checkpoint: Checkpoint, n_vocab: int) -> str | None:
     """A size such as "1.1G" at which the model would fit, if it can be made that small."""
-    size = int(_SHARE * (plan.budget_bytes - plan.total_bytes + plan.weight_bytes))
+    size = int(_SHARE * (plan.budget_bytes - plan.text_bytes + plan.weight_bytes))
     size -= size % 10 ** max(0, len(str(size)) - 3)  # three digits
     try:
         if size < _least_bytes(checkpoint, n_vocab):

@@ -4,7 +4,6 @@ import hashlib
 import threading
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 from skainet.architectures.tower_loading import TowerDescription, describe_tower
 from skainet.architectures.vision import Vision
@@ -20,7 +19,6 @@ from skainet.errors import InsufficientMemoryError, ModelFileError, UnsupportedM
 from skainet.formats.fingerprint import fingerprint_of
 from skainet.graph import Limits
 from skainet.graph.inputs import LAST_VISIBLE
-from skainet.runtime import advice
 from skainet.runtime.caches.layout import CacheLayout
 from skainet.runtime.counts import megabytes
 from skainet.runtime.ledger import Budget
@@ -97,22 +95,17 @@ class PreparedTower:
 
     @property
     def plan(self) -> MemoryPlan:
-        """The model's plan, with the tower's memory."""
-
-        def with_tower(plan: MemoryPlan) -> MemoryPlan:
-            return replace(
-                plan,
-                tower_bytes=self.graphs.nbytes,
-                on_use_bytes=plan.on_use_bytes + (self.graphs.nbytes if plan.committed else 0),
-                pageable_bytes=plan.pageable_bytes + self.graphs.mapped_bytes,
-                overhead_bytes=plan.overhead_bytes + _PILLOW_BYTES + RECENT_BYTES,
-            )
-
-        def replan(**changes: Any) -> MemoryPlan:
-            return with_tower(self._prepared.replan(**changes))
-
-        plan = with_tower(self._prepared.bare_plan)
-        return plan if plan.fits else replace(plan, suggestions=advice.suggest(plan, replan))
+        """The model's plan, with the tower's memory. Its verdict stays that for text."""
+        plan, overhead = self._prepared.plan, _PILLOW_BYTES + RECENT_BYTES
+        picture_bytes = self.graphs.nbytes + overhead
+        return replace(
+            plan,
+            tower_bytes=self.graphs.nbytes,
+            picture_bytes=picture_bytes,
+            on_use_bytes=plan.on_use_bytes + (picture_bytes if plan.committed else 0),
+            pageable_bytes=plan.pageable_bytes + self.graphs.mapped_bytes,
+            overhead_bytes=plan.overhead_bytes + overhead,
+        )
 
     @cached_property
     def digest(self) -> bytes:
@@ -140,12 +133,8 @@ class PreparedTower:
             self._is_closed = True
             if self._runner:
                 self._runner.close()
-            del (
-                self._prepared,
-                self._checkpoint,
-                self.description,
-                self.graphs,
-            )  # jobs may outlive it
+            # Jobs may outlive it, and must not keep the files mapped.
+            del self._prepared, self._checkpoint, self.description, self.graphs
 
     def _allocate(self) -> TowerRunner:
         graphs = self.graphs

@@ -63,6 +63,8 @@ class MemoryPlan:
     """In a committed plan, what is taken only once used: a tower, and room for more sequences."""
     convert_size: str | None = None
     """If the plan does not fit, a `size` for `convert`, such as "1.1G", at which it would."""
+    picture_bytes: int = 0
+    """What text alone never takes: `tower_bytes`, and the overhead of handling pictures."""
 
     @property
     def weight_bytes(self) -> int:
@@ -83,10 +85,16 @@ class MemoryPlan:
         return self.total_bytes - self.pageable_bytes
 
     @property
+    def text_bytes(self) -> int:
+        """The total of a model that is shown no picture."""
+        return self.total_bytes - self.picture_bytes
+
+    @property
     def fits(self) -> bool:
-        return self.total_bytes <= self.budget_bytes
+        """Whether it fits as it is loaded, for text. Pictures need room for `total_bytes`."""
+        return self.text_bytes <= self.budget_bytes
 
     def to_dict(self) -> dict[str, Any]:
         """The fields and the totals, ready for JSON."""
-        totals = ("total_bytes", "fits", "weight_bytes", "unpageable_bytes")
+        totals = ("total_bytes", "text_bytes", "fits", "weight_bytes", "unpageable_bytes")
         return {name: getattr(self, name) for name in totals} | asdict(self)
