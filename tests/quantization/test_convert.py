@@ -15,6 +15,7 @@ from skainet.backends import Registry
 from skainet.backends.packing import Packer
 from skainet.formats import open_checkpoint
 from skainet.quantization.budget import cheapest_within
+from skainet.quantization.effects import near_median
 from skainet.quantization.statistics import Statistics
 from skainet.tensors import PackedTensor, encoding_named
 
@@ -296,3 +297,9 @@ def test_q4_0_moves_bytes_from_the_output_to_the_values():
     }
     chosen = [each.name for each in MIXTURES["Q4_0"].encodings(matrices).values()]
     assert chosen == ["Q5_K", "Q8_0", "Q5_0", "Q5_0", "Q5_0"]  # 34 KiB freed; 4 x 4, and 12 more
+
+
+def test_a_cost_far_from_its_groups_is_not_believed():
+    q2_k = encoding_named("Q2_K")
+    costs = {"sink": {q2_k: 0.001}, "a": {q2_k: 3.0}, "b": {q2_k: 3.3}}
+    assert near_median(costs) == costs | {"sink": {q2_k: 2.0}}

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from statistics import median
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from skainet.tensors.divergence import kl_divergence, log_softmax
 
 _N_BANDS = 3
 _SAMPLED_ROWS = 32
+_MOST_SPREAD = 1.5
 
 Costs = dict[Encoding, float]
 
@@ -33,6 +35,20 @@ def probe_groups(names: Iterable[str]) -> list[list[str]]:
     for name, (layer, role) in parts.items():
         groups[role, (layer or 0) * _N_BANDS // n_layers].append(name)
     return list(groups.values())
+
+
+def near_median(costs: Mapping[str, Costs]) -> dict[str, Costs]:
+    """Keep each cost of a group near the group's median for that encoding.
+
+    In a matrix that builds the attention sink, one huge activation decides the weighted errors,
+    which then say little of the other tokens: it could seem to need no bits at all.
+    """
+
+    def kept(encoding: Encoding, cost: float) -> float:
+        middle = median(each[encoding] for each in costs.values() if encoding in each)
+        return min(max(cost, middle / _MOST_SPREAD), middle * _MOST_SPREAD)
+
+    return {name: {e: kept(e, cost) for e, cost in each.items()} for name, each in costs.items()}
 
 
 class Prober:
@@ -74,10 +90,12 @@ class Prober:
             for node in self._graph.nodes
         )
         share = self._distance(replace(self._graph, nodes=nodes)) / len(choices)
-        return {
-            name: {each: share * error / probed_errors[name] for each, error in found.items()}
-            for name, found in errors.items()
-        }
+        return near_median(
+            {
+                name: {each: share * error / probed_errors[name] for each, error in found.items()}
+                for name, found in errors.items()
+            }
+        )
 
     def _outputs(self, graph: Graph) -> Iterable[Floats]:
         results = forward.outputs(graph, self._sequences, self._packer.threads)

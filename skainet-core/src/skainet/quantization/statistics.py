@@ -50,8 +50,8 @@ class Statistics:
     @property
     def is_usable(self) -> bool:
         """Whether any row has come, and every sum is finite."""
-        is_sound = np.isfinite(self.squares).all() and self.squares.min() >= 0
-        return bool(is_sound and self.squares.any() and self.counts.min() >= 0 < self.counts.sum())
+        arrays = self.squares, self.counts
+        return all(np.isfinite(each).all() and each.min() >= 0 and each.any() for each in arrays)
 
     def reordered(self, columns: Ints) -> "Statistics":
         """For the same matrix with its columns in another order, which breaks up the spans."""
