@@ -192,7 +192,7 @@ def draw(benches: list[Bench], path: Path) -> None:
             axes.plot(sizes, list(map(bench.kl, done)), "o" + style, color=colour, label=label)
         axes.set(title=bench.source.stem, xlabel="MB", ylim=0)
     panels[0].set_ylabel("KL divergence from the source")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(path, dpi=100)
 
 

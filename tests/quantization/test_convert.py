@@ -90,7 +90,7 @@ def test_llama_cpp_runs_each_mixture_and_its_own_is_no_smaller(wide, tmp_path, n
 
 def test_rows_that_are_no_multiple_of_256_get_small_blocks(tmp_path):
     source = samples.write_gguf(tmp_path / "m.gguf")
-    for name, expected in {"Q4_K": "Q5_0", "Q3_K_S": "IQ4_NL", "Q4_1": "Q4_1"}.items():
+    for name, expected in {"Q4_K_S": "Q5_0", "Q3_K_S": "IQ4_NL", "Q4_1": "Q4_1"}.items():
         found = encodings(skainet.convert(source, tmp_path / "out.gguf", quantize=name))
         assert (found["blk.0.ffn_up.weight"], found["output.weight"]) == (expected, "Q8_0")
 
@@ -303,3 +303,10 @@ def test_a_cost_far_from_its_groups_is_not_believed():
     q2_k = encoding_named("Q2_K")
     costs = {"sink": {q2_k: 0.001}, "a": {q2_k: 3.0}, "b": {q2_k: 3.3}}
     assert near_median(costs) == costs | {"sink": {q2_k: 2.0}}
+
+
+@pytest.mark.parametrize(("columns", "expected"), [(256, "Q6_K Q4_K"), (96, "Q5_1 Q5_1")])
+def test_q4_k_m_trims_only_an_output_that_would_take_8_bits(columns, expected):
+    matrix = PackedTensor.from_array(np.zeros((64, columns)))
+    chosen = MIXTURES["Q4_K_M"].encodings({"output.weight": matrix, "blk.0.ffn_up.weight": matrix})
+    assert [each.name for each in chosen.values()] == expected.split()

@@ -14,6 +14,7 @@ from skainet.tensors import Encoding, PackedTensor, encoding_named
 
 Choice = Callable[[int, int], bool]
 """Whether the i-th of a model's n matrices of some role is chosen."""
+Wishes = tuple[tuple[str, str], ...]
 
 # For rows that are no multiple of 256.
 _SMALL_BLOCKS = {
@@ -68,8 +69,10 @@ class Mixture:
     raised: Mapping[str, tuple[str, Choice]] = field(default_factory=dict)
     """By role, a better encoding and the layers that get it."""
     output: str | None = "Q6_K"
-    favours_values: bool = False
-    """Whether the output matrix gives up some bits to the matrices that matter most."""
+    wishes: Wishes = ()
+    """Better encodings for some roles, in order, which a smaller output matrix pays for."""
+    wishes_if_narrow: Wishes = ()
+    """The same, where the output's rows do not take Q6_K and would otherwise get all of 8 bits."""
 
     @property
     def wants_calibration(self) -> bool:
@@ -88,31 +91,30 @@ class Mixture:
         if self.output:
             chosen[output_name(matrices)] = self.output
         encodings = {name: fitting(chosen[name], matrix) for name, matrix in matrices.items()}
-        if self.favours_values and output_name(matrices) in matrices:
-            encodings |= _favouring(by_role, matrices, encodings)
-        return encodings
+        is_narrow = encodings.get(output_name(matrices)) == encoding_named("Q8_0")
+        wishes = self.wishes or (self.wishes_if_narrow if is_narrow else ())
+        wanted = [(name, better) for role, better in wishes for name in by_role[role]]
+        return encodings | _paid_by_output(wanted, matrices, encodings)
 
 
-def _favouring(
-    by_role: Mapping[str, list[str]],
+def _paid_by_output(
+    wanted: list[tuple[str, str]],
     matrices: Mapping[str, PackedTensor],
     usual: Mapping[str, Encoding],
 ) -> dict[str, Encoding]:
-    """Changes that take no more bytes: the output in Q5_K, and from the first layer on, as far as
-    that pays for, the values in Q5_0, then in Q8_0, and then `ffn_down` in Q5_0."""
+    """The output matrix in Q5_K, and as many wanted encodings as the bytes so saved pay for."""
 
-    def growth(changes: Mapping[str, Encoding]) -> int:
-        return sum(
-            matrices[name].encoded(new).nbytes - matrices[name].encoded(usual[name]).nbytes
-            for name, new in changes.items()
-        )
+    def growth(name: str, new: Encoding, old: Encoding) -> int:
+        return matrices[name].encoded(new).nbytes - matrices[name].encoded(old).nbytes
 
-    output = output_name(matrices)
+    if not wanted or (output := output_name(matrices)) not in matrices:
+        return {}
     changes = {output: fitting("Q5_K", matrices[output])}
-    wishes = (("Q5_0", "attn_v"), ("Q8_0", "attn_v"), ("Q5_0", "ffn_down"))
-    for better, name in ((better, name) for better, role in wishes for name in by_role[role]):
-        if growth(more := changes | {name: fitting(better, matrices[name])}) <= 0:
-            changes = more
+    saved = -growth(output, changes[output], usual[output])
+    for name, better in wanted:
+        encoding = fitting(better, matrices[name])
+        if 0 < (cost := growth(name, encoding, changes.get(name, usual[name]))) <= saved:
+            changes[name], saved = encoding, saved - cost
     return changes if len(changes) > 1 else {}
 
 
@@ -121,15 +123,17 @@ def _raised(better: str, choice: Choice, *roles: str) -> dict[str, tuple[str, Ch
 
 
 _SINGLE = ("Q5_1", "Q5_0", "Q4_1", "Q4_0")
+_Q4_0_WISHES = ("attn_v", "Q5_0"), ("attn_v", "Q8_0"), ("ffn_down", "Q5_0")
+_Q4_K_WISHES = ("attn_v", "Q6_K"), ("ffn_down", "Q6_K"), ("ffn_up", "Q5_K"), ("ffn_gate", "Q5_K")
 MIXTURES = {
     mixture.name: mixture
     for mixture in (
         *(Mixture(name, name, output=None) for name in ("F32", "F16", "BF16", "Q8_0")),
-        *(Mixture(name, name, favours_values=name == "Q4_0") for name in _SINGLE),
-        *(Mixture(name, name) for name in ("Q6_K", "IQ4_NL", "IQ4_XS")),
+        *(Mixture(name, name) for name in ("Q5_1", "Q5_0", "Q4_1", "Q6_K", "IQ4_NL", "IQ4_XS")),
+        Mixture("Q4_0", "Q4_0", wishes=_Q4_0_WISHES),
         Mixture("Q5_K_M", "Q5_K", _raised("Q6_K", _half)),
         Mixture("Q5_K_S", "Q5_K"),
-        Mixture("Q4_K_M", "Q4_K", _raised("Q6_K", _half)),
+        Mixture("Q4_K_M", "Q4_K", _raised("Q6_K", _half), wishes_if_narrow=_Q4_K_WISHES),
         Mixture("Q4_K_S", "Q4_K", _raised("Q5_K", _first)),
         Mixture("Q3_K_L", "Q3_K", _raised("Q5_K", _all, "attn_output")),
         Mixture("Q3_K_M", "Q3_K", _raised("Q4_K", _all, "attn_output")),
