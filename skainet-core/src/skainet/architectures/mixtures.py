@@ -113,7 +113,7 @@ def _paid_by_output(
     saved = -growth(output, changes[output], usual[output])
     for name, better in wanted:
         encoding = fitting(better, matrices[name])
-        if 0 < (cost := growth(name, encoding, changes.get(name, usual[name]))) <= saved:
+        if 0 <= (cost := growth(name, encoding, changes.get(name, usual[name]))) <= saved:
             changes[name], saved = encoding, saved - cost
     return changes if len(changes) > 1 else {}
 
@@ -123,7 +123,10 @@ def _raised(better: str, choice: Choice, *roles: str) -> dict[str, tuple[str, Ch
 
 
 _SINGLE = ("Q5_1", "Q5_0", "Q4_1", "Q4_0")
-_Q4_0_WISHES = ("attn_v", "Q5_0"), ("attn_v", "Q8_0"), ("ffn_down", "Q5_0")
+_Q4_0_WISHES = (
+    *(("attn_v", "Q5_0"), ("attn_v", "Q8_0"), ("ffn_down", "Q5_0")),
+    *(("ffn_down", "Q4_K"), ("attn_output", "Q4_K")),  # which has the size of Q4_0
+)
 _Q4_K_WISHES = ("attn_v", "Q6_K"), ("ffn_down", "Q6_K"), ("ffn_up", "Q5_K"), ("ffn_gate", "Q5_K")
 MIXTURES = {
     mixture.name: mixture
