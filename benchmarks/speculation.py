@@ -145,7 +145,7 @@ def main() -> None:
         rates = {name: measure(replace(run, seed=seed)) for name, measure in order}
         print(", ".join(f"{name} {rate:.1f}" for name, rate in rates.items()), flush=True)
         leads = [rates["SKaiNET"] / max(rates[name] for name in each) for each in (plain, drafting)]
-        rounds.append([*leads, always_wrong(replace(sample, seed=seed))])
+        rounds.append([*leads, always_wrong(replace(run, seed=seed))])
     misses = 0
     for (row, (must, goal)), ratios in zip(TARGETS.items(), zip(*rounds, strict=True), strict=True):
         misses += (is_missed := median(ratios) < must)

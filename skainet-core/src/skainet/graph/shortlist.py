@@ -53,7 +53,8 @@ class Shortlist(PackedTensor):
         self._clock += 1
         rows = self._rows[tokens]
         self._last_wanted[rows[rows >= 0]] = self._clock
-        if len(new := np.unique(tokens[rows < 0])[: self.n_rows // 2]):
+        missing = set(tokens[rows < 0].tolist())  # np.unique takes a step's time on its first call
+        if len(new := np.array(sorted(missing)[: self.n_rows // 2], np.int32)):
             rows = self._last_wanted.argpartition(len(new))[: len(new)].astype(np.int32)
             self._last_wanted[rows] = self._clock
             self._place(new, rows)

@@ -20,9 +20,10 @@ _USUAL_ANSWER = 256  # tokens, over which a prefill must pay off; an answer beyo
 _CONTEXT_SHARE = 0.5  # of a predictor's gain, what we expect to need more than a prompt's tail
 # A predictor that has stopped paying gets trials from an allowance, in steps of the main model:
 _FIRST_ALLOWANCE = 0.5  # a few guesses, in case its first ones were unlucky
-_ALLOWANCE_PER_STEP = 0.005  # so one that is always wrong costs half a percent
+_ALLOWANCE_PER_STEP = 0.004  # so one that is always wrong costs under half a percent
 _ALLOWANCE_PER_HIT = 0.1  # so one that has saved steps outlasts a passage that it cannot guess,
 _MOST_FOR_HITS = 8  # of up to about a hundred tokens
+_MOST_OVERRUN = 3  # a trial that takes this many times as long as expected was interrupted
 
 
 @dataclass(slots=True)
@@ -68,10 +69,12 @@ class ModelDrafter:
 
     def propose(self, jobs: Sequence[Generation], prices: Prices) -> dict[Generation, Draft]:
         self._pending = {}
-        if prices.unit_seconds and (backlogs := self._choose_jobs(jobs, prices)):
-            self._fill_shortlist(backlogs)
-            self._pending = {job: _Guesses(len(job.tokens)) for job in backlogs}
-            self._draft(backlogs, prices)
+        if not prices.unit_seconds:
+            return {}
+        if paying := self._paying_jobs(jobs, prices):
+            self._draft(paying, prices)
+        else:
+            self._try_one(jobs, prices)
         return {
             job: Draft(each.tokens, each.chances, each.runners_up)
             for job, each in self._pending.items()
@@ -105,11 +108,8 @@ class ModelDrafter:
         """The time of the predictor for some rows, in steps of the main model."""
         return _size(n_rows) * self.step_seconds / prices.unit_seconds
 
-    def _choose_jobs(self, jobs: Sequence[Generation], prices: Prices) -> dict[Generation, int]:
-        """The jobs that are worth guessing for, each with its backlog.
-
-        If there is none, one gets a trial whenever the allowance has grown enough for it.
-        """
+    def _paying_jobs(self, jobs: Sequence[Generation], prices: Prices) -> dict[Generation, int]:
+        """The jobs that are worth guessing for, each with its backlog."""
         gain = self._first.expected_gain(1.0, prices.of_rows(len(jobs)) / len(jobs))
         per_row = prices.of_time(self._cost(1, prices)) / _ROWS_PER_STEP
         for job in jobs if self._first.is_proven else ():
@@ -119,15 +119,24 @@ class ModelDrafter:
         backlogs = {job: self._predictor.backlog(job) for job in jobs}
         gains = {job: gain - per_row * backlogs[job] / _horizon(job) for job in jobs}
         paying = {job: backlogs[job] for job in jobs if gains[job] > 0}
-        if sum(gains[job] for job in paying) > prices.of_time(self._cost(len(paying), prices)):
-            return paying
-        job = min(jobs, key=backlogs.__getitem__)
-        if (cost := self._cost(backlogs[job], prices)) > self._allowance:
-            return {}
-        self._allowance -= cost
-        return {job: backlogs[job]}
+        price = prices.of_time(self._cost(len(paying), prices))
+        return paying if sum(gains[job] for job in paying) > price else {}
+
+    def _try_one(self, jobs: Sequence[Generation], prices: Prices) -> None:
+        """Give one job a trial, if the allowance has grown enough for it.
+
+        It is charged the time that it took: a predictor that seldom runs is slower than its best.
+        """
+        job = min(jobs, key=self._predictor.backlog)
+        backlog, started = self._predictor.backlog(job), time.perf_counter()
+        if (expected := self._cost(backlog, prices)) <= self._allowance:
+            self._draft({job: backlog}, prices)
+            taken = (time.perf_counter() - started) / prices.unit_seconds
+            self._allowance -= min(taken, _MOST_OVERRUN * expected)
 
     def _draft(self, backlogs: Mapping[Generation, int], prices: Prices) -> None:
+        self._fill_shortlist(backlogs)
+        self._pending = {job: _Guesses(len(job.tokens)) for job in backlogs}
         started, n_rows, n_drafted = time.perf_counter(), sum(backlogs.values()), 0
         predicted = self._predictor.start(list(backlogs))
         while predicted:
