@@ -66,7 +66,7 @@ def contenders(args: argparse.Namespace) -> dict[str, Callable[[], float]]:
             for mode in (["-rtr"], []) if "-rtr" in usage else (["-no-cnv"],):
                 flags = ["-ctk", kind, "-ctv", kind, *mode]
                 found[" ".join([name, *flags])] = partial(peer_rate, args, cache, binary, *flags)
-    return found
+    return {name: call for name, call in found.items() if re.search(args.only, name)}
 
 
 def main() -> None:
@@ -74,6 +74,7 @@ def main() -> None:
     parser.add_argument("model", type=lambda text: Path(text).absolute())
     parser.add_argument("folder", type=lambda text: Path(text).absolute())
     parser.add_argument("--peer", action="append", required=True, metavar="NAME=PATH")
+    parser.add_argument("--only", default="", help="a regular expression for the contenders")
     parser.add_argument("--tokens", type=int, default=16_000)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)

@@ -1,7 +1,8 @@
 """Measures what quantising each matrix costs the model, in each encoding that it might get.
 
 A probe quantises a few matrices, those of one role in neighbouring layers, and measures how far the
-model's results move. The cost of another encoding is in proportion to its weighted squared error.
+model's results move. The cost of another encoding is in proportion to its weighted squared error,
+with that of the activations' rounding.
 """
 
 from collections import defaultdict
@@ -17,6 +18,7 @@ from skainet.backends import Weighting
 from skainet.backends.packing import Packer
 from skainet.graph import Graph, ops
 from skainet.quantization import forward
+from skainet.quantization.statistics import Statistics
 from skainet.tensors import Encoding, Floats, PackedTensor, encoding_named
 from skainet.tensors.divergence import kl_divergence, log_softmax
 
@@ -60,9 +62,10 @@ class Prober:
         sequences: Sequence[list[int]],
         packer: Packer,
         weightings: Callable[[str], Sequence[Weighting]],
+        statistics: Mapping[str, Statistics],
     ) -> None:
         self._graph, self._sequences = graph, sequences
-        self._packer, self._weightings = packer, weightings
+        self._packer, self._weightings, self._statistics = packer, weightings, statistics
         self._expected = list(self._outputs(graph))
 
     def costs(self, choices: Mapping[str, Sequence[Encoding]]) -> dict[str, Costs]:
@@ -78,8 +81,8 @@ class Prober:
                 return matrix
             sample, probe = _some_rows(matrix), _probe_for(matrix)
             for encoding in set(choices[matrix.name]) - {matrix.encoding}:
-                errors[matrix.name][encoding] += self._packer.encode(sample, encoding, own)[1]
-            probed_errors[matrix.name] += self._packer.encode(sample, probe, own, thorough=False)[1]
+                errors[matrix.name][encoding] += self._error(sample, encoding, own)
+            probed_errors[matrix.name] += self._error(sample, probe, own, thorough=False)
             data, _ = self._packer.encode(replace(matrix), probe, own, thorough=False)
             return PackedTensor.from_bytes(data, probe, matrix.shape, matrix.name)
 
@@ -96,6 +99,21 @@ class Prober:
                 for name, found in errors.items()
             }
         )
+
+    def _error(
+        self,
+        rows: PackedTensor,
+        encoding: Encoding,
+        weightings: Sequence[Weighting],
+        *,
+        thorough: bool = True,
+    ) -> float:
+        """The mean squared error of these rows' products, in a typical activation's units."""
+        _, error = self._packer.encode(rows, encoding, weightings, thorough=thorough)
+        if statistics := self._statistics.get(rows.name):
+            noise = statistics.rounding_noise(encoding.block_size)
+            error += float((np.square(rows.decode()) * noise).sum())
+        return error
 
     def _outputs(self, graph: Graph) -> Iterable[Floats]:
         results = forward.outputs(graph, self._sequences, self._packer.threads)

@@ -20,7 +20,7 @@ from skainet.quantization.subject import Stage, Subject
 from skainet.runtime.counts import megabytes
 from skainet.tensors import Bytes, Encoding, Ints, PackedTensor
 
-_LADDER = ("Q2_K", "Q3_K", "IQ4_XS", "Q4_K", "Q5_K", "Q6_K", "Q8_0")
+_LADDER = ("Q2_K", "Q3_K", "IQ4_XS", "Q4_K", "IQ4_NL", "Q5_K", "Q5_0", "Q6_K", "Q8_0")
 _UNMEASURED = "Q4_K"
 """For a matrix that the model's own steps do not use, such as a prediction head's."""
 _ROWS_OF_OLDER_IMATRIX = 1000
@@ -134,6 +134,7 @@ class Quantizing:
         costs |= self._subject.costs(
             {name: each for name, each in choices.items() if len(each) > 1},
             lambda name: self._weighted(name, statistics.get(name)),
+            statistics,
         )
         return cheapest_within(budget, self._matrices, costs)
 

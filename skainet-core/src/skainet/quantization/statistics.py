@@ -20,6 +20,8 @@ _SINK_WEIGHT = 1000
 """What the first token counts for in a matrix of values: its value reaches every later token."""
 _FIRST_DAMPING = 1e-4
 """For the first token's activations, which are nearly the same in every text."""
+_USUAL_PEAK = 8
+"""The largest square in a block of activations that has no outliers, over the mean square."""
 _PRIOR_ROWS = 32
 """An expert's statistics are blended with this many rows' worth of the average expert's."""
 
@@ -62,8 +64,7 @@ class Statistics:
 
         `role` is the matrix's, such as "attn_v".
         """
-        pooled = self.squares.sum(0) / self.counts.sum()
-        typical = max(np.median(pooled), 1e-6 * pooled.max())
+        pooled, typical = self._mean_squares()
         floor = _LOOKUP_FLOOR if role == "token_embd" else _FLOOR
         if self.moments is not None:
             first = np.zeros_like(pooled) if self.first is None else self.first
@@ -71,6 +72,21 @@ class Statistics:
             return [self._with_feedback(quantizer, self.moments, first, typical, floor)]
         means = (self.squares + _PRIOR_ROWS * pooled) / (self.counts[:, None] + _PRIOR_ROWS)
         return [Weighting.of(each / typical + floor) for each in means]
+
+    def rounding_noise(self, block: int) -> Floats:
+        """Each column's variance, in units of importance, from rounding activations to 8 bits.
+
+        Runtimes do that with one scale for a block of the weights' size, so a column of outliers
+        makes every column of its block coarse.
+        """
+        pooled, typical = self._mean_squares()
+        peaks = np.maximum(pooled.reshape(-1, block).max(1) / typical, _USUAL_PEAK)
+        return np.repeat(peaks / (12 * 127**2), block)
+
+    def _mean_squares(self) -> tuple[Floats, float]:
+        """Those of each column, over all experts, and that of a typical column."""
+        pooled = self.squares.sum(0) / self.counts.sum()
+        return pooled, max(np.median(pooled), 1e-6 * pooled.max())
 
     def _with_feedback(
         self, quantizer: Quantizer, moments: Floats, first: Floats, typical: float, floor: float

@@ -84,6 +84,7 @@ class Subject:
         self,
         choices: Mapping[str, Sequence[Encoding]],
         weightings: Callable[[str], Sequence[Weighting]],
+        statistics: Mapping[str, Statistics],
     ) -> dict[str, Costs]:
         """What each matrix would cost in each of its choices, on a little of the latest text."""
         if not self._sequences:
@@ -91,7 +92,9 @@ class Subject:
         groups = probe_groups(choices)
         costs: dict[str, Costs] = {}
         with self._stage("Measuring", len(groups), "probe") as advance:
-            prober = Prober(self.graph, list(self._probe_text()), self._packer, weightings)
+            prober = Prober(
+                self.graph, list(self._probe_text()), self._packer, weightings, statistics
+            )
             for group in groups:
                 costs |= prober.costs({name: choices[name] for name in group})
                 advance(1)
