@@ -68,12 +68,21 @@ template <class Items, int kRows, int kARow>
 INLINE void add_products(Floats (&tile)[kRows][kTileVectors], const float* a,
                          const typename Items::Item* b, int b_step, int steps,
                          const typename Items::Item* ahead) {
-  for (int i = 0; i < steps; i++, a++, b += b_step, ahead += kChunk) {
-    prefetch(reinterpret_cast<uintptr_t>(ahead));
+  auto step = [&](bool prefetches) ALWAYS_INLINE {
+    if (prefetches) prefetch(reinterpret_cast<uintptr_t>(ahead));
     Floats row[kTileVectors];
     UNROLLED_FOR (int v = 0; v < kTileVectors; v++) row[v] = Items::decode(b + v * kLanes);
     FOR_TILE (t, v) tile[t][v] = fma(splat(a[t * kARow]), row[v], tile[t][v]);
+    a++, b += b_step, ahead += kChunk;
+  };
+  // With few rows, the loop's own instructions would be a good part of it.
+  if constexpr (Items::kHasScales && kRows <= 4) {
+    constexpr int kUnrolled = 8;
+    for (; steps >= kUnrolled; steps -= kUnrolled) {
+      UNROLLED_FOR (int i = 0; i < kUnrolled; i++) step(i * kChunk % kCacheLine == 0);
+    }
   }
+  for (; steps > 0; steps--) step(true);
 }
 
 // One tile's result for each of some queries.
@@ -85,6 +94,10 @@ class AttentionTile {
         start_(index * kTileTokens),
         begin_(max(start_, queries.first_position())),
         end_(min(start_ + kTileTokens, queries.end_position())) {
+    for (int position = begin_; position < end_; position += kPageTokens - position % kPageTokens) {
+      keys_[page_of(position)] = keys_at(args.pages, queries.sequence, queries.head, position);
+      ahead_[page_of(position)] = keys_ahead_of(position);
+    }
     if (begin_ == queries.first_position()) prefetch_keys();
     with_items(args.pages, [&]<class Items>() {
       with_constant<kMostQueries>(queries.count, [&]<int kRows>() { score<Items, kRows>(); });
@@ -97,13 +110,14 @@ class AttentionTile {
   const float* values(int t) const { return values_[t] + kChunk; }
 
  private:
+  unsigned page_of(int position) const { return unsigned(position - start_) / kPageTokens; }
+
   // A thread's first tile has had no other to ask for its keys.
   void prefetch_keys() const {
     const Pages& pages = args_.pages;
     for (int position = begin_; position < min(end_, begin_ + 2 * kPageTokens);
          position += kPageTokens) {
-      auto keys =
-          reinterpret_cast<uintptr_t>(keys_at(pages, queries_.sequence, queries_.head, position));
+      auto keys = reinterpret_cast<uintptr_t>(keys_[page_of(position)]);
       for (int at = 0; at < pages.part_bytes; at += kCacheLine) prefetch(keys + at);
     }
   }
@@ -115,7 +129,7 @@ class AttentionTile {
     const Pages& pages = args_.pages;
     int head_dim = pages.head_dim, run = Items::kHasScales ? kCacheBlock : head_dim;
     for (int position = begin_ / kChunk * kChunk; position < end_; position += kChunk) {
-      uint8_t* keys = keys_at(pages, queries_.sequence, queries_.head, position);
+      uint8_t* keys = keys_[page_of(position)];
       uint8_t* values = keys + pages.part_bytes;
       int slot = position % kPageTokens;
       for (int column = 0; column < head_dim; column += run) {
@@ -198,13 +212,15 @@ class AttentionTile {
   }
 
   // Multiplies the weights by the scales of the values' block that has this column.
+  template <int kRows>
   void scale_weights(int column) {
     const Pages& pages = args_.pages;
     for (int position = begin_ / kLanes * kLanes; position < end_; position += kLanes) {
-      uint8_t* values = values_at(pages, queries_.sequence, queries_.head, position);
+      uint8_t* values = keys_[page_of(position)] + pages.part_bytes;
       Floats scales =
           load_halves(scales_of(values, pages.head_dim, column) + position % kPageTokens);
-      for (int t = 0, i = position - start_; t < queries_.count; t++) {
+      UNROLLED_FOR (int t = 0; t < kRows; t++) {
+        int i = position - start_;
         store(scaled_weights_[t] + i, load(scores_[t] + i) * scales);
       }
     }
@@ -220,13 +236,13 @@ class AttentionTile {
     const float* weights = Items::kHasScales ? scaled_weights_[0] : scores_[0];
     for (int chunk = 0; chunk < head_dim; chunk += kChunk) {
       int column = Items::kHasScales ? chunk : min(chunk, head_dim - kChunk);
-      if (Items::kHasScales && column % kCacheBlock == 0) scale_weights(column);
+      if (Items::kHasScales && column % kCacheBlock == 0) scale_weights<kRows>(column);
       Floats tile[kRows][kTileVectors] = {};
       for (int position = begin_, steps; position < end_; position += steps) {
         int slot = position % kPageTokens;
         steps = min(kPageTokens - slot, end_ - position);
-        uint8_t* values = values_at(pages, queries_.sequence, queries_.head, position);
-        uint8_t* ahead = keys_ahead_of(position);
+        uint8_t* values = keys_[page_of(position)] + pages.part_bytes;
+        uint8_t* ahead = ahead_[page_of(position)];
         if (Items::kHasScales)
           prefetch(reinterpret_cast<uintptr_t>(scales_of(ahead, head_dim, column)));
         add_products<Items, kRows, kTileTokens>(
@@ -240,6 +256,8 @@ class AttentionTile {
   const Attend& args_;
   const Queries& queries_;
   int start_, begin_, end_;  // the tile's first position, and the part that any query sees
+  // For each page: its keys, and those to prefetch while its values are read.
+  uint8_t *keys_[kTileTokens / kPageTokens], *ahead_[kTileTokens / kPageTokens];
   Softmax softmaxes_[kMostQueries];
   alignas(kCacheLine) float scores_[kMostQueries][kTileTokens];
   alignas(kCacheLine) float scaled_weights_[kMostQueries][kTileTokens];

@@ -18,9 +18,6 @@ INLINE uint8_t* keys_at(const Pages& pages, int sequence, int head, int position
   ptrdiff_t page = pages.tables[sequence][position / kPageTokens];
   return pages.data + (page * pages.n_heads + head) * 2 * pages.part_bytes;
 }
-INLINE uint8_t* values_at(const Pages& pages, int sequence, int head, int position) {
-  return keys_at(pages, sequence, head, position) + pages.part_bytes;
-}
 
 // Of a Q8_0 part: the scale of each slot, for the block that has this column.
 INLINE uint16_t* scales_of(uint8_t* part, int head_dim, int column) {
