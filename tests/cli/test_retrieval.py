@@ -14,6 +14,7 @@ import pytest
 import needs
 import skainet
 from skainet_cli.commands import embed as embed_module
+from tiny import retrievers
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -102,6 +103,15 @@ def test_a_failure_names_its_line_and_keeps_the_earlier_file(embed, tmp_path, la
     assert cause in embed("-i", "in.jsonl", "-o", "out.npy", status=1).stderr
     assert (tmp_path / "out.npy").read_text() == "earlier"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "out.npy"]
+
+
+def test_an_empty_text_is_named_by_its_line(skainet_command, tmp_path, monkeypatch):
+    monkeypatch.setattr(embed_module, "_GROUP_TEXTS", 2)
+    monkeypatch.chdir(tmp_path)
+    retrievers.embedder(tmp_path / "m", "qwen3", [retrievers.modules().Pooling(64, "lasttoken")])
+    (tmp_path / "in.jsonl").write_text('{"text": "a"}\n' * 3 + '\n{"text": ""}\n')
+    result = skainet_command("embed", str(tmp_path / "m"), "-i", "in.jsonl", status=1)
+    assert "line 5 of in.jsonl is empty" in result.stderr
 
 
 def test_quoted_strings_are_not_taken_for_plain_text(embed, tmp_path):

@@ -10,6 +10,11 @@ class SkainetError(Exception):
 class ArgumentError(SkainetError, ValueError):
     """A call was given a value that it cannot use."""
 
+    def __init__(self, *args: object, index: int | None = None) -> None:
+        super().__init__(*args)
+        self.index = index
+        """Which text of `embed`, or which document of `rerank`, is too long or empty, from 0."""
+
 
 class ContextLengthError(ArgumentError):
     """A prompt does not fit the model's context."""
@@ -17,11 +22,9 @@ class ContextLengthError(ArgumentError):
     def __init__(
         self, message: str, *, n_tokens: int = 0, context: int = 0, index: int | None = None
     ) -> None:
-        super().__init__(message)
+        super().__init__(message, index=index)
         self.n_tokens, self.context = n_tokens, context
         """Of a huge prompt, only the tokens of its start are counted."""
-        self.index = index
-        """Which text of `embed`, or which document of `rerank`, is too long, from 0."""
 
 
 class ConstraintError(ArgumentError):

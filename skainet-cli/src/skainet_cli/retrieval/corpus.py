@@ -40,19 +40,21 @@ class Corpus:
 
     @contextlib.contextmanager
     def naming_lines(self, texts: list[Text]) -> Iterator[None]:
-        """Report a text that is too long by its line, not by its place among these."""
+        """Report a text that is too long or empty by its line, not by its place among these."""
         try:
             yield
-        except skainet.ContextLengthError as error:
+        except skainet.ArgumentError as error:
             if error.index is None:
                 raise
             line = texts[error.index].line
             place = f"line {line} of {self.name}" if line else repr(texts[error.index].content[:30])
-            message = (
-                f"The text at {place} comes to {error.n_tokens} tokens, but the context is "
-                f"{error.context} tokens; split it, or give --truncate to use its start alone."
+            fault = (
+                f"comes to {error.n_tokens} tokens, but the context is {error.context} tokens; "
+                "split it, or give --truncate to use its start alone"
+                if isinstance(error, skainet.ContextLengthError)
+                else "is empty, and this model has no vector for that"
             )
-            raise click.ClickException(one_line(message)) from None
+            raise click.ClickException(one_line(f"The text at {place} {fault}.")) from None
 
 
 def corpus_options(command: Command) -> Command:

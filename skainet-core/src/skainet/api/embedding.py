@@ -37,7 +37,8 @@ class Embedder(Retriever):
             for index, passage in zip(batch, passages, strict=True):
                 if not passage.ids:
                     raise ArgumentError(
-                        f"Text {index + 1} is empty, and this model has no vector for that."
+                        f"Text {index + 1} is empty, and this model has no vector for that.",
+                        index=index,
                     )
                 if not truncate:
                     hint = "split the text, or ask for truncation to embed its start alone"
