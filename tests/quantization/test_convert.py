@@ -212,6 +212,27 @@ def test_the_least_size_is_named_and_can_be_had(wide, tmp_path):
     assert out.stat().st_size == least
 
 
+def test_the_least_size_can_be_typed_as_the_refusal_writes_it(tmp_path):
+    source, out = tiny.model("llama", "hf"), tmp_path / "out.gguf"
+    with pytest.raises(skainet.ArgumentError) as refusal:
+        skainet.convert(source, out, size="10k")
+    exact, rounded = str(refusal.value).split("least size is ")[1].removesuffix(").").split(" (")
+    for size in (exact, rounded):
+        skainet.convert(source, out, size=size, calibration=False)
+    with pytest.raises(skainet.ArgumentError, match="not a size"):
+        skainet.convert(source, out, size="1,100G")
+
+
+def test_a_text_of_one_token_is_still_better_than_no_calibration(tmp_path):
+    source = tiny.model("qwen3", "hf")
+    (text := tmp_path / "text.txt").write_text("a")
+    short, plain = (
+        skainet.convert(source, tmp_path / f"{index}.gguf", size="260k", calibration=given)
+        for index, given in enumerate([text, False])
+    )
+    assert error(short, source) < error(plain, source)
+
+
 def test_bytes_go_to_the_change_that_gains_most():
     matrix = PackedTensor.from_array(np.zeros((16, 32)))
     small, large = encoding_named("Q4_0"), encoding_named("Q8_0")

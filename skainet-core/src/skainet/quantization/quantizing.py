@@ -1,5 +1,6 @@
 """Quantises a model's matrices by a recipe: calibrates, chooses the encodings, and packs."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -17,7 +18,6 @@ from skainet.quantization.budget import cheapest_within, stored_bytes
 from skainet.quantization.recipe import ImatrixFile, Recipe
 from skainet.quantization.statistics import Statistics
 from skainet.quantization.subject import Stage, Subject
-from skainet.runtime.counts import megabytes
 from skainet.tensors import Bytes, Encoding, Ints, PackedTensor
 
 _LADDER = ("Q2_K", "Q3_K", "IQ4_XS", "Q4_K", "IQ4_NL", "Q5_K", "Q5_0", "Q6_K", "Q8_0")
@@ -66,7 +66,7 @@ class Quantizing:
         if size < least:
             raise ArgumentError(
                 f"{self._checkpoint.name} cannot be made as small as {size:,} bytes; the least "
-                f"size is {least:,} ({megabytes(least)})."
+                f"size is {least:,} ({math.ceil(least / 1e5) / 10} MB)."  # rounded up, to be used
             )
         return self._measured(choices, size - other_bytes)
 

@@ -61,13 +61,14 @@ class Subject:
         return frozenset(tensor.name for tensor in self.graph.tensors)
 
     def statistics(self, text: str | None, n_sequences: int | None = None) -> dict[str, Statistics]:
-        """Calibrate on a text, or else on what the model writes."""
-        write_to = self._fitting(SEQUENCE_TOKENS) if not text and can_write(self.graph) else 0
-        self._sequences = (
-            self._windows(text)
-            if text
-            else self._openings(n_sequences or self._n_sequences(write_to))
-        )
+        """Calibrate on a text, and if that is absent or very short, on what the model writes.
+
+        The statistics of a few tokens are worse than none, and leave nothing to probe on.
+        """
+        self._sequences, write_to = self._windows(text) if text else [], 0
+        if sum(map(len, self._sequences)) < SEQUENCE_TOKENS:
+            write_to = self._fitting(SEQUENCE_TOKENS) if can_write(self.graph) else 0
+            self._sequences += self._openings(n_sequences or self._n_sequences(write_to))
         total = sum(max(write_to, len(each)) for each in self._sequences)
         with self._stage("Calibrating", total, "token") as advance:
             return calibrate(

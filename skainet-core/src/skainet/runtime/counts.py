@@ -6,6 +6,8 @@ from numbers import Integral
 from skainet.errors import ArgumentError
 
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_GROUPED_BYTES = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+"""As our messages write them. Before a unit, a comma could be a decimal point."""
 
 
 def checked_count(name: str, value: object, most: int) -> int:
@@ -17,7 +19,8 @@ def checked_count(name: str, value: object, most: int) -> int:
 
 def parse_size(size: float | str) -> int:
     """Parse a size in bytes: a number, "1.3G" (powers of 1000) or "512MiB" (of 1024)."""
-    match = _SIZE.fullmatch(str(size).strip())
+    text = str(size).strip()
+    match = _SIZE.fullmatch(text.replace(",", "") if _GROUPED_BYTES.fullmatch(text) else text)
     if not match:
         raise ArgumentError(f"{size!r} is not a size; write it like 1.3G, 800MB or 2GiB.")
     number, prefix, binary = match.groups()
