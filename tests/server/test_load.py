@@ -48,7 +48,7 @@ def test_a_reader_that_stalls_holds_up_nobody(tiny):
         tiny.wait_for_active(1)
         wait_until_idle(tiny)
         assert tiny.complete("a").choices
-        assert tiny.metric("skainet_requests_active") == 1
+        tiny.wait_for_active(1)  # a request is counted until just after its answer is sent
     tiny.wait_for_active(0)
     assert 16 < tiny.metric("skainet_completion_tokens_total") - before < 8 * 4000
 
