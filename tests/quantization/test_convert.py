@@ -178,7 +178,9 @@ def test_bad_calibrations_are_refused(wide, tmp_path):
     (tmp_path / "blank.txt").write_text(" \n")
     (tmp_path / "cut.dat").write_bytes(struct.pack("<ii", 3, 50) + b"blk")
     narrow = {"blk.0.attn_q.weight": np.ones(64, np.float32)}
+    (tmp_path / "wide.txt").write_text("Saved by Notepad.", "utf-16")
     causes = {
+        tmp_path / "wide.txt": "save the calibration text as UTF-8",
         tmp_path / "absent.txt": "does not exist",
         tmp_path / "blank.txt": "no text",
         tmp_path / "cut.dat": "whole importance matrix",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from skainet.architectures.mixtures import Mixture, mixture_named
 from skainet.errors import ArgumentError
-from skainet.formats.files import quoted, read_text
+from skainet.formats.files import quoted, reading
 from skainet.formats.imatrix import Sums, is_imatrix, read_imatrix
 from skainet.formats.sources import local_path
 from skainet.runtime.counts import parse_size
@@ -59,6 +59,13 @@ def _read_calibration(given: Calibration) -> str | ImatrixFile | bool:
     path = local_path(given)
     if is_imatrix(path):
         return ImatrixFile(path, read_imatrix(path))
-    if not (text := read_text(path)).strip():
+    try:
+        with reading(path):
+            text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ArgumentError(
+            f"{path} is not UTF-8 at byte {error.start:,}; save the calibration text as UTF-8."
+        ) from None
+    if not text.strip():
         raise ArgumentError(f"{path} has no text to calibrate on.")
     return text
