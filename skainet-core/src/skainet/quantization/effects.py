@@ -108,7 +108,7 @@ class Prober:
         *,
         thorough: bool = True,
     ) -> float:
-        """The mean squared error of these rows' products, in a typical activation's units."""
+        """The squared error of these rows' products, summed, in a typical activation's units."""
         _, error = self._packer.encode(rows, encoding, weightings, thorough=thorough)
         if statistics := self._statistics.get(rows.name):
             noise = statistics.rounding_noise(encoding.block_size)

@@ -1,7 +1,7 @@
 """Activation statistics of a matrix, and the weighting of its errors that follows from them."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,7 +64,7 @@ class Statistics:
 
         `role` is the matrix's, such as "attn_v".
         """
-        pooled, typical = self._mean_squares()
+        pooled, typical = self._mean_squares
         floor = _LOOKUP_FLOOR if role == "token_embd" else _FLOOR
         if self.moments is not None:
             first = np.zeros_like(pooled) if self.first is None else self.first
@@ -79,10 +79,11 @@ class Statistics:
         Runtimes do that with one scale for a block of the weights' size, so a column of outliers
         makes every column of its block coarse.
         """
-        pooled, typical = self._mean_squares()
+        pooled, typical = self._mean_squares
         peaks = np.maximum(pooled.reshape(-1, block).max(1) / typical, _USUAL_PEAK)
         return np.repeat(peaks / (12 * 127**2), block)
 
+    @cached_property
     def _mean_squares(self) -> tuple[Floats, float]:
         """Those of each column, over all experts, and that of a typical column."""
         pooled = self.squares.sum(0) / self.counts.sum()
