@@ -9,7 +9,7 @@ from huggingface_hub import constants
 import skainet
 import tiny
 from formats.mock_hub import REPO
-from skainet.api import conversion
+from skainet.api.conversion import converting
 from skainet_cli.server.models.catalog import Catalog
 from tiny import adapters, heads, idefics3
 
@@ -20,13 +20,13 @@ NAME = f"{REPO}:Q8_0"
 def made(hub, monkeypatch):
     """The repository has a tiny model. Gives the list of the files that get converted."""
     hub.publish(tiny.model("llama", "hf"))
-    paths, convert = [], conversion.convert
+    paths, convert = [], converting.convert
 
     def recording(*arguments, **options):
         paths.append(convert(*arguments, **options))
         return paths[-1]
 
-    monkeypatch.setattr(conversion, "convert", recording)
+    monkeypatch.setattr(converting, "convert", recording)
     return paths
 
 

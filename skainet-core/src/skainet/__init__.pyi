@@ -2,8 +2,8 @@
 
 from .api.comparison import Comparison as Comparison
 from .api.comparison import compare as compare
-from .api.conversion import convert as convert
-from .api.conversion_report import ConversionReport as ConversionReport
+from .api.conversion.converting import convert as convert
+from .api.conversion.report import ConversionReport as ConversionReport
 from .api.images import ImageFile as ImageFile
 from .api.images import read_image as read_image
 from .api.inspection import ModelInfo as ModelInfo

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skainet.api.hub_conversion import converting
+from skainet.api.conversion.on_demand import converts_on_demand
 from skainet.api.inputs import checked_ids
 from skainet.api.progress import Progress, Report, reporting
 from skainet.api.results import Perplexity
@@ -38,7 +38,7 @@ class Comparison:
     reference: Perplexity
 
 
-@converting
+@converts_on_demand
 def compare(
     source: Source,
     reference: Source,

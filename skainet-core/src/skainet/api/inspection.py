@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from skainet.api.hub_conversion import converting, source_of
+from skainet.api.conversion.on_demand import converts_on_demand, source_of
 from skainet.architectures import open_supported
 from skainet.architectures.loading import refuse_unsupported
 from skainet.assembly.heads import describe_with_head
@@ -90,7 +90,7 @@ def has_vision(model: Checkpoint) -> bool:
     return False
 
 
-@converting
+@converts_on_demand
 def fingerprint(source: Source) -> str:
     """Identify a model by its content, wherever its files lie, as 64 hexadecimal digits.
 
@@ -107,7 +107,7 @@ def inspect(source: Source, *, backend: str | None = None, convert: bool = False
     such as "owner/repo:Q4_K_M" is yet to be converted, its source is described, unless `convert`.
     """
     try:
-        return (converting(_inspect) if convert else _inspect)(source, backend)
+        return (converts_on_demand(_inspect) if convert else _inspect)(source, backend)
     except NotConvertedError as missing:
         info = _inspect(source_of(missing), backend)
         _log.warning("%s This describes its source.", missing)

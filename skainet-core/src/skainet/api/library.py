@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from skainet.api.hub_conversion import converting
+from skainet.api.conversion.on_demand import converts_on_demand
 from skainet.api.inspection import has_vision
 from skainet.architectures import describe
 from skainet.architectures.description import Task
@@ -54,7 +54,7 @@ class Removal:
     """The space that is freed."""
 
 
-@converting
+@converts_on_demand
 def pull(name: str) -> CachedModel:
     """Download a model from the hub, or bring a cached one up to its repository's newest commit.
 

@@ -5,13 +5,13 @@ from typing import Unpack
 
 import numpy as np
 
+from skainet.api.conversion.on_demand import converts_on_demand, source_of
 from skainet.api.defaults import default_sampling
-from skainet.api.embedding import Embedder
-from skainet.api.hub_conversion import converting, source_of
 from skainet.api.model import Model, Resources
 from skainet.api.pictures import PictureProcessor, whole_plan
 from skainet.api.requests import RequestProcessor
-from skainet.api.reranking import Reranker
+from skainet.api.retrieval.embedder import Embedder
+from skainet.api.retrieval.reranker import Reranker
 from skainet.architectures.retrieval import RetrievalSettings
 from skainet.assembly.heads import warn_unused
 from skainet.assembly.options import LoadOptions
@@ -29,7 +29,7 @@ from skainet.runtime.plan import MemoryPlan
 from skainet.text import Tokenizer
 
 
-@converting
+@converts_on_demand
 def load(source: Source, **options: Unpack[LoadOptions]) -> Model:
     """Open a .gguf or llama2.c file, a SafeTensors folder, "owner/repo" or "owner/repo:Q4_K_M".
 
@@ -90,7 +90,7 @@ def plan(
     found = whole_plan(prepared)
     if found.fits:
         return found
-    from skainet.api.size_advice import fitting_size
+    from skainet.api.conversion.size_advice import fitting_size
 
     size = fitting_size(found, prepared.checkpoint, prepared.description.n_vocab)
     return replace(found, convert_size=size)

@@ -9,13 +9,13 @@ from typing import Any, Self, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.api.embedding import Embedder
 from skainet.api.inputs import Ids, checked_list
 from skainet.api.progress import Progress, reporting
 from skainet.api.reading import completion_of
 from skainet.api.requests import ChatOptions, RawOptions, RequestProcessor
-from skainet.api.reranking import Reranker, yes_no_reranker
 from skainet.api.results import Completion, Perplexity, Ranked, Score
+from skainet.api.retrieval.embedder import Embedder
+from skainet.api.retrieval.reranker import Reranker, yes_no_reranker
 from skainet.api.scoring import Scorer
 from skainet.api.stream import Stream, start_streams
 from skainet.assembly.prepared import Prepared

@@ -1,4 +1,4 @@
-"""The `progress` argument of long calls."""
+"""Progress bars, and the `progress` argument of long calls."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ Progress = bool | Report | None
 
 @contextlib.contextmanager
 def reporting(progress: Progress, unit: str) -> Iterator[Report | None]:
+    """Turn a `progress` argument into a function to report to, or None."""
     if callable(progress) or not progress:
         yield progress or None
         return
@@ -26,3 +27,12 @@ def reporting(progress: Progress, unit: str) -> Iterator[Report | None]:
             bar.update(done - bar.n)
 
         yield report
+
+
+@contextlib.contextmanager
+def stage_bar(name: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
+    """Show a stage's progress and its time left, on a terminal. Yields what advances it."""
+    from tqdm import tqdm
+
+    with tqdm(desc=name, total=total, unit=unit, unit_scale=total > 999, disable=None) as bar:
+        yield bar.update

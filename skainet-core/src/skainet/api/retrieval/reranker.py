@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from skainet.api.inputs import checked_list
 from skainet.api.progress import Report
 from skainet.api.results import Ranked
-from skainet.api.retriever import Retriever
+from skainet.api.retrieval.retriever import Retriever
 from skainet.architectures.retrieval import RetrievalSettings
 from skainet.engine.embedding import Embedding, Readout
 from skainet.engine.pipeline import run_pipelined

@@ -1,11 +1,12 @@
-"""Writing one of a conversion's files: whether it may replace another, and its progress."""
+"""Writes one GGUF of a conversion, after checking that it may replace what is there."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import gguf
 
+from skainet.api.progress import stage_bar
 from skainet.errors import ArgumentError, SkainetError
 from skainet.formats import Checkpoint
 from skainet.formats.gguf_writing import typed, write_gguf
@@ -54,24 +55,13 @@ def encoding_keys(
     tensors: Mapping[str, PackedTensor], mixture: str | None = None
 ) -> dict[str, int]:
     """GGUF's file type: that of a mixture, or else of the encoding of most of the values."""
-    name, types = (
-        mixture or commonest_encoding(tensors.values()).name,
-        gguf.LlamaFileType.__members__,
-    )
+    name = mixture or commonest_encoding(tensors.values()).name
+    types = gguf.LlamaFileType.__members__
     file_type = types.get(f"MOSTLY_{name}") or types.get(f"MOSTLY_{name}_M", types["ALL_F32"])
     return {
         "general.file_type": int(file_type),
         "general.quantization_version": gguf.GGML_QUANT_VERSION,
     }
-
-
-@contextlib.contextmanager
-def stage(name: str, total: int, unit: str) -> Iterator[Callable[[int], object]]:
-    """Show a stage's progress and its time left, on a terminal. Yields what advances it."""
-    from tqdm import tqdm
-
-    with tqdm(desc=name, total=total, unit=unit, unit_scale=total > 999, disable=None) as bar:
-        yield bar.update
 
 
 def write(
@@ -82,7 +72,7 @@ def write(
     check_source: Check,
 ) -> None:
     """Write a GGUF, holding one of the source's tensors in memory at a time."""
-    with stage("Converting", sum(tensor.nbytes for tensor in tensors.values()), "B") as advance:
+    with stage_bar("Converting", sum(tensor.nbytes for tensor in tensors.values()), "B") as advance:
 
         def on_written(n_bytes: int) -> None:
             check_source()

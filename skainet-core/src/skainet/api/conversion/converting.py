@@ -13,16 +13,17 @@ from gguf import GGUFValue
 
 from skainet.adapters.files import open_adapter
 from skainet.adapters.merging import merged
-from skainet.api import gguf_output
-from skainet.api.conversion_report import ConversionReport, report_on
+from skainet.api.conversion import gguf_output
+from skainet.api.conversion.on_demand import converts_on_demand
+from skainet.api.conversion.projector import projector_beside
+from skainet.api.conversion.report import ConversionReport, report_on
 from skainet.api.defaults import (
     GGUF_SAMPLING_KEYS,
     GGUF_SUPPRESS_KEY,
     default_sampling,
     suppressed_tokens,
 )
-from skainet.api.hub_conversion import converting
-from skainet.api.projector_conversion import projector_beside
+from skainet.api.progress import stage_bar
 from skainet.architectures import open_supported, to_gguf
 from skainet.architectures.conversion import is_conversion
 from skainet.architectures.heads.registry import is_head_alone
@@ -45,7 +46,7 @@ from skainet.text.export import exported
 _log = logging.getLogger(__name__)
 
 
-@converting
+@converts_on_demand
 def convert(
     source: Source,
     out: str | os.PathLike[str],
@@ -77,16 +78,16 @@ def convert(
     lora = None if adapter is None else open_adapter(adapter)
     path = local_path(out)
     with ExitStack() as scratch:
-        with atomically(path) as draft, Watch().reading() as check_source:
+        with atomically(path) as temporary, Watch().reading() as check_source:
             checkpoint = base = open_supported(source)
             if lora:
-                file = scratch.enter_context(TemporaryFile(dir=draft.parent))
+                file = scratch.enter_context(TemporaryFile(dir=temporary.parent))
                 checkpoint = merged(base, lora, file, exact=str(quantize).upper() == "F32")
             _check_replaceable(path, checkpoint, overwrite)
             head = None if is_head_alone(checkpoint) else describe_with_head(checkpoint)[1]
-            metadata, tensors = _contents(checkpoint, base, recipe, draft, head is checkpoint)
+            metadata, tensors = _contents(checkpoint, base, recipe, temporary, head is checkpoint)
             with projector_beside(path, checkpoint, beside, overwrite, check_source) as projector:
-                gguf_output.write(draft, metadata, tensors, checkpoint, check_source)
+                gguf_output.write(temporary, metadata, tensors, checkpoint, check_source)
                 _check_replaceable(path, checkpoint, overwrite)  # it may have appeared meanwhile
         companions = [projector]
         if head and head is not checkpoint:
@@ -98,7 +99,7 @@ def convert(
 
 
 def _contents(
-    checkpoint: Checkpoint, base: Checkpoint, recipe: Recipe, draft: Path, with_head: bool
+    checkpoint: Checkpoint, base: Checkpoint, recipe: Recipe, temporary: Path, with_head: bool
 ) -> tuple[dict[str, GGUFValue], dict[str, PackedTensor]]:
     """The file's keys and tensors. `base` is the checkpoint before any adapter was merged."""
     matrices: dict[str, PackedTensor] = {}
@@ -113,9 +114,9 @@ def _contents(
     if is_recoded or checkpoint.format != "gguf" or checkpoint is not base:
         metadata |= typed(gguf_output.encoding_keys(tensors))
     if is_recoded:
-        other_bytes = header_bytes(draft, metadata, tensors) if recipe.size else 0
+        other_bytes = header_bytes(temporary, metadata, tensors) if recipe.size else 0
         other_bytes += sum(stored_bytes(tensors[name]) for name in tensors.keys() - matrices)
-        quantizing = Quantizing(checkpoint, matrices, recipe, thread_count(), gguf_output.stage)
+        quantizing = Quantizing(checkpoint, matrices, recipe, thread_count(), stage_bar)
         tensors |= quantizing.tensors(other_bytes)
         metadata |= typed(gguf_output.encoding_keys(tensors, None if recipe.size else recipe.name))
     return metadata, tensors

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from skainet.api import gguf_output
+from skainet.api.conversion import gguf_output
 from skainet.architectures.conversion import holds_tensors
 from skainet.architectures.mixtures import recode_at_load
 from skainet.architectures.tower_loading import build_tower
@@ -52,8 +52,8 @@ def projector_beside(
     refuse_holes(source, tensors.values())
     metadata = gguf_output.kept_metadata(source) if source.format == "gguf" else typed(keys)
     metadata |= typed(gguf_output.encoding_keys(tensors))
-    with atomically(path) as draft:
-        gguf_output.write(draft, metadata, tensors, source, check_source)
+    with atomically(path) as temporary:
+        gguf_output.write(temporary, metadata, tensors, source, check_source)
         yield path
         gguf_output.check_replaceable(path, source, overwrite, is_conversion)
 

@@ -18,7 +18,7 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-def converting(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def converts_on_demand(call: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Decorate a call that opens models: if one is yet to be converted, do that and call again."""
 
     @wraps(call)
@@ -50,7 +50,7 @@ def source_of(missing: hub.NotConvertedError) -> Path:
 
 
 def _convert(missing: hub.NotConvertedError) -> None:
-    from skainet.api.conversion import convert
+    from skainet.api.conversion.converting import convert
 
     source, name = source_of(missing), missing.quantize
     _log.warning("Converting %s to %s, which is done only once.", missing.request.repo, name)

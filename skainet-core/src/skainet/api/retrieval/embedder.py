@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from skainet.api.inputs import Ids, checked_ids, checked_list
 from skainet.api.progress import Report
-from skainet.api.retriever import Retriever
+from skainet.api.retrieval.retriever import Retriever
 from skainet.engine.embedding import Embedding
 from skainet.engine.pipeline import run_pipelined
 from skainet.errors import ArgumentError

@@ -1,0 +1,1 @@
+"""`Model.embed` and `Model.rerank`."""
