@@ -212,22 +212,23 @@ struct Pool::State {
 };
 
 Pool::Pool(std::vector<std::vector<int>> affinities)
-    : affinities_(std::move(affinities)), state_(std::make_unique<State>()) {}
+    : affinities_(std::move(affinities)), state_(new State) {}
 
 // In a fork the workers are gone and the locks are in any state, so they are left untouched.
 Pool::~Pool() {
-  if (state_->process != getpid()) (void)state_.release();
+  if (State* state = state_; state->process == getpid()) delete state;
 }
 
-void Pool::adopt() {
-  if (state_->process == getpid()) return;
-  (void)state_.release();
-  state_ = std::make_unique<State>();
+Pool::State* Pool::own_state() {
+  State* seen = state_;
+  if (seen->process == getpid()) return seen;
+  auto fresh = std::make_unique<State>();
+  return state_.compare_exchange_strong(seen, fresh.get()) ? fresh.release() : seen;
 }
 
-Pool::Turn::Turn(Pool& pool, int threads) : pool_(threads > 1 ? &pool : nullptr) {
-  if (!pool_) return;
-  State& state = *pool.state_;
+Pool::Turn::Turn(Pool& pool, int threads) : state_(threads > 1 ? pool.own_state() : nullptr) {
+  if (!state_) return;
+  State& state = *state_;
   std::unique_lock lock(state.mutex);
   uint64_t ticket = state.n_turns_asked++;
   state.turn_ended.wait(lock, [&] { return state.n_turns_ended == ticket; });
@@ -238,16 +239,15 @@ Pool::Turn::Turn(Pool& pool, int threads) : pool_(threads > 1 ? &pool : nullptr)
 }
 
 Pool::Turn::~Turn() {
-  if (!pool_) return;
-  State& state = *pool_->state_;
-  std::lock_guard lock(state.mutex);
-  state.n_turns_ended++;
-  state.turn_ended.notify_all();
+  if (!state_) return;
+  std::lock_guard lock(state_->mutex);
+  state_->n_turns_ended++;
+  state_->turn_ended.notify_all();
 }
 
 void Pool::run(const Context& context, int count, Task task, const void* closure) {
   if (count > 1 && context.tuning.threads > 1) {
-    return state_->workers->run(context, count, task, closure);
+    return state_.load()->workers->run(context, count, task, closure);
   }
   Worker alone{0, -1, nullptr};
   for (int index = 0; index < count && !is_set(context.cancelled); index++) {

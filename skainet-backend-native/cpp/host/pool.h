@@ -6,6 +6,7 @@
 // task. Waiting threads spin, then yield, then sleep: an idle pool uses no CPU.
 #pragma once
 
+#include <atomic>
 #include <cfenv>
 #include <memory>
 #include <vector>
@@ -24,14 +25,12 @@ class Executor {
 };
 
 class Pool final : public Executor {
+  struct State;
+
  public:
   // Worker i keeps to the CPUs in affinities[i], if there is such an entry.
   explicit Pool(std::vector<std::vector<int>> affinities);
   ~Pool();
-
-  // Forgets the workers and the locks if this process is a fork of the one that has them.
-  // Callers must exclude each other.
-  void adopt();
 
   // The use of the pool for one step, with at least `threads` threads. Turns go in order of
   // arrival.
@@ -41,16 +40,18 @@ class Pool final : public Executor {
     ~Turn();
 
    private:
-    Pool* pool_;  // null for one thread, which needs no pool
+    State* state_;  // null for one thread, which needs no pool
   };
 
   // Only during a turn.
   void run(const Context& context, int count, Task task, const void* closure) override;
 
  private:
-  struct State;
+  // This process's workers and locks. A fork gets new ones.
+  State* own_state();
+
   std::vector<std::vector<int>> affinities_;
-  std::unique_ptr<State> state_;
+  std::atomic<State*> state_;
 };
 
 // While it lives, this thread rounds to nearest and keeps subnormals, whatever another library set.

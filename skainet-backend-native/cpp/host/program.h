@@ -22,7 +22,6 @@ class Program {
   Step step;
 
   size_t size() const { return calls_.size(); }
-  Pool& pool() { return *pool_; }
 
   template <class Args>
   void add(Domain domain, Kernel<Args> kernel, const Args& args) {

@@ -68,7 +68,6 @@ void run(Assembly& self, int n_tokens, int n_outputs, py::handle fields, py::han
   int64_t* times =
       clock.is_none() ? nullptr : items_of<int64_t>(clock, program.size() * sizeof *times);
   const Tuning* tunings = begin_step(self, n_tokens, n_outputs, fields);
-  program.pool().adopt();
   // Not a guard: at exit, Python ends a daemon thread where it asks for the GIL again, and that
   // aborts the process if it is inside a destructor.
   PyThreadState* state = PyEval_SaveThread();
@@ -117,7 +116,8 @@ void define_enums(py::module_& module) {
 }  // namespace
 }  // namespace skainet
 
-PYBIND11_MODULE(_native, module) {
+// Nothing here relies on the GIL. Threads may share a pool, and use a program one at a time.
+PYBIND11_MODULE(_native, module, pybind11::mod_gil_not_used()) {
   using namespace skainet;
   define_enums(module);
   module.attr("PAGE_TOKENS") = kPageTokens;

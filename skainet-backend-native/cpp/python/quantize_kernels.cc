@@ -126,7 +126,6 @@ class Quantizer {
     static const int32_t never_cancelled = 0;
     Tuning tuning{};
     tuning.threads = threads_;
-    pool_->adopt();
     PyThreadState* state = PyEval_SaveThread();  // not a guard: see `run` in module.cc
     {
       Pool::Turn turn(*pool_, threads_);
