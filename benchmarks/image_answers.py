@@ -17,7 +17,7 @@ import numpy as np
 
 import skainet
 from pictures import SIZES, SMOLVLM, Transformers, asking, picture
-from skainet.architectures.tower_loading import describe_tower
+from skainet.architectures.vision.loading import describe_tower
 from skainet.formats import open_checkpoint
 from skainet.pictures.patches import patch_rows
 

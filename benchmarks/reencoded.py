@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 from skainet.formats import open_checkpoint
-from skainet.formats.gguf_writing import typed, write_gguf
+from skainet.formats.gguf.writing import typed, write_gguf
 from skainet.testing import random_weight
 
 MAGNITUDE = 0.03  # about one over the root of a model's width, so that activations stay finite

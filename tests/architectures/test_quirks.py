@@ -13,8 +13,8 @@ import skainet
 import tiny
 from skainet.architectures import describe
 from skainet.formats import open_checkpoint
-from skainet.formats.gguf_repairs import repaired
-from skainet.formats.gguf_writing import typed, write_gguf
+from skainet.formats.gguf.repairs import repaired
+from skainet.formats.gguf.writing import typed, write_gguf
 from skainet.tensors import PackedTensor
 
 STRAY = PackedTensor.from_array(np.zeros((2, 2)))

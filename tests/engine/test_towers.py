@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import skainet
-from skainet.architectures.tower_loading import describe_tower
+from skainet.architectures.vision.loading import describe_tower
 from skainet.formats import open_checkpoint
 from tiny import checkpoints, towers
 

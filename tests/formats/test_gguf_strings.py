@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from skainet.formats.gguf_strings import read_strings, skip_strings
+from skainet.formats.gguf.strings import read_strings, skip_strings
 
 ODD = [b"", b"\0", b"\0a", b"a\0", b"a" + bytes(7) + b"b", b"\xe2\x96", b"\xff", b"x" * 256]
 ODD += [b"y" * 257, b"z" * 200_000, struct.pack("<Q", 1) + b"a", b"w" * 255]

@@ -5,7 +5,7 @@ import pytest
 import skainet
 from formats import samples
 from skainet.formats import open_checkpoint
-from skainet.formats.gguf_names import projectors_for
+from skainet.formats.gguf.names import projectors_for
 from skainet.formats.projectors import find_projector, open_projector
 
 UNNAMED = ["mmproj-F32.gguf", "mmproj-BF16.gguf", "mmproj-F16.gguf"]

@@ -9,7 +9,7 @@ import needs
 import skainet
 import tiny
 from skainet.formats import open_checkpoint
-from skainet.formats.gguf_writing import typed, write_gguf
+from skainet.formats.gguf.writing import typed, write_gguf
 from skainet.testing import random_weight
 
 HALF = np.float16(0.5).tobytes()

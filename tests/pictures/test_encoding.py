@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import skainet
-from skainet.architectures.pixels import Pixels
+from skainet.architectures.vision.pixels import Pixels
 from skainet.engine import picture_queue
 from tiny import idefics3, towers
 from tiny.towers import asking, picture
@@ -160,7 +160,7 @@ def test_a_quantised_tower_is_smaller_and_close(load):
 def test_text_alone_imports_nothing_of_pictures():
     script = (
         "import sys, skainet; skainet.load(sys.argv[1]).chat('Hello', max_tokens=1);"
-        "print([name for name in sys.modules if name == 'PIL' or 'tower_loading' in name])"
+        "print([name for name in sys.modules if name == 'PIL' or 'vision.loading' in name])"
     )
     output = subprocess.check_output([sys.executable, "-c", script, idefics3.model()[0]], text=True)
     assert output.strip() == "[]"

@@ -15,7 +15,7 @@ from skainet.backends import Registry
 from skainet.backends.packing import Packer
 from skainet.formats import open_checkpoint
 from skainet.quantization.budget import cheapest_within
-from skainet.quantization.effects import near_median
+from skainet.quantization.sensitivity import near_median
 from skainet.quantization.statistics import Statistics
 from skainet.tensors import PackedTensor, encoding_named
 

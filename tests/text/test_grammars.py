@@ -10,7 +10,7 @@ import pytest
 
 import skainet
 from skainet.text import ChatFormat, Detokenizer, grammar_tokenizer
-from skainet.text.schemas import schema_expression
+from skainet.text.constraints.schemas import schema_expression
 
 
 class Place(pydantic.BaseModel):

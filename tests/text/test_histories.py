@@ -4,7 +4,7 @@ import pytest
 import needs
 import skainet
 from skainet.text import ChatFormat
-from skainet.text.template import Template
+from skainet.text.chat.template import Template
 from tiny import chat
 from tiny.histories import conversation, words_in
 

@@ -11,7 +11,7 @@ from tokenizers import AddedToken, models, normalizers, pre_tokenizers
 import skainet
 import tiny
 from skainet.formats.vocabulary import from_gguf
-from skainet.text.export import exported
+from skainet.text.tokens.export import exported
 from tiny import fixed_reply
 
 TEXTS = ["", "a", " the  theme then ", "The ﬁrst; THE 12 éa", "then " * 500]

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from skainet.text import ReplyParser, calls, reasoning
+from skainet.text import ReplyParser, calls
+from skainet.text.replies import reasoning
 
 TYPES = {"city": {"type": "string"}, "days": {"type": "integer"}, "zip": {"type": "string"}}
 SCHEMAS = {"f": {"properties": TYPES}}

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from skainet.text import ReplyParser, calls, reasoning
+from skainet.text import ReplyParser, calls
+from skainet.text.replies import reasoning
 
 FORMATS = {type(form).__name__: form for form in calls.FORMATS.values()}
 THINK = reasoning.Reasoning("<think>", "</think>")

@@ -7,8 +7,9 @@ import needs
 import skainet
 import tiny
 from skainet.formats.vocabulary import from_gguf
-from skainet.text import Tokenizer, bpe
-from skainet.text.normalization import normalized
+from skainet.text import Tokenizer
+from skainet.text.tokens import bpe
+from skainet.text.tokens.normalization import normalized
 
 VOCABULARIES = ["llama-bpe", "qwen2", "gpt-2", "llama-spm", "phi-3", "bert-bge"]
 FRAGMENTS = [

@@ -16,9 +16,9 @@ from gguf.vocab import bytes_to_unicode
 import skainet
 from skainet.formats.vocabulary import from_gguf
 from skainet.text import ChatFormat
-from skainet.text.detokenizer import Detokenizer
-from skainet.text.grammar import grammar_tokenizer
-from skainet.text.template import Template
+from skainet.text.chat.template import Template
+from skainet.text.constraints.grammar import grammar_tokenizer
+from skainet.text.tokens.detokenizer import Detokenizer
 
 CONTROL = re.compile(r"<[|｜][\w▁:\"]+[|｜]?>|<\w+\|>|\[/?[A-Z_]{4,}\]|｜DSML｜")
 TYPES = {"city": "string", "code": "string", "days": "integer", "exact": "boolean"}

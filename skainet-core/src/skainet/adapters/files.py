@@ -8,8 +8,8 @@ from skainet.adapters.settings import LoraSettings
 from skainet.errors import ModelFileError, SourceError
 from skainet.formats import Source
 from skainet.formats.files import reading
-from skainet.formats.hub_cache import Snapshot
-from skainet.formats.hub_selection import Request, settings_files
+from skainet.formats.hub.cache import Snapshot
+from skainet.formats.hub.selection import Request, settings_files
 from skainet.formats.safetensors_reading import ADAPTER_CONFIG, open_tensor_file
 from skainet.formats.sources import locate
 from skainet.tensors import PackedTensor

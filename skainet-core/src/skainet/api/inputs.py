@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skainet.errors import ArgumentError, ContextLengthError
-from skainet.text.tokenizer import Tokenizer, token_list
+from skainet.text.tokens.tokenizer import Tokenizer, token_list
 
 Ids = Sequence[int] | NDArray[np.integer[Any]]
 Item = TypeVar("Item")

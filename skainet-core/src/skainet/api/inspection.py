@@ -14,7 +14,7 @@ from skainet.backends import Binding, bind
 from skainet.errors import SkainetError, UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint, projectors
 from skainet.formats.fingerprint import fingerprint_of
-from skainet.formats.hub import NotConvertedError
+from skainet.formats.hub.fetching import NotConvertedError
 from skainet.tensors.packed import count_values
 
 _log = logging.getLogger(__name__)

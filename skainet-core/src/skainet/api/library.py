@@ -13,9 +13,17 @@ from skainet.architectures.description import Task
 from skainet.architectures.heads.registry import is_head_alone
 from skainet.architectures.loading import build_head, refuse_unsupported
 from skainet.errors import ArgumentError, SkainetError, SourceError
-from skainet.formats import hub, hub_library, hub_names, open_checkpoint
+from skainet.formats import open_checkpoint
 from skainet.formats.files import quoted
-from skainet.formats.hub_selection import Request
+from skainet.formats.hub.fetching import fetch
+from skainet.formats.hub.library import (
+    cached_repositories,
+    downloaded_path,
+    plan_removal,
+    whole_models,
+)
+from skainet.formats.hub.names import parse_name
+from skainet.formats.hub.selection import Request
 from skainet.formats.projectors import fetch_missing_files
 from skainet.tensors.packed import commonest_encoding, count_values
 
@@ -62,17 +70,17 @@ def pull(name: str) -> CachedModel:
     SafeTensors, as in "owner/repo:Q4_K_M", is converted, once for each commit.
     """
     request = _request(name)
-    path = hub.fetch(request, newest=True, check=refuse_unsupported, with_head=True)
+    path = fetch(request, newest=True, check=refuse_unsupported, with_head=True)
     fetch_missing_files(open_checkpoint(path))
-    names = {path: name for name, path in hub_library.whole_models(request.repo).items()}
+    names = {path: name for name, path in whole_models(request.repo).items()}
     return _describe(names.get(path, request.name), path)
 
 
 def list_models() -> list[CachedModel]:
     """The cached models that are whole and can be run, by name. Only their headers are read."""
     models = []
-    for repo in hub_library.cached_repositories():
-        for name, path in hub_library.whole_models(repo).items():
+    for repo in cached_repositories():
+        for name, path in whole_models(repo).items():
             with suppress(SkainetError):  # the cache is shared with other programs
                 models.append(_describe(name, path))
     runnable = (model for model in models if model.task != "draft")
@@ -85,7 +93,7 @@ def cached_path(name: str) -> Path | None:
     It takes each spelling that `load` does, but never asks the hub and never opens a local path.
     """
     with suppress(ArgumentError, OSError):
-        return hub_library.cached_path(_request(name))
+        return downloaded_path(_request(name))
     return None
 
 
@@ -95,7 +103,7 @@ def remove(name: str, *, confirm: Callable[[Removal], bool] | None = None) -> Re
     `confirm` is first shown what would go. If it says no, nothing is deleted and None is returned.
     """
     request = _request(name)
-    names, plan = hub_library.plan_removal(request)
+    names, plan = plan_removal(request)
     removal = Removal(tuple(names), plan.expected_freed_size)
     if confirm and not confirm(removal):
         return None
@@ -111,7 +119,7 @@ def remove(name: str, *, confirm: Callable[[Removal], bool] | None = None) -> Re
 
 
 def _request(name: str) -> Request:
-    if request := isinstance(name, str) and hub_names.parse(name):
+    if request := isinstance(name, str) and parse_name(name):
         return request
     raise ArgumentError(
         f"{quoted(name)} does not name a model on the hub, as owner/repo or owner/repo:Q4_K_M does."

@@ -21,8 +21,9 @@ from skainet.assembly.starting import start
 from skainet.engine.embedding import Readout
 from skainet.engine.stepper import Stepper
 from skainet.errors import ModelFileError
-from skainet.formats import Source, hub_names
-from skainet.formats.hub import NotConvertedError
+from skainet.formats import Source
+from skainet.formats.hub.fetching import NotConvertedError
+from skainet.formats.hub.names import parse_name
 from skainet.formats.watch import Watch
 from skainet.runtime.counts import parse_size
 from skainet.runtime.plan import MemoryPlan
@@ -101,7 +102,7 @@ def _plan_unconverted(
 ) -> MemoryPlan:
     """Plan from the SafeTensors that a model, or its draft, is yet to be converted from."""
     folder, changed = source_of(missing), options.copy()
-    if hub_names.parse(str(source)) != missing.request:
+    if parse_name(str(source)) != missing.request:
         changed["draft"] = folder
         return plan(source, budget=budget, **changed)
     changed["quantize"] = options.get("quantize") or missing.quantize

@@ -26,8 +26,8 @@ from skainet.formats import Checkpoint
 from skainet.formats.fingerprint import fingerprint_of
 from skainet.runtime.plan import MemoryPlan
 from skainet.text import Tokenizer
-from skainet.text.efforts import Effort
-from skainet.text.messages import Messages
+from skainet.text.chat.efforts import Effort
+from skainet.text.chat.messages import Messages
 
 _DOES = {"generate": "generates text", "embed": "is an embedding model", "rerank": "is a reranker"}
 

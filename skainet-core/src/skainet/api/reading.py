@@ -6,7 +6,7 @@ from skainet.api.results import Chunk, Completion, FinishReason, Usage
 from skainet.engine.generation import Generation, OutputToken
 from skainet.engine.logprobs import TokenLogprob
 from skainet.text import Delta
-from skainet.text.schemas import check_answer, check_value
+from skainet.text.constraints.schemas import check_answer, check_value
 
 
 class Reader:

@@ -20,12 +20,12 @@ from skainet.engine.sampling.vocabulary_scores import VocabularyScores
 from skainet.errors import ArgumentError
 from skainet.runtime.counts import checked_count
 from skainet.text import ChatFormat, ChatPrompt, Tokenizer
-from skainet.text.added import Part
-from skainet.text.efforts import Effort
+from skainet.text.chat.efforts import Effort
+from skainet.text.chat.messages import Messages, is_picture, texts_in
+from skainet.text.constraints.schemas import regex_expression, schema_expression
 from skainet.text.infill import can_infill, infill_prompt
-from skainet.text.messages import Messages, is_picture, texts_in
-from skainet.text.schemas import regex_expression, schema_expression
-from skainet.text.tokenizer import check_text, token_list
+from skainet.text.tokens.added import Part
+from skainet.text.tokens.tokenizer import check_text, token_list
 
 MAX_CHOICES = 4096
 

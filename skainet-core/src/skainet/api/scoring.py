@@ -20,7 +20,7 @@ from skainet.errors import ArgumentError
 from skainet.runtime.caches.prefixes import common_length
 from skainet.runtime.counts import checked_count
 from skainet.text import ChatPrompt, Tokenizer
-from skainet.text.tokenizer import check_text
+from skainet.text.tokens.tokenizer import check_text
 
 PERPLEXITY_WINDOW = 2048
 

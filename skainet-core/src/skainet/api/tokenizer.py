@@ -1,7 +1,7 @@
 """A model's tokenizer, without its weights."""
 
 from skainet.formats import Source, open_vocabulary
-from skainet.text.tokenizer import Tokenizer
+from skainet.text.tokens.tokenizer import Tokenizer
 
 
 def load_tokenizer(source: Source) -> Tokenizer:

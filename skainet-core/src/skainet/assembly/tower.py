@@ -5,8 +5,8 @@ import threading
 from dataclasses import replace
 from functools import cached_property
 
-from skainet.architectures.tower_loading import TowerDescription, describe_tower
-from skainet.architectures.vision import Vision
+from skainet.architectures.vision.loading import TowerDescription, describe_tower
+from skainet.architectures.vision.tower import Vision
 from skainet.assembly.allocation import allocate_graphs
 from skainet.assembly.graphs import BoundGraphs
 from skainet.assembly.prepared import Prepared

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from skainet.architectures.processor_config import stated_picture_tokens
+from skainet.architectures.vision.processor_config import stated_picture_tokens
 from skainet.assembly.prepared import Prepared
 from skainet.errors import ArgumentError, SkainetError
 from skainet.formats import Checkpoint, projectors

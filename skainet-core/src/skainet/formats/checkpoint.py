@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from skainet.formats.extents import TensorFile
 from skainet.formats.files import release
-from skainet.formats.hub_cache import repository_of
+from skainet.formats.hub.cache import repository_of
 from skainet.formats.vocabulary import Vocabulary
 from skainet.tensors import PackedTensor
 

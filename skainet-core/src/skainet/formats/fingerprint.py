@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.extents import TensorFile
 from skainet.formats.files import reading
-from skainet.formats.hub_selection import SMALL_FILES, settings_files
+from skainet.formats.hub.selection import SMALL_FILES, settings_files
 from skainet.formats.safetensors_reading import PROCESSOR_FILES
 from skainet.formats.vocabulary import DEFINITION_FILES
 

@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from skainet.formats.files import names_in
-from skainet.formats.gguf_names import heads_for
-from skainet.formats.hub_cache import snapshot_of
+from skainet.formats.gguf.names import heads_for
+from skainet.formats.hub.cache import snapshot_of
 
 
 def find_heads(model: Path) -> list[Path]:

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from skainet.errors import ModelFileError, SourceError
-from skainet.formats import hub
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.files import names_in, reading
-from skainet.formats.gguf_names import projectors_for
-from skainet.formats.gguf_reading import open_gguf
-from skainet.formats.hub_cache import Snapshot, snapshot_of
+from skainet.formats.gguf.names import projectors_for
+from skainet.formats.gguf.reading import open_gguf
+from skainet.formats.hub.cache import Snapshot, snapshot_of
+from skainet.formats.hub.fetching import fetch_file
 from skainet.formats.safetensors_reading import CONFIG, PROCESSOR_FILES
 from skainet.formats.sources import Source, locate, open_checkpoint
 
@@ -67,7 +67,7 @@ def fetch_missing_files(model: Checkpoint) -> bool:
     names, snapshot = missing_files(model), _snapshot(model)
     for name in names:
         assert snapshot
-        hub.fetch_file(snapshot, name)
+        fetch_file(snapshot, name)
     return bool(names)
 
 

@@ -6,13 +6,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from skainet.errors import ArgumentError, ModelFileError, SourceError
-from skainet.formats import gguf_header, hub, hub_names, safetensors_reading, vocabulary
+from skainet.formats import safetensors_reading, vocabulary
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.files import map_file, names_in, quoted, reading
-from skainet.formats.gguf_names import model_names
-from skainet.formats.gguf_reading import open_gguf, read_gguf_vocabulary
-from skainet.formats.hub_selection import Request, has_tokenizer
-from skainet.formats.llama2c_reading import open_llama2c
+from skainet.formats.gguf.header import MAGIC
+from skainet.formats.gguf.names import model_names
+from skainet.formats.gguf.reading import open_gguf, read_gguf_vocabulary
+from skainet.formats.hub.fetching import Check, fetch
+from skainet.formats.hub.names import parse_name
+from skainet.formats.hub.selection import Request, has_tokenizer
+from skainet.formats.llama2c.reading import open_llama2c
 from skainet.formats.safetensors_reading import open_safetensors
 
 Source = str | os.PathLike[str]
@@ -23,7 +26,7 @@ _OPENERS = {".gguf": open_gguf, safetensors_reading.SUFFIX: open_safetensors, ".
 
 
 def open_checkpoint(
-    source: Source, check: hub.Check | None = None, *, with_head: bool = True
+    source: Source, check: Check | None = None, *, with_head: bool = True
 ) -> Checkpoint:
     """Maps a model's files, downloading them first if the source is a hub id. Reads no weights.
 
@@ -62,7 +65,7 @@ def locate(
     source: Source,
     *,
     weights: bool,
-    check: hub.Check | None = None,
+    check: Check | None = None,
     with_head: bool = False,
     kind: type[Request] = Request,
 ) -> Path:
@@ -75,13 +78,13 @@ def locate(
     with reading(path):
         if path.exists() or path.is_symlink():
             return path
-    request = hub_names.parse(source, weights=weights) if isinstance(source, str) else None
+    request = parse_name(source, weights=weights) if isinstance(source, str) else None
     if request is None or _is_mistyped_path(str(source), request):
         raise SourceError(
             f"{source} does not exist: no such file or folder was found (a model on the hub is "
             "named owner/repo or owner/repo:Q4_K_M)."
         )
-    return hub.fetch(kind(**vars(request)), check=check, with_head=with_head)
+    return fetch(kind(**vars(request)), check=check, with_head=with_head)
 
 
 def _is_mistyped_path(source: str, request: Request) -> bool:
@@ -119,7 +122,7 @@ def _opener(path: Path) -> Callable[[Path], Checkpoint]:
     if path.is_dir():
         return open_safetensors
     with map_file(path) as mapping:
-        if mapping[:4] == gguf_header.MAGIC:
+        if mapping[:4] == MAGIC:
             return open_gguf
     if opener := _OPENERS.get(path.suffix.lower()):
         return opener

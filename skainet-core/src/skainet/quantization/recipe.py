@@ -8,7 +8,7 @@ from pathlib import Path
 from skainet.architectures.mixtures import Mixture, mixture_named
 from skainet.errors import ArgumentError
 from skainet.formats.files import quoted, reading
-from skainet.formats.imatrix import Sums, is_imatrix, read_imatrix
+from skainet.formats.gguf.imatrix import Sums, is_imatrix, read_imatrix
 from skainet.formats.sources import local_path
 from skainet.runtime.counts import parse_size
 

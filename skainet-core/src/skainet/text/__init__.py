@@ -1,12 +1,12 @@
 """Text in and out of a model: tokens, streamed text, stop strings, chat prompts and replies."""
 
 from skainet.text.calls.delivery import CallPiece, ToolCall
-from skainet.text.chat import ChatFormat, ChatPrompt
-from skainet.text.detokenizer import Detokenizer
-from skainet.text.grammar import grammar_tokenizer
-from skainet.text.reply import Delta, ReplyParser
-from skainet.text.stops import StopMatcher
-from skainet.text.tokenizer import Tokenizer
+from skainet.text.chat.format import ChatFormat, ChatPrompt
+from skainet.text.constraints.grammar import grammar_tokenizer
+from skainet.text.replies.parser import Delta, ReplyParser
+from skainet.text.replies.stops import StopMatcher
+from skainet.text.tokens.detokenizer import Detokenizer
+from skainet.text.tokens.tokenizer import Tokenizer
 
 __all__ = [
     "CallPiece",

@@ -2,8 +2,8 @@
 
 from skainet.errors import ArgumentError
 from skainet.formats.vocabulary import Vocabulary
-from skainet.text.added import Part
-from skainet.text.tokenizer import Tokenizer
+from skainet.text.tokens.added import Part
+from skainet.text.tokens.tokenizer import Tokenizer
 
 _ROLES = ("fim_pre", "fim_suf", "fim_mid")
 # How vocabularies spell the three markers, for files that do not give their ids.

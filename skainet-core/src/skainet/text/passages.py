@@ -9,8 +9,8 @@ from itertools import takewhile
 from typing import Any, Protocol
 
 from skainet.errors import ModelFileError, TemplateError
-from skainet.text.added import Part
-from skainet.text.tokenizer import Tokenizer
+from skainet.text.tokens.added import Part
+from skainet.text.tokens.tokenizer import Tokenizer
 
 PAIR_ROLES = ("query", "document")
 _PAIR_TEMPLATE = "rerank"
@@ -127,7 +127,7 @@ class TemplateFraming:
         return _cut(ids, limit, sum(shared_end))
 
     def _encode(self, prompt: str, texts: Sequence[str]) -> list[int]:
-        from skainet.text.masking import Mask
+        from skainet.text.chat.masking import Mask
 
         control = self._tokenizer.control
         mask = Mask(control, "".join([self._render(prompt, [""] * len(texts)), *texts]))
@@ -161,7 +161,7 @@ def framing_for(tokenizer: Tokenizer, message_format: str, generation_prompt: bo
 def _chat_renderer(
     tokenizer: Tokenizer, is_flat: bool, generation_prompt: bool
 ) -> Callable[[str, Sequence[str]], str]:
-    from skainet.text.template import Template
+    from skainet.text.chat.template import Template
 
     vocabulary = tokenizer.vocabulary
     template = Template(vocabulary.templates["default"])

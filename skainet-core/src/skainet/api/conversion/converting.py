@@ -32,16 +32,16 @@ from skainet.engine.options import SamplingOptions
 from skainet.errors import SkainetError
 from skainet.formats import Checkpoint, Source, open_checkpoint
 from skainet.formats.atomic import atomically
-from skainet.formats.gguf_writing import header_bytes, typed
+from skainet.formats.gguf.writing import header_bytes, typed
 from skainet.formats.holes import refuse_holes
 from skainet.formats.sources import local_path
 from skainet.formats.watch import Watch
 from skainet.quantization.budget import stored_bytes
-from skainet.quantization.quantizing import Quantizing
+from skainet.quantization.model_quantizer import Quantizing
 from skainet.quantization.recipe import Calibration, Recipe
 from skainet.runtime.threads import thread_count
 from skainet.tensors import PackedTensor
-from skainet.text.export import exported
+from skainet.text.tokens.export import exported
 
 _log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import gguf
 from skainet.api.progress import stage_bar
 from skainet.errors import ArgumentError, SkainetError
 from skainet.formats import Checkpoint
-from skainet.formats.gguf_writing import typed, write_gguf
+from skainet.formats.gguf.writing import typed, write_gguf
 from skainet.formats.watch import Check, Watch
 from skainet.tensors import PackedTensor
 from skainet.tensors.packed import commonest_encoding

@@ -10,8 +10,8 @@ from typing import ParamSpec, TypeVar
 from skainet.architectures.loading import refuse_unsupported
 from skainet.architectures.mixtures import MIXTURES
 from skainet.errors import SourceError
-from skainet.formats import hub
-from skainet.formats.hub_conversions import converted_path, make_once
+from skainet.formats.hub.conversions import converted_path, make_once
+from skainet.formats.hub.fetching import NotConvertedError, fetch
 
 _log = logging.getLogger(__name__)
 _Arguments = ParamSpec("_Arguments")
@@ -27,7 +27,7 @@ def converts_on_demand(call: Callable[_Arguments, _Result]) -> Callable[_Argumen
         while True:
             try:
                 return call(*args, **kwargs)
-            except hub.NotConvertedError as error:
+            except NotConvertedError as error:
                 if error.request in done:
                     raise
                 missing = error
@@ -37,7 +37,7 @@ def converts_on_demand(call: Callable[_Arguments, _Result]) -> Callable[_Argumen
     return retrying
 
 
-def source_of(missing: hub.NotConvertedError) -> Path:
+def source_of(missing: NotConvertedError) -> Path:
     """The SafeTensors that a conversion is made from. They are downloaded if need be."""
     request = missing.request
     if missing.quantize not in MIXTURES:
@@ -46,10 +46,10 @@ def source_of(missing: hub.NotConvertedError) -> Path:
             f"choose one of {', '.join(MIXTURES)}."
         )
     whole = replace(request, variant=None)
-    return hub.fetch(whole, newest=not missing.is_source_cached, check=refuse_unsupported)
+    return fetch(whole, newest=not missing.is_source_cached, check=refuse_unsupported)
 
 
-def _convert(missing: hub.NotConvertedError) -> None:
+def _convert(missing: NotConvertedError) -> None:
     from skainet.api.conversion.converting import convert
 
     source, name = source_of(missing), missing.quantize

@@ -10,12 +10,12 @@ from typing import Any
 from skainet.api.conversion import gguf_output
 from skainet.architectures.conversion import holds_tensors
 from skainet.architectures.mixtures import recode_at_load
-from skainet.architectures.tower_loading import build_tower
+from skainet.architectures.vision.loading import build_tower
 from skainet.architectures.weights import Recode
 from skainet.errors import SkainetError
 from skainet.formats import Checkpoint, projectors
 from skainet.formats.atomic import atomically
-from skainet.formats.gguf_writing import typed
+from skainet.formats.gguf.writing import typed
 from skainet.formats.holes import refuse_holes
 from skainet.formats.watch import Check
 from skainet.runtime.threads import thread_count

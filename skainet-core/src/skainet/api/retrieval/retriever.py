@@ -14,7 +14,7 @@ from skainet.errors import ArgumentError, ContextLengthError
 from skainet.formats.files import quoted
 from skainet.text import Tokenizer
 from skainet.text.passages import Framing, Passage, framing_for
-from skainet.text.tokenizer import check_text
+from skainet.text.tokens.tokenizer import check_text
 
 
 @dataclass(frozen=True)

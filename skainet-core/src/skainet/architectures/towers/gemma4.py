@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skainet.architectures import ConfigValue, blocks, hf, vit
+from skainet.architectures import ConfigValue, blocks, hf
 from skainet.architectures.config import require_multiple
 from skainet.architectures.hf.renaming import renamed
 from skainet.architectures.hparams import ACTIVATIONS
-from skainet.architectures.pixels import Pixels, Resampling, pixel_keys
-from skainet.architectures.processor_config import MAX_SOFT_TOKENS
-from skainet.architectures.vision import Tile, Tower, TowerLayout, TowerNetwork, Vision
+from skainet.architectures.vision import vit
+from skainet.architectures.vision.pixels import Pixels, Resampling, pixel_keys
+from skainet.architectures.vision.processor_config import MAX_SOFT_TOKENS
+from skainet.architectures.vision.tower import Tile, Tower, TowerLayout, TowerNetwork, Vision
 from skainet.errors import ArgumentError
 from skainet.graph import KVCache, Value, ops
 from skainet.graph.inputs import IndexInput

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skainet.architectures import ConfigValue, blocks, vit
+from skainet.architectures import ConfigValue, blocks
 from skainet.architectures.config import require_multiple
-from skainet.architectures.pixels import Pixels, Resampling, pixel_keys
-from skainet.architectures.vision import Tile, Tower, TowerLayout, TowerNetwork, Vision
+from skainet.architectures.vision import vit
+from skainet.architectures.vision.pixels import Pixels, Resampling, pixel_keys
+from skainet.architectures.vision.tower import Tile, Tower, TowerLayout, TowerNetwork, Vision
 from skainet.pictures.patches import in_groups
 
 if TYPE_CHECKING:

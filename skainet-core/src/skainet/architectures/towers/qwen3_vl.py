@@ -15,14 +15,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skainet.architectures import ConfigValue, blocks, vit
+from skainet.architectures import ConfigValue, blocks
 from skainet.architectures.config import MAX_LAYERS
 from skainet.architectures.families.qwen3_vl import deepstack_layers
 from skainet.architectures.hf import rope_parameters
 from skainet.architectures.hf.renaming import renamed
 from skainet.architectures.hparams import ACTIVATIONS
-from skainet.architectures.pixels import Pixels, Resampling, pixel_keys
-from skainet.architectures.vision import Tile, Tower, TowerLayout, TowerNetwork, Vision
+from skainet.architectures.vision import vit
+from skainet.architectures.vision.pixels import Pixels, Resampling, pixel_keys
+from skainet.architectures.vision.tower import Tile, Tower, TowerLayout, TowerNetwork, Vision
 from skainet.graph import Value
 from skainet.graph.inputs import IndexInput
 from skainet.pictures.patches import grid_positions

@@ -93,7 +93,7 @@ class Vocabulary:
     rstrip_ids: frozenset[int] = frozenset()
     """Added tokens that strip the white space before them, and after them."""
     library: LibraryEncoder | None = field(default=None, repr=False)
-    """Encodes all but a GGUF's BPE, for which `skainet.text.bpe` starts sooner."""
+    """Encodes all but a GGUF's BPE, for which `text.tokens.bpe` starts sooner."""
     unexportable: str = ""
     """A part of the tokenizer that GGUF has no place for."""
 

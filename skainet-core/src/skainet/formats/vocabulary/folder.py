@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from skainet.errors import ModelFileError, UnsupportedModelError
 from skainet.formats.files import damaged, quoted, read_json, read_text
-from skainet.formats.gguf_strings import END
+from skainet.formats.gguf.strings import END
 from skainet.formats.vocabulary.definitions import find_definition, named_token, read_definition
 from skainet.formats.vocabulary.description import (
     SPACE,

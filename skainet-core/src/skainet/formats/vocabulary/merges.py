@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skainet.formats.files import quoted
-from skainet.formats.gguf_strings import END
+from skainet.formats.gguf.strings import END
 from skainet.formats.vocabulary.description import damaged_tokenizer
 
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from skainet.errors import UnsupportedModelError
 from skainet.formats.files import quoted
-from skainet.formats.gguf_header import Metadata
-from skainet.formats.gguf_strings import END
+from skainet.formats.gguf.header import Metadata
+from skainet.formats.gguf.strings import END
 from skainet.formats.vocabulary import pretokenizers
 from skainet.formats.vocabulary.description import (
     GGUF_PREFIX,

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from skainet.text import schema_parts
 from skainet.text.calls.format import Block
 from skainet.text.calls.literals import as_json, inside_string, parse_literal
 from skainet.text.calls.parameters import is_free_text, text_choices
-from skainet.text.messages import Json
-from skainet.text.scanner import Reading, Write
+from skainet.text.chat.messages import Json
+from skainet.text.constraints import schema_parts
+from skainet.text.replies.scanner import Reading, Write
 
 
 def read_argument(block: Block, key: str, read: Callable[[Write], Reading[None]]) -> Reading[None]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from skainet.text.calls.format import Block, Draft
 from skainet.text.calls.literals import as_json
-from skainet.text.history import call_id
-from skainet.text.messages import Json
+from skainet.text.chat.messages import Json
+from skainet.text.fitting.history import call_id
 
 LONG_ARGUMENTS = 80
 """Characters of JSON. A piece cannot be taken back, so a shorter free call waits for its end."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from skainet.text.calls.format import Block, CallFormat, Schemas
-from skainet.text.prose import Prose
-from skainet.text.scanner import SPACES, Reading, Scanner
+from skainet.text.replies.prose import Prose
+from skainet.text.replies.scanner import SPACES, Reading, Scanner
 
 _CONTINUATIONS = ",:}])\"'<"
 """After a call, one of these shows that a quote or a bracket has ended it too early."""

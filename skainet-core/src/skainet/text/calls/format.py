@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from skainet.text.grammar import Lark
-from skainet.text.messages import Json
-from skainet.text.scanner import Reading, Scanner
+from skainet.text.chat.messages import Json
+from skainet.text.constraints.grammar import Lark
+from skainet.text.replies.scanner import Reading, Scanner
 
 Call = tuple[str, Json]
 """A function's name and its arguments."""

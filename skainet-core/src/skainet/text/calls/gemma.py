@@ -12,9 +12,9 @@ from skainet.text.calls.parameters import (
     parameters_grammar,
     text_choices,
 )
-from skainet.text.grammar import Lark
-from skainet.text.messages import Json
-from skainet.text.scanner import Reading, Scanner
+from skainet.text.chat.messages import Json
+from skainet.text.constraints.grammar import Lark
+from skainet.text.replies.scanner import Reading, Scanner
 
 _NAME = re.compile(r"[^\s{(<]*")
 

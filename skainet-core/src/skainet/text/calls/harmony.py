@@ -4,9 +4,9 @@ import re
 
 from skainet.text.calls.format import Block, CallFormat, Schemas
 from skainet.text.calls.literals import Literals
-from skainet.text.grammar import Lark
-from skainet.text.messages import Json
-from skainet.text.scanner import Reading, Scanner
+from skainet.text.chat.messages import Json
+from skainet.text.constraints.grammar import Lark
+from skainet.text.replies.scanner import Reading, Scanner
 
 _WORD = re.compile(r"[^\s<]*")
 _PARTS_OF_HEADER = ("<|channel|>", "<|constrain|>", "commentary", "analysis", "json", "code")

@@ -5,9 +5,9 @@ import re
 
 from skainet.text.calls.format import Block, Call, CallFormat, Schemas
 from skainet.text.calls.literals import WORD, Literals
-from skainet.text.grammar import Lark
-from skainet.text.messages import Json
-from skainet.text.scanner import SPACES, Reading, Scanner
+from skainet.text.chat.messages import Json
+from skainet.text.constraints.grammar import Lark
+from skainet.text.replies.scanner import SPACES, Reading, Scanner
 
 _GAP = re.compile(r"[\s;,]*")
 _NAME = re.compile(r"[^\s\[{]*")

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from skainet.text.scanner import SPACES, Reading, Scanner, Write
+from skainet.text.replies.scanner import SPACES, Reading, Scanner, Write
 
 GEMMA_QUOTE = '<|"|>'
 WORD = re.compile(r"[\w.+$@-]*")

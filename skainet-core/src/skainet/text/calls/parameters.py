@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from skainet.errors import ConstraintError
-from skainet.text import schema_parts
-from skainet.text.grammar import Lark
-from skainet.text.messages import Json
-from skainet.text.schemas import read_schema
+from skainet.text.chat.messages import Json
+from skainet.text.constraints import schema_parts
+from skainet.text.constraints.grammar import Lark
+from skainet.text.constraints.schemas import read_schema
 
 _DEFINITIONS = ("$defs", "definitions")
 _NOTES = {"title", "description", "default", "examples", "deprecated", "$schema", "$id", "$comment"}

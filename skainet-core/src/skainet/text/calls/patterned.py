@@ -8,9 +8,9 @@ from skainet.text.calls.bare_values import is_written_bare, read_argument
 from skainet.text.calls.format import Block, CallFormat, Schemas
 from skainet.text.calls.literals import Literals, Members, as_json, inside_string, parse_literal
 from skainet.text.calls.parameters import is_free_text, parameters_grammar, text_choices
-from skainet.text.grammar import Lark
-from skainet.text.messages import Json
-from skainet.text.scanner import SPACES, Reading, Scanner, Write
+from skainet.text.chat.messages import Json
+from skainet.text.constraints.grammar import Lark
+from skainet.text.replies.scanner import SPACES, Reading, Scanner, Write
 
 _FIELD = re.compile(r"(\$[a-z_]+)")
 _ID = r"[a-zA-Z0-9_\-]"

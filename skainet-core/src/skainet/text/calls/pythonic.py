@@ -7,9 +7,9 @@ from skainet.text.calls.format import Block, Call, CallFormat, Schemas
 from skainet.text.calls.json_calls import read_json_calls
 from skainet.text.calls.literals import WORD, Literals
 from skainet.text.calls.parameters import parameters_grammar
-from skainet.text.grammar import Lark
-from skainet.text.messages import Json
-from skainet.text.scanner import SPACES, Reading, Scanner
+from skainet.text.chat.messages import Json
+from skainet.text.constraints.grammar import Lark
+from skainet.text.replies.scanner import SPACES, Reading, Scanner
 
 _BEFORE_A_CALL = re.compile(r"[\s\[]*")
 

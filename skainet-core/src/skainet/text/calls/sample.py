@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from skainet.text.calls.format import Block, CallFormat
 from skainet.text.calls.literals import parse_literal
-from skainet.text.messages import Json
-from skainet.text.scanner import Reading, Scanner
+from skainet.text.chat.messages import Json
+from skainet.text.replies.scanner import Reading, Scanner
 
 _NAME, _ID, _QUESTION, _VALUE = "look_up", "c00000001", "Which entry?", "entry90817"
 _ARGUMENTS = {"key": _VALUE, "limit": 2}

@@ -3,15 +3,15 @@
 import re
 from functools import partial
 
-from skainet.text import schema_parts
 from skainet.text.calls.bare_values import read_argument
 from skainet.text.calls.format import Block, CallFormat, Schemas
 from skainet.text.calls.json_calls import read_json_calls
 from skainet.text.calls.literals import Members
 from skainet.text.calls.parameters import is_free_text, parameters_grammar, text_choices
-from skainet.text.grammar import Lark
-from skainet.text.messages import Json
-from skainet.text.scanner import SPACES, Reading, Scanner, Write
+from skainet.text.chat.messages import Json
+from skainet.text.constraints import schema_parts
+from skainet.text.constraints.grammar import Lark
+from skainet.text.replies.scanner import SPACES, Reading, Scanner, Write
 
 _START, _END = "<parameter=", "</parameter>"
 _FUNCTION, _FUNCTION_END, _CLOSER = "<function=", "</function>", "</tool_call>"

@@ -1,0 +1,1 @@
+"""What vision towers share: their record, their blocks, their pixels and their loading."""

@@ -1,0 +1,1 @@
+"""GGUF files: reading and writing them, and what their names say."""

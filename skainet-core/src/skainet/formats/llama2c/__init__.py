@@ -1,0 +1,1 @@
+"""llama2.c's checkpoints and tokenizer files."""

@@ -1,0 +1,1 @@
+"""Chat prompts: checking messages, and rendering them through a model's template."""

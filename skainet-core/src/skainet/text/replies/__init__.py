@@ -1,0 +1,1 @@
+"""Reads a reply as it streams: its answer, its reasoning and its stop strings."""
