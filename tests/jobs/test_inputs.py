@@ -125,10 +125,18 @@ def test_openais_batch_lines_and_options_are_honoured(run, tmp_path):
         assert instructed["prompt_tokens"] == len(model.apply_chat_template([opening, *messages]))
 
 
+def test_a_line_may_name_its_options_as_a_request_to_the_server_does(run):
+    line = {"prompt": "a", "guided_regex": "yes", "stop_token_ids": [], "typical_p": 1}
+    (record,) = run("in.jsonl", json_lines([line]))
+    assert (record["text"], "extra" in record) == ("yes", False)
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
         ({"n": 3}, "cannot honour n=3"),
+        ({"guided_choice": ["yes", "no"]}, "cannot honour guided_choice"),
+        ({"do_sample": False}, "cannot honour do_sample"),
         ({"temprature": 0}, "did you mean 'temperature'"),
         ({"max_tokens": 1, "max_completion_tokens": 2}, "max_tokens twice"),
         ({"response_format": "json"}, "response_format must"),

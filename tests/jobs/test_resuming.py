@@ -8,6 +8,7 @@ from huggingface_hub import constants
 
 from formats import samples
 from jobs.running import invoke, records_in
+from skainet_cli.jobs import fields
 
 RELEASED = Path(__file__).with_name("written-by-0.1.0")
 """By `skainet batch owner/model in.jsonl out.jsonl -n3 --stop=x --backend=numpy`."""
@@ -60,6 +61,17 @@ def test_a_failed_line_may_be_corrected(job):
     invoke(*job, "-n2")
     job[1].write_text(job[1].read_text().replace("a " * 20, "b"))
     assert "3 answers and no errors" in invoke(*job, "-n2")
+
+
+def test_an_answer_is_kept_if_its_line_would_now_be_refused(job, monkeypatch):
+    source = job[1].with_suffix(".jsonl")
+    source.write_text('{"prompt": "a", "n": 3}')
+    with monkeypatch.context() as patch:  # as in a version that did not know the field
+        patch.setattr(fields, "known_name", {"prompt": "prompt"}.get)
+        invoke(job[0], source, job[2], "-n2")
+    (before,) = records_in(job[2])
+    assert "1 answer and no errors" in invoke(job[0], source, job[2], "-n2")
+    assert (before["extra"], records_in(job[2])) == ({"n": 3}, [before])
 
 
 def test_the_results_of_the_first_release_resume(tmp_path, monkeypatch):

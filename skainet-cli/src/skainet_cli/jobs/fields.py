@@ -12,36 +12,25 @@ from typing import Any
 import skainet
 from skainet_cli.entries.layout import Layout
 from skainet_cli.entries.lines import Json
+from skainet_cli.foreign_options import NEUTRAL_VALUES, SYNONYMS, changes_answer
 from skainet_cli.inputs import with_whole_numbers
 
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")  # 1,000 could be either
-_ALIASES = {
-    "max_completion_tokens": "max_tokens",
-    "max_new_tokens": "max_tokens",
-    "max_output_tokens": "max_tokens",
-    "n_predict": "max_tokens",
-    "num_predict": "max_tokens",
-    "repeat_penalty": "repetition_penalty",
-    "stop_sequences": "stop",
+_SYNONYMS = {
+    **SYNONYMS,
     "reasoning_effort": "reasoning",
     "chat_template_kwargs": "template_kwargs",
     "system_prompt": "system",
     "image": "images",
 }
-_FIXED = {
-    "n": 1,
-    "best_of": 1,
+_NEUTRAL_VALUES = {
+    **NEUTRAL_VALUES,
     "echo": False,
     "parallel_tool_calls": True,
     "do_sample": True,
     "num_beams": 1,
-    "min_tokens": 0,
-    "typical_p": 1,
-    "mirostat": 0,
-    "grammar": "",
-    "functions": [],
+    "functions": None,
 }
-"""Options of other programs, with the only value that a job can honour."""
 _OWN = ("id", "prompt", "messages", "images", "system", "response_format", "top_logprobs")
 _TEXT_FIELDS = ("id", "prompt", "system", "suffix", "regex", "cache_salt")
 _TEXT_OR_LIST = ("stop", "messages", "images")
@@ -71,7 +60,7 @@ def _letters(name: str) -> str:
 @cache
 def _names() -> dict[str, str]:
     """Every known field, by its letters."""
-    names = {name: name for name in (*_option_names(), *_OWN, *_FIXED)} | _ALIASES
+    names = {name: name for name in (*_option_names(), *_OWN, *_NEUTRAL_VALUES)} | _SYNONYMS
     return {_letters(spelling): name for spelling, name in names.items()}
 
 
@@ -84,7 +73,9 @@ def known_name(key: str) -> str | None:
 @lru_cache(maxsize=1024)
 def _misspelt(key: str) -> str | None:
     """The option that an unknown key is a letter away from. A short word is near too many."""
-    options = (each for each, name in _names().items() if len(each) > 8 and name not in _FIXED)
+    options = (
+        each for each, name in _names().items() if len(each) > 8 and name not in _NEUTRAL_VALUES
+    )
     near = difflib.get_close_matches(_letters(key), options, 1, cutoff=0.9)
     return _names()[near[0]] if near else None
 
@@ -101,7 +92,7 @@ def spelled_value(text: str) -> object:
 
 
 def _typed(column: str, cell: str) -> object:
-    """An option's cell is read as a value. A text that only looks like one stays a text."""
+    """Read a table's cell as its column's type. A text that looks like a value stays a text."""
     name = known_name(column)
     if name is None or name in _TEXT_FIELDS:
         return cell
@@ -143,11 +134,9 @@ def request_of(fields: Json) -> Request:
         if option.kind in (int, float, bool) and isinstance(given.get(name), str):
             given[name] = spelled_value(given[name])
     given = with_whole_numbers(given)
-    for name in given.keys() & _FIXED.keys():
-        if given[name] != _FIXED[name]:
-            raise skainet.ArgumentError(
-                f"A job cannot honour {name}={given[name]!r}; leave it out."
-            )
+    for name, value in given.items():
+        if name in _NEUTRAL_VALUES and changes_answer(value, _NEUTRAL_VALUES[name]):
+            raise skainet.ArgumentError(f"A job cannot honour {name}={value!r}; leave it out.")
     prompt, system = given.get("prompt"), given.get("system")
     if ("prompt" in given) == ("messages" in given):
         raise skainet.ArgumentError('The line must have either "prompt" or "messages".')

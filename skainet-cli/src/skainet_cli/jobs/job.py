@@ -38,7 +38,7 @@ class Job:
     """Where the paths of pictures start."""
 
     def load(self) -> skainet.Model:
-        """The model. What would fail on every line fails here instead."""
+        """Load the model. What would fail on every line fails here instead."""
         model = self.spec.load()
         if model.fingerprint != self.fingerprint:
             raise skainet.ModelChangedError(f"{model.path} is not the model that the job began on.")
@@ -58,30 +58,29 @@ class Job:
         return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
 
     def should_redo(self, line: Line, record: Json) -> bool:
-        """Whether a record is an error, ignored a field, or had another picture or less context."""
+        """Whether a record is an error, ignored a field, or had another picture or less context.
+
+        An answer is kept if its line would now be refused.
+        """
+        if "error" in record or pictures.have_changed(record.get("images", {}), self.folder):
+            return True
         ignored = set(map(known_name, record.get("extra", ()))) - {None}
-        if "error" in record or ignored - {"images"} or (ignored and self._has_vision):
-            return True
-        if pictures.have_changed(record.get("images", {}), self.folder):
-            return True
-        if record.get("finish_reason") != "length":
+        is_cut = record.get("finish_reason") == "length"
+        if not (request := _usable_request(line) if ignored or is_cut else None):
             return False
-        try:
-            options = self._options(request_of(flattened(line.fields())), line)
-        except skainet.ArgumentError:
+        if ignored - {"images"} or (ignored and self._has_vision):
             return True
         n_prompt, n_answer = int(record["prompt_tokens"]), int(record["completion_tokens"])
-        return n_answer != options.get("max_tokens") and n_prompt + n_answer < self._context
+        max_tokens = self._options(request, line).get("max_tokens")
+        return is_cut and n_answer != max_tokens and n_prompt + n_answer < self._context
 
     def continues(self, line: Line) -> bool:
         """Whether a line's prompt is continued as it is, with no chat template."""
-        try:
-            return self._is_raw(request_of(flattened(line.fields())))
-        except skainet.ArgumentError:
-            return False
+        request = _usable_request(line)
+        return request is not None and self._is_raw(request)
 
     async def record(self, model: skainet.Model, line: Line, turns: asyncio.Semaphore) -> str:
-        """A line of JSON that depends on neither timing nor the other lines.
+        """Answer a line, as a line of JSON that depends on neither timing nor the other lines.
 
         A line that reads pictures from files waits for one of the `turns`.
         """
@@ -134,7 +133,7 @@ class Job:
             return {"images": digests} | _outcome(await model.achat(messages, **options))
 
     def _conversation(self, messages: Any, system: str | None = None) -> Any:
-        """A line's own system message always comes first, and the job's only if there is none."""
+        """Put the line's system message first, or else the job's, if the messages have none."""
         match messages:
             case str(text):
                 return [*opening(system or self.system), {"role": "user", "content": text}]
@@ -144,11 +143,17 @@ class Job:
 
 
 def pinned(spec: ModelSpec) -> ModelSpec:
-    """With a path that means the same file from any working directory."""
+    """Make the model's path absolute, so that it means the same from any working directory."""
     path = Path(spec.source).expanduser().absolute()
     return (
         ModelSpec(str(path.parent.resolve() / path.name), spec.options) if path.exists() else spec
     )
+
+
+def _usable_request(line: Line) -> Request | None:
+    with suppress(skainet.ArgumentError):
+        return request_of(flattened(line.fields()))
+    return None
 
 
 def _outcome(done: skainet.Completion) -> Json:

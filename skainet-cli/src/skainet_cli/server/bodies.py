@@ -15,6 +15,7 @@ from pydantic_core import from_json
 from starlette.requests import Request
 
 import skainet
+from skainet_cli.foreign_options import NEUTRAL_VALUES, SYNONYMS, changes_answer
 from skainet_cli.inputs import with_whole_numbers
 from skainet_cli.server import sizes
 from skainet_cli.server.errors import ApiError, invalid, unsupported
@@ -82,7 +83,7 @@ class Body(BaseModel):
     @classmethod
     def _ignore_or_refuse(cls, name: str, value: object, names: Collection[str]) -> None:
         if name in cls.neutral_values:
-            if value and value != cls.neutral_values[name]:
+            if changes_answer(value, cls.neutral_values[name]):
                 raise unsupported(name)
         elif name not in _LOOK_ALIKES and (meant := _meant(name, [*names, *cls.synonyms])):
             raise unsupported(name, f"did you mean {meant!r}? If not, leave it out")
@@ -130,30 +131,9 @@ class Sampling(Body):
     user: str = ""
     safety_identifier: str = ""
 
-    synonyms = {
-        "max_new_tokens": "max_tokens",
-        "n_predict": "max_tokens",
-        "num_predict": "max_tokens",
-        "max_output_tokens": "max_tokens",
-        "max_completion_tokens": "max_tokens",
-        "random_seed": "seed",
-        "repeat_penalty": "repetition_penalty",
-        "stop_sequences": "stop",
-        "temp": "temperature",
-        "guided_json": "json_schema",
-        "guided_regex": "regex",
-    }
+    synonyms = {**SYNONYMS, "temp": "temperature"}
     neutral_values = {
-        "typical_p": 1,
-        "tfs_z": 1,
-        "top_n_sigma": -1,
-        "length_penalty": 1,
-        "best_of": 1,
-        "n": 1,
-        **dict.fromkeys(("mirostat", "mirostat_mode", "top_a", "dynatemp_range", "min_tokens")),
-        **dict.fromkeys(("dry_multiplier", "xtc_probability", "no_repeat_ngram_size")),
-        **dict.fromkeys(("grammar", "guided_grammar", "guided_choice", "structured_outputs")),
-        **dict.fromkeys(("bad_words", "stop_token_ids", "allowed_token_ids", "use_beam_search")),
+        **NEUTRAL_VALUES,
         **dict.fromkeys(("chat_template", "lora", "audio", "prompt_logprobs", "n_probs")),
         **dict.fromkeys(("image_data", "images")),
     }
