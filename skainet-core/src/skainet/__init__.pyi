@@ -62,6 +62,6 @@ from .tensors.encodings import encoding_named as encoding_named
 from .tensors.packed import PackedTensor as PackedTensor
 from .text.calls.delivery import CallPiece as CallPiece
 from .text.calls.delivery import ToolCall as ToolCall
-from .text.tokenizer import Tokenizer as Tokenizer
+from .text.tokens.tokenizer import Tokenizer as Tokenizer
 
 __version__: str
