@@ -5,7 +5,6 @@
 The reference is the F32 file on the `scalar` provider. Needs llama-cpp-python.
 """
 
-import argparse
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 import skainet
 from skainet.tensors.divergence import kl_divergence, log_softmax
+from support.command_line import parser_for
 
 N_TOKENS, N_TEXTS = 512, 4
 
@@ -30,7 +30,7 @@ def default_text() -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("reference")
     parser.add_argument("quantised", nargs="+")
     parser.add_argument("--text", type=Path)

@@ -6,7 +6,6 @@ With one busy process on n cores, a fair scheduler leaves n threads n / (n + 1) 
 target is to lose at most 1.5 times what the lost CPU explains.
 """
 
-import argparse
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ from statistics import median
 
 import skainet
 from peers.drivers import random_ids, seconds
+from support.command_line import parser_for
 
 
 def times(model: skainet.Model) -> tuple[float, float]:
@@ -33,7 +33,7 @@ def times_beside_a_busy_process(model: skainet.Model) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("model")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()

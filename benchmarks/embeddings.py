@@ -7,7 +7,6 @@ floats; one short query is no slower; and the results agree. "Floats" is the bet
 and BF16. Both sides start from the texts, so that tokenizing counts.
 """
 
-import argparse
 import random
 import sys
 import tempfile
@@ -25,6 +24,7 @@ from huggingface_hub import hf_hub_download
 import skainet
 from peers.drivers import seconds
 from peers.onnx_encoders import OnnxEncoder, exported_reranker
+from support.command_line import parser_for, verdict
 
 EMBEDDER, ONNX_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -56,13 +56,13 @@ def workloads(tokenizer: skainet.Tokenizer) -> dict[str, list[str]]:
 
 
 def scores(model: skainet.Model, documents: list[str]) -> np.ndarray:
-    """In the documents' order."""
+    """The reranker's scores, in the documents' order."""
     ranking = sorted(model.rerank(QUERY, documents), key=lambda ranked: ranked.index)
     return np.array([ranked.score for ranked in ranking])
 
 
 def least_cosine(rows: np.ndarray, exact: np.ndarray) -> float:
-    """For scores, the correlation: their common offset would make any cosine nearly 1."""
+    """The least cosine of matching rows. For scores, which share an offset, the correlation."""
     if rows.ndim == 1:
         return float(np.corrcoef(rows, exact)[0, 1])
     lengths = np.linalg.norm(rows, axis=1) * np.linalg.norm(exact, axis=1)
@@ -89,7 +89,7 @@ def compare(title: str, calls: dict[str, Call], texts: list[str], rounds: int) -
     slowest = min(ratios["Q8_0"], max(ratios["default"], ratios["BF16"]))
     is_fast = slowest >= (LEAST_RATIO if len(texts) > 1 else 1)
     is_close = all(cosines[name] >= LEAST_COSINE for name in OURS)
-    print(f"  speed {'met' if is_fast else 'MISSED'}, cosine {'met' if is_close else 'MISSED'}")
+    print(f"  speed {verdict(is_fast)}, cosine {verdict(is_close)}")
     return is_fast and is_close
 
 
@@ -118,7 +118,7 @@ def run(task: str, rounds: int, threads: int | None, folder: Path) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--task", choices=["embed", "rerank"], help="default: both")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--threads", type=int)

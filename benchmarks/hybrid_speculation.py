@@ -8,15 +8,15 @@ is scripted to write that answer, with its slips and its own words. Reading the 
 the time. It exits with 1 unless every prompt is answered at least twice as fast.
 """
 
-import argparse
 import json
 import sys
 import time
-from statistics import median
 
 import skainet
 from peers.drivers import PROMPTS
-from scripted import scripted
+from support.command_line import parser_for, verdict
+from support.rounds import interleave, median_ratio
+from support.scripted import scripted
 
 MUST, GOAL = 2.0, 3.0
 
@@ -31,17 +31,15 @@ def seconds(model: skainet.Model, prompt: str, answer: list[int], speculate: boo
 
 
 def speedup(model: skainet.Model, prompt: str, answer: list[int], rounds: int) -> float:
-    """The median over pairs of runs, which take turns at going first."""
-    ratios = []
-    for number in range(rounds):
-        order = (False, True) if number % 2 else (True, False)
-        runs = {speculate: seconds(model, prompt, answer, speculate) for speculate in order}
-        ratios.append(runs[False] / runs[True])
-    return median(ratios)
+    """The time without speculation over the time with it."""
+    drafted, plain = interleave(
+        (True, False), rounds, lambda speculate, _: seconds(model, prompt, answer, speculate)
+    )
+    return median_ratio(plain, drafted)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--author", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rounds", type=int, default=3)
@@ -60,10 +58,8 @@ def main() -> None:
                 answer = model.tokenizer.encode(case["answer"], add_bos=False)
                 ratio = speedup(model, case["prompt"], answer, arguments.rounds)
                 misses += ratio < MUST
-                verdict = "MISSED" if ratio < MUST else "ok"
-                print(
-                    f"{ratio:.2f} times  {verdict}  {len(answer)} tokens  {case['prompt'][:40]!r}"
-                )
+                result = f"{ratio:.2f} times  {verdict(ratio >= MUST)}"
+                print(f"{result}  {len(answer)} tokens  {case['prompt'][:40]!r}")
     sys.exit(bool(misses))
 
 

@@ -16,10 +16,11 @@ from pathlib import Path
 import numpy as np
 
 import skainet
-from pictures import SIZES, SMOLVLM, Transformers, asking, picture
 from skainet.architectures.vision.loading import describe_tower
 from skainet.formats import open_checkpoint
 from skainet.pictures.patches import patch_rows
+from support.command_line import parser_for
+from support.pictures import SIZES, SMOLVLM, Transformers, asking, picture
 
 DIFFERENT = "DIFFERENT"
 TIE = 0.05
@@ -45,7 +46,7 @@ def same_pixels(folder: Path, image: object, expected: np.ndarray) -> bool:
     return np.array_equal([tile["patches"] for tile in tower.vision.preprocess(image)], theirs)
 
 
-def verdict(ours: skainet.Completion, expected: list[int]) -> str:
+def agreement(ours: skainet.Completion, expected: list[int]) -> str:
     """Whether two answers are the same, or else how close the choice was at which they part."""
     if ours.tokens == expected:
         return "same"
@@ -77,14 +78,14 @@ def compare(folder: Path, options: argparse.Namespace) -> bool:
                 if kept:
                     kept.write_text(json.dumps(known))
                 ours = model.chat(messages, max_tokens=options.tokens, temperature=0, logprobs=5)
-                found.append(f"answer {verdict(ours, known[key])}")
+                found.append(f"answer {agreement(ours, known[key])}")
             lines.append(f"{size}: {'; '.join(found)}")
             print(lines[-1], flush=True)
     return not any(DIFFERENT in line for line in lines)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("--tokens", type=int, default=24)
     parser.add_argument("--longest-edge", type=int)
     parser.add_argument("--answers", type=Path)

@@ -22,8 +22,10 @@ from PIL import Image
 
 import skainet
 from peers.drivers import seconds
-from pictures import SMOLVLM, Transformers, asking, picture
-from serving import CHAT, started
+from support.command_line import parser_for
+from support.pictures import SMOLVLM, Transformers, asking, picture
+from support.rounds import interleave, median_ratio
+from support.servers import CHAT, started
 
 Look = Callable[[bytes], int]
 """Answers a PNG file with one token, and gives the number of tokens in the prompt."""
@@ -39,16 +41,17 @@ def ours(model: skainet.Model) -> Look:
 
 
 def duel(args: argparse.Namespace, own: Look, name: str, peer: Look, target: float) -> bool:
-    """The two sides take turns to go first, after a narrow picture to warm them up."""
+    """Print both sides' times, and say whether ours meets the target."""
     sides, counts = {"SKaiNET": own, name: peer}, {}
-    times: dict[str, list[float]] = {side: [] for side in sides}
     for look in sides.values() if args.warm_up else ():
-        look(png(args.rounds, (800, 90)))
-    for turn in range(args.rounds):
-        data = png(turn, tuple(args.size))
-        for side in reversed(sides) if turn % 2 else sides:
-            times[side].append(seconds(lambda: counts.update({side: sides[side](data)}), 0))  # noqa: B023
-    ratio = median(theirs / mine for mine, theirs in zip(*times.values(), strict=True))
+        look(png(args.rounds, (800, 90)))  # a narrow picture has few tiles
+
+    def timed(side: str, number: int) -> float:
+        data = png(number, tuple(args.size))
+        return seconds(lambda: counts.update({side: sides[side](data)}), 0)
+
+    times = dict(zip(sides, interleave(list(sides), args.rounds, timed), strict=True))
+    ratio = median_ratio(times[name], times["SKaiNET"])
     found = (f"{side} {median(times[side]):.1f} s for {counts[side]} tokens" for side in sides)
     print(f"{', '.join(found)}: {ratio:.2f} times as fast; the target is {target}", flush=True)
     return ratio >= target
@@ -106,7 +109,7 @@ def plan_is_close(args: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     add = parser.add_argument
     add("--llama-server", metavar="PATH")
     add("--gguf", type=Path)

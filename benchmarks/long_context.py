@@ -19,6 +19,7 @@ from statistics import median
 
 import skainet
 from peers.drivers import SAMPLING
+from support.command_line import parser_for
 
 TARGET = 1.7
 GENERATED = 48
@@ -70,7 +71,7 @@ def contenders(args: argparse.Namespace) -> dict[str, Callable[[], float]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("model", type=lambda text: Path(text).absolute())
     parser.add_argument("folder", type=lambda text: Path(text).absolute())
     parser.add_argument("--peer", action="append", required=True, metavar="NAME=PATH")

@@ -8,7 +8,6 @@ projection gives each job the time of its busiest thread, and a barrier. It leav
 bus, which on most machines limits decoding long before this does. Keep the machine idle.
 """
 
-import argparse
 import heapq
 import random
 import time
@@ -23,6 +22,7 @@ import numpy as np
 import skainet
 from peers.drivers import SAMPLING
 from skainet_backend_native import NativeProvider
+from support.command_line import parser_for
 
 CORES = (8, 16, 64)
 BARRIER_NS = 1000  # an assumption: a few cache lines' trips across a large chip
@@ -97,9 +97,7 @@ def print_kernels(names: list[str], kernels: list[Jobs], between: float) -> None
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = parser_for(__doc__)
     parser.add_argument("model")
     parser.add_argument("--depth", type=int, default=512, help="tokens in the cache")
     parser.add_argument("--sequences", type=int, default=1)

@@ -5,7 +5,6 @@
 Those two variables, where set, keep NumPy's BLAS off its best kernel. Keep the machine idle.
 """
 
-import argparse
 import os
 import sys
 import time
@@ -21,6 +20,8 @@ import skainet
 from peers.drivers import seconds
 from skainet.runtime.threads import thread_count
 from skainet.testing import random_weight
+from support.command_line import parser_for, verdict
+from support.rounds import median_ratio
 
 SIDE = 4096
 PREFILL_ROWS = 256
@@ -38,16 +39,16 @@ class Comparison:
 
     @property
     def ratio(self) -> float:
-        return median(theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True))
+        return median_ratio(self.theirs, self.ours)
 
     def __str__(self) -> str:
         rates = (self.operations / median(times) / 1e9 for times in (self.ours, self.theirs))
-        verdict = "ok" if self.ratio >= self.target else "MISSED"
+        result = verdict(self.ratio >= self.target)
         figures = "".join(f"{rate:10.1f}" for rate in rates)
-        return f"{self.name:<34}{figures}{self.ratio:9.2f}{self.target:8.1f}  {verdict}"
+        return f"{self.name:<34}{figures}{self.ratio:9.2f}{self.target:8.1f}  {result}"
 
 
-def interleaved(
+def timed_bursts(
     calls: Mapping[str, Callable[[], object]], rounds: int, pause: float = 0
 ) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {name: [] for name in calls}
@@ -66,7 +67,7 @@ def activations(rows: int, columns: int) -> np.ndarray:
 def one_row(rounds: int) -> Iterator[Comparison]:
     product = partial(skainet.matmul, activations(1, SIDE), random_weight("Q4_K", (SIDE, SIDE)))
     calls = {name: partial(product, backend=name) for name in ("native", "numpy")}
-    times = interleaved(calls, rounds, BLAS_SPIN_SECONDS)
+    times = timed_bursts(calls, rounds, BLAS_SPIN_SECONDS)
     yield Comparison("Q4_K, one row, against numpy", 2 * SIDE**2, *times.values(), target=12)
 
 
@@ -77,7 +78,7 @@ def dense(rounds: int) -> Iterator[Comparison]:
             "native": partial(skainet.matmul, x, weight, backend="native"),
             "BLAS": partial(np.matmul, x, weight.T),
         }
-        times = interleaved(calls, rounds, BLAS_SPIN_SECONDS)
+        times = timed_bursts(calls, rounds, BLAS_SPIN_SECONDS)
         yield Comparison(f"F32, {side} cubed, against BLAS", 2 * side**3, *times.values(), 0.9)
 
 
@@ -88,16 +89,14 @@ def prefill(rounds: int) -> Iterator[Comparison]:
         name: partial(skainet.matmul, x, random_weight(name, (SIDE, SIDE)), backend="native")
         for name in native.encodings
     }
-    times = interleaved(calls, rounds)
+    times = timed_bursts(calls, rounds)
     for name in (name for name in times if name != "Q4_K"):
         title = f"{name}, {PREFILL_ROWS} rows, against Q4_K"
         yield Comparison(title, 2 * PREFILL_ROWS * SIDE**2, times[name], times["Q4_K"], 0.7)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = parser_for(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     if "OPENBLAS_CORETYPE" in os.environ:

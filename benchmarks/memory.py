@@ -3,13 +3,13 @@
 python benchmarks/memory.py llama-3.2-1b-Q4_K_M.gguf --tokens 1000 --context 2048
 """
 
-import argparse
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 import skainet
+from support.command_line import parser_for
 
 ALLOWANCE = 100_000_000  # for Python, the libraries and the tokenizer
 
@@ -37,7 +37,7 @@ def targets(model: Path, tokens: int, context: int) -> list[tuple[str, float, fl
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("models", nargs="+", type=Path, metavar="MODEL.gguf")
     parser.add_argument("--tokens", type=int, default=1000)
     parser.add_argument("--context", type=int, default=2048)

@@ -3,7 +3,6 @@
 python benchmarks/overheads.py model.gguf
 """
 
-import argparse
 import subprocess
 import sys
 import time
@@ -16,6 +15,7 @@ from typing import Any
 
 import skainet
 from peers.drivers import seconds
+from support.command_line import parser_for
 
 PROMPT = "Once upon a time"
 SCHEMA = {"type": "string", "minLength": 1000}
@@ -66,7 +66,7 @@ def decoding_costs(model: skainet.Model, rounds: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("model")
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()

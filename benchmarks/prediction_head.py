@@ -10,7 +10,6 @@ one, always with the same confidence. The baseline is the same file, loaded with
 It exits with 1 unless every "must" holds.
 """
 
-import argparse
 import random
 import sys
 import time
@@ -23,9 +22,11 @@ from unittest.mock import patch
 import numpy as np
 
 import skainet
-from scripted import scripted
 from skainet.engine.generation import Generation
 from skainet.engine.speculation.prediction_head import PredictionHead
+from support.command_line import parser_for, verdict
+from support.rounds import in_turn
+from support.scripted import scripted
 
 TARGETS = {0.8: (1.7, 2.1), 0.0: (0.97, 0.99)}
 """By acceptance, the speed that the head must give, and the goal."""
@@ -34,7 +35,7 @@ N_PROMPT = 128
 WRONG = 999
 
 
-def verdicts(acceptance: float, rng: random.Random) -> Iterator[bool]:
+def right_guesses(acceptance: float, rng: random.Random) -> Iterator[bool]:
     """Whether each guess is right: at random, but in exactly that share of every twenty."""
     while True:
         yield from rng.sample([n < 20 * acceptance for n in range(20)], 20)
@@ -81,8 +82,8 @@ def compare(path: str, acceptance: float, n_tokens: int, rounds: int) -> tuple[f
         for number in range(rounds + 1):  # the first only warms up
             text = rng.sample(range(1000, 30000), N_PROMPT + (n_tokens if number else 24))
             runs = {}
-            for model in (plain, drafting) if number % 2 else (drafting, plain):
-                with scripted_head(text, verdicts(acceptance, rng)):
+            for model in in_turn((drafting, plain), number):
+                with scripted_head(text, right_guesses(acceptance, rng)):
                     runs[model] = seconds(model, text, speculate=model is drafting)
             ratios.append(np.divide(runs[plain], runs[drafting]))
     prefill, decode = (median(each) for each in zip(*ratios[1:], strict=True))
@@ -90,7 +91,7 @@ def compare(path: str, acceptance: float, n_tokens: int, rounds: int) -> tuple[f
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("--rounds", type=int, default=3)
@@ -102,7 +103,7 @@ def main() -> None:
             misses += decode < must
             print(
                 f"{path} at {acceptance:.0%}: {decode:.3f} times (must {must}, goal {goal}) "
-                f"{'MISSED' if decode < must else 'ok'}; prefill {prefill:.2f} times",
+                f"{verdict(decode >= must)}; prefill {prefill:.2f} times",
                 flush=True,
             )
     sys.exit(bool(misses))

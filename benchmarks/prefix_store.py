@@ -7,7 +7,6 @@ The stored prompt ends in another question. It exits with 1 unless the store is 
 the goal is 50.
 """
 
-import argparse
 import multiprocessing
 import random
 import sys
@@ -18,6 +17,7 @@ from statistics import median
 from typing import NamedTuple
 
 import skainet
+from support.command_line import parser_for
 
 MUST, GOAL = 20, 50
 QUESTION_TOKENS = 16
@@ -57,7 +57,7 @@ def show(name: str, timing: Timing) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("model")
     parser.add_argument("--tokens", type=int, default=8000)
     parser.add_argument("--rounds", type=int, default=3)

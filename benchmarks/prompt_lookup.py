@@ -5,42 +5,40 @@
 It exits with 1 unless copying is at least twice as fast and open prompts at most 3% slower.
 """
 
-import argparse
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import skainet
 from peers.drivers import PROMPTS
+from support.command_line import parser_for, verdict
+from support.rounds import interleave, median_ratio
 
 LEAST_SPEEDUP = {"copy": 2.0, "open": 1 / 1.03}
 
 
-def timed(model: skainet.Model, case: dict[str, Any], speculate: bool) -> tuple[float, list[int]]:
-    model.clear_cache()
-    call = model.generate if case["raw"] else model.chat
-    start = time.perf_counter()
-    answer = call(case["prompt"], max_tokens=case["max_tokens"], temperature=0, speculate=speculate)
-    return time.perf_counter() - start, answer.tokens
-
-
 def speedup(model: skainet.Model, case: dict[str, Any], rounds: int) -> float:
-    """The median over pairs of runs, which take turns at going first."""
-    ratios = []
-    for number in range(rounds):
-        order = (False, True) if number % 2 else (True, False)
-        runs = {speculate: timed(model, case, speculate) for speculate in order}
-        if runs[True][1] != runs[False][1]:
-            sys.exit("Speculation changed the text.")
-        ratios.append(runs[False][0] / runs[True][0])
-    return median(ratios)
+    """The time without speculation over the time with it. Every run must give the same tokens."""
+    call = partial(model.generate if case["raw"] else model.chat, case["prompt"], temperature=0)
+    answers = []
+
+    def timed(speculate: bool, _round: int) -> float:
+        model.clear_cache()
+        start = time.perf_counter()
+        answers.append(call(max_tokens=case["max_tokens"], speculate=speculate))
+        return time.perf_counter() - start
+
+    drafted, plain = interleave((True, False), rounds, timed)
+    if any(answer.tokens != answers[0].tokens for answer in answers):
+        sys.exit("Speculation changed the text.")
+    return median_ratio(plain, drafted)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("model")
     parser.add_argument("--draft")
     parser.add_argument("--prompts", type=Path, default=PROMPTS)
@@ -53,8 +51,7 @@ def main() -> None:
             ratio = speedup(model, case, arguments.rounds)
             is_met = ratio >= LEAST_SPEEDUP[case["kind"]]
             misses += not is_met
-            verdict = "ok" if is_met else "MISSED"
-            print(f"{case['kind']}  {ratio:.2f} times  {verdict}  {case['prompt'][:40]!r}")
+            print(f"{case['kind']}  {ratio:.2f} times  {verdict(is_met)}  {case['prompt'][:40]!r}")
     sys.exit(bool(misses))
 
 

@@ -23,6 +23,7 @@ import numpy as np
 
 import skainet
 from skainet.tensors.divergence import kl_divergence, log_softmax
+from support.command_line import parser_for, verdict
 
 WINDOW, CALIBRATION_WINDOWS = 512, 16  # as many tokens as `convert` has a model write
 PROSE = [topics["objects"], topics["execmodel"]]
@@ -161,7 +162,7 @@ class Bench:
                 print(
                     f"  {ours}: KL {self.kl(ours):.4f} in {a['bytes']:,} bytes; {peer}: "
                     f"{self.kl(peer):.4f} in {b['bytes']:,}; ratio {ratio:.2f} ({kinds}), "
-                    f"at most {most}: {'met' if verdicts[-1] else 'MISSED'}"
+                    f"at most {most}: {verdict(verdicts[-1])}"
                 )
         for ours, peers in RACES:
             if {ours, *peers} <= self.results.keys():
@@ -169,7 +170,7 @@ class Bench:
                 verdicts.append(a <= b)
                 print(
                     f"  {ours}: {a:.1f} s; {' + '.join(peers)}: {b:.1f} s; ratio {a / b:.2f}, "
-                    f"at most 1: {'met' if verdicts[-1] else 'MISSED'}"
+                    f"at most 1: {verdict(verdicts[-1])}"
                 )
         return all(verdicts)
 
@@ -197,7 +198,7 @@ def draw(benches: list[Bench], path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     add = parser.add_argument
     add("models", nargs="+", type=Path)
     add("--llama-bin", type=Path, required=True, help="the folder of llama.cpp's programs")

@@ -5,18 +5,18 @@
 Speed depends on shapes and encodings, not on values. The copy's text is noise.
 """
 
-import argparse
 from pathlib import Path
 
 from skainet.formats import open_checkpoint
 from skainet.formats.gguf.writing import typed, write_gguf
 from skainet.testing import random_weight
+from support.command_line import parser_for
 
 MAGNITUDE = 0.03  # about one over the root of a model's width, so that activations stay finite
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("source", type=Path)
     parser.add_argument("encoding")
     parser.add_argument("out", type=Path)

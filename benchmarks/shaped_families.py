@@ -7,7 +7,6 @@ model in benchmarks, here and in llama.cpp. Its text is noise. Every shape has Q
 padded to the model's own vocabulary size. Needs shaped_model.py in ../shared/tools.
 """
 
-import argparse
 import sys
 from pathlib import Path
 
@@ -17,6 +16,8 @@ from gguf import GGMLQuantizationType as Type
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "shared" / "tools"))
 from shaped_model import VOCAB_DIR, random_matrix, tensor_type, tokenizer_fields
+
+from support.command_line import parser_for
 
 # What llama.cpp's quantiser uses for rows that are not a multiple of 256 values.
 SMALL_BLOCKS = {Type.Q4_K: Type.Q5_0, Type.Q6_K: Type.Q8_0}
@@ -299,7 +300,7 @@ SHAPES = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("out", type=Path)
     args = parser.parse_args()

@@ -28,6 +28,8 @@ from peers.drafting import TEMPERATURE, DraftingPeer, IkCli, LlamaServer, Run
 from peers.workloads import Workload
 from skainet.engine.sampling.sampler import Guess, Sampler
 from skainet.engine.speculation.lookup import PromptLookup
+from support.command_line import parser_for, verdict
+from support.rounds import in_turn
 
 TARGETS = {
     "over the best peer without a draft": (2.0, 2.5),
@@ -39,7 +41,7 @@ Contenders = dict[str, Callable[[Run], float]]
 
 
 def load(run: Run) -> skainet.Model:
-    """Load the model anew, so that it has all but a few tokens' worth of the draft to learn."""
+    """Load the model anew, so that what it learns about the draft counts in the time."""
     model = skainet.load(run.model, draft=run.draft, threads=run.threads)
     model.generate("Hello", max_tokens=16, ignore_eos=True, speculate=False)
     return model
@@ -70,7 +72,7 @@ def always_wrong(run: Run) -> float:
     no_lookup = patch.object(PromptLookup, "propose", lambda *_: {})  # it would hide the loss
     with load(run) as model, no_lookup, patch.object(Sampler, "guess", spoilt):
         for number, prompt in enumerate(run.prompts):
-            for speculate in (False, True) if number % 2 else (True, False):
+            for speculate in in_turn((True, False), number):
                 start = time.perf_counter()
                 answer(model, run, prompt, speculate=speculate)
                 seconds[speculate] += time.perf_counter() - start
@@ -110,9 +112,7 @@ def peers(args: argparse.Namespace, sample: Run) -> tuple[Contenders, Contenders
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = parser_for(__doc__)
     add = parser.add_argument
     add("model", type=os.path.abspath)
     add("draft", type=os.path.abspath)
@@ -141,16 +141,16 @@ def main() -> None:
     contenders = [("SKaiNET", ours), *plain.items(), *drafting.items()]
     rounds = []
     for seed in range(1, args.rounds + 1):
-        order = contenders if seed % 2 else contenders[::-1]
+        order = in_turn(contenders, seed - 1)
         rates = {name: measure(replace(run, seed=seed)) for name, measure in order}
         print(", ".join(f"{name} {rate:.1f}" for name, rate in rates.items()), flush=True)
         leads = [rates["SKaiNET"] / max(rates[name] for name in each) for each in (plain, drafting)]
         rounds.append([*leads, always_wrong(replace(run, seed=seed))])
     misses = 0
     for (row, (must, goal)), ratios in zip(TARGETS.items(), zip(*rounds, strict=True), strict=True):
-        misses += (is_missed := median(ratios) < must)
-        verdict = "MISSED" if is_missed else "ok"
-        print(f"{median(ratios):.3f} times {row} (must {must}, goal {goal})  {verdict}")
+        ratio = median(ratios)
+        misses += ratio < must
+        print(f"{ratio:.3f} times {row} (must {must}, goal {goal})  {verdict(ratio >= must)}")
     sys.exit(bool(misses))
 
 

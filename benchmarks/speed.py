@@ -19,15 +19,14 @@ from statistics import median
 
 from peers import limits, report, workloads
 from peers.contenders import Contender, LlamaBench, PythonRuntime
+from support.command_line import parser_for
 
 SKAINET = PythonRuntime(report.OURS, ("plain", "batch", "copy", "start"))
 Peaks = list[dict[str, float]]
 
 
 def arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = parser_for(__doc__)
     add = parser.add_argument
     add("models", type=Path, help="a GGUF file, or a folder with the table's files")
     add("--llama-bench", action="append", default=[], metavar="[NAME=]PATH")

@@ -6,11 +6,11 @@ Decoding is greedy. A task is done if the model makes the calls, and then answer
 the fact which only the last result gave it.
 """
 
-import argparse
 from dataclasses import dataclass, field
 from typing import Any
 
 import skainet
+from support.command_line import parser_for
 
 MAX_TURNS = 4
 
@@ -120,7 +120,7 @@ def report(name: str, tasks: list[Task]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--quantize", default="Q8_0")
     arguments = parser.parse_args()

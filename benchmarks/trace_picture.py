@@ -4,12 +4,13 @@ skainet decode MODEL --tokens 200 --trace trace.json
 python benchmarks/trace_picture.py trace.json docs/images/trace.png
 """
 
-import argparse
 import json
 from collections import defaultdict
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+
+from support.command_line import parser_for
 
 BLUE, ORANGE, GREEN, GREY = "#3b6fb6", "#e08a2e", "#3f9c6b", "#8a8f98"
 PHASE_COLOURS = {"prefill": ORANGE, "decode": BLUE, "generate": "#d9dce1"}
@@ -65,7 +66,7 @@ def draw_last_step(axes, events):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("trace", type=Path)
     parser.add_argument("picture", type=Path)
     options = parser.parse_args()

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from serving import started
+from support.servers import started
 
 TEMPERATURE = 0.7
 _LIMITS = ((3, 0.0), (4, 0.5), (8, 0.75))
