@@ -41,6 +41,16 @@ def test_a_disconnect_cancels_the_work(smol, body, withheld):
     assert smol.complete("One, two,", max_tokens=1).choices
 
 
+def test_a_disconnect_cancels_an_embedding(smol):
+    process = psutil.Process(smol.process.pid)
+    texts = [[101, *[2000] * 250, 102]] * 2048  # half a minute of work
+    with smol.open_request("/v1/embeddings", {"input": texts}):
+        before = process.cpu_times().user
+        smol.wait_until(lambda: process.cpu_times().user > before + 0.5)
+    wait_until_idle(smol)
+    assert process.cpu_times().user < before + 3
+
+
 def test_a_reader_that_stalls_holds_up_nobody(tiny):
     before = tiny.metric("skainet_completion_tokens_total")
     body = ENDLESS | {"n": 8, "stream": True, "logprobs": 20}

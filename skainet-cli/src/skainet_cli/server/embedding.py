@@ -1,8 +1,8 @@
 """Embeds the texts of one request, whatever its dialect."""
 
-import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +12,10 @@ from skainet_cli.server import log
 from skainet_cli.server.bodies import Text
 from skainet_cli.server.errors import invalid
 from skainet_cli.server.service import Service
+from skainet_cli.server.tasks import Check, in_cancellable_thread
 from skainet_cli.server.wire import encode
 
 MAX_TEXTS = 2048
-_TOKENS_AT_A_TIME = 4096
-"""A call of `embed` cannot be cancelled, so a disconnect takes effect between calls."""
 
 Vector = NDArray[np.float32]
 
@@ -47,12 +46,10 @@ async def embed(
 ) -> Embedded:
     entry = await service.catalog.find(request.model, "embed")
     async with service.pool.using(entry) as model:
-        lengths = await asyncio.to_thread(_lengths, model, request)
-        vectors: list[str] = []
-        for group in _groups(lengths):
-            vectors += await asyncio.to_thread(_vectors, model, request, group, as_json)
-    record_tokens(service, sum(lengths))
-    return Embedded(entry.name, vectors, sum(lengths))
+        n_tokens = await in_cancellable_thread(partial(_count_tokens, model, request))
+        vectors = await in_cancellable_thread(partial(_vectors, model, request, as_json))
+    record_tokens(service, n_tokens)
+    return Embedded(entry.name, vectors, n_tokens)
 
 
 def record_tokens(service: Service, n_tokens: int) -> None:
@@ -70,17 +67,18 @@ def too_long(what: str, n_tokens: int, context: int) -> skainet.ContextLengthErr
     )
 
 
-def _lengths(model: skainet.Model, request: EmbeddingRequest) -> list[int]:
-    """How many tokens of each text are embedded. What cannot be is refused before any work."""
-    context, lengths = model.context_length, []
+def _count_tokens(model: skainet.Model, request: EmbeddingRequest, check: Check) -> int:
+    """Count the tokens to embed. A text that cannot be embedded is refused before any work."""
+    context, total = model.context_length, 0
     for index, text in enumerate(request.texts):
+        check()
         if not isinstance(text, str):
             _refuse_foreign_ids(model.tokenizer, text)
         (n_tokens,) = model.count_embedded_tokens([text], prompt_name=request.prompt_name)
         if n_tokens > context and not request.truncate:
             raise too_long(f"input[{index}]", n_tokens, context)
-        lengths.append(min(n_tokens, context))
-    return lengths
+        total += min(n_tokens, context)
+    return total
 
 
 def _refuse_foreign_ids(tokenizer: skainet.Tokenizer, ids: list[int]) -> None:
@@ -97,30 +95,20 @@ def _refuse_foreign_ids(tokenizer: skainet.Tokenizer, ids: list[int]) -> None:
         )
 
 
-def _groups(lengths: Sequence[int]) -> Iterator[slice]:
-    start = n_tokens = 0
-    for end, length in enumerate(lengths, 1):
-        n_tokens += length
-        if n_tokens >= _TOKENS_AT_A_TIME or end == len(lengths):
-            yield slice(start, end)
-            start, n_tokens = end, 0
-
-
 def _vectors(
-    model: skainet.Model, request: EmbeddingRequest, group: slice, as_json: Callable[[Vector], str]
+    model: skainet.Model, request: EmbeddingRequest, as_json: Callable[[Vector], str], check: Check
 ) -> list[str]:
+    dimensions, width = request.dimensions, model.embed([]).shape[1]
+    if dimensions is not None and not 1 <= dimensions <= width:
+        raise invalid("dimensions", f"the model's vectors have {width} dimensions")
     vectors = model.embed(
-        request.texts[group], truncate=request.truncate, prompt_name=request.prompt_name
+        request.texts, truncate=request.truncate, prompt_name=request.prompt_name, progress=check
     )
-    if request.dimensions is not None:
-        vectors = _shortened(vectors, request.dimensions)
-    return list(map(as_json, vectors))
+    return list(map(as_json, vectors if dimensions is None else _shortened(vectors, dimensions)))
 
 
 def _shortened(vectors: NDArray[np.float32], dimensions: int) -> NDArray[np.float32]:
     """The first columns, scaled back to each vector's length: clients expect 1 to stay 1."""
-    if not 1 <= dimensions <= vectors.shape[1]:
-        raise invalid("dimensions", f"the model's vectors have {vectors.shape[1]} dimensions")
     kept = vectors[:, :dimensions]
     before, after = (np.linalg.norm(each, axis=1, keepdims=True) for each in (vectors, kept))
     return np.asarray(kept * (before / np.maximum(after, 1e-12)), np.float32)

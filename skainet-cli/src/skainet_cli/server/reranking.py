@@ -1,15 +1,14 @@
 """Scores the documents of one request."""
 
-import asyncio
-import threading
 from bisect import bisect_right
 from collections.abc import Sequence
-from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from functools import partial
 
 import skainet
 from skainet_cli.server.embedding import record_tokens, too_long
 from skainet_cli.server.service import Service
+from skainet_cli.server.tasks import Check, in_cancellable_thread
 
 
 @dataclass(frozen=True)
@@ -31,33 +30,21 @@ class Reranked:
 
 async def rerank(service: Service, request: RerankRequest) -> Reranked:
     entry = await service.catalog.find(request.model, "rerank")
-    abandoned = threading.Event()
     async with service.pool.using(entry) as model:
-        try:
-            ranking = await asyncio.to_thread(_ranking, model, request, abandoned)
-        finally:
-            abandoned.set()
+        ranking = await in_cancellable_thread(partial(_ranking, model, request))
     n_tokens = sum(ranked.n_tokens for ranked in ranking)
     record_tokens(service, n_tokens)
     return Reranked(entry.name, ranking, n_tokens)
 
 
-def _ranking(
-    model: skainet.Model, request: RerankRequest, abandoned: threading.Event
-) -> list[skainet.Ranked]:
-    def stop_if_abandoned(*_: int) -> None:
-        if abandoned.is_set():
-            raise CancelledError
-
+def _ranking(model: skainet.Model, request: RerankRequest, check: Check) -> list[skainet.Ranked]:
     documents = list(request.documents)
     if limit := request.document_tokens:
         for index, document in enumerate(documents):
-            stop_if_abandoned()
+            check()
             documents[index] = _start_of(document, limit, model)
     try:
-        return model.rerank(
-            request.query, documents, truncate=request.truncate, progress=stop_if_abandoned
-        )
+        return model.rerank(request.query, documents, truncate=request.truncate, progress=check)
     except skainet.ContextLengthError as error:
         what = f"documents[{error.index}] with the query"
         raise too_long(what, error.n_tokens, error.context) from None

@@ -1,10 +1,14 @@
 """How a request's tasks fail and are cancelled together."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+import threading
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import CancelledError
 from typing import TypeVar
 
 Result = TypeVar("Result")
+Check = Callable[..., None]
+"""Raises if the request has been cancelled. It takes any arguments, so it can be a `progress`."""
 
 
 async def all_of(work: Iterable[Awaitable[Result]]) -> list[Result]:
@@ -15,6 +19,20 @@ async def all_of(work: Iterable[Awaitable[Result]]) -> list[Result]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+async def in_cancellable_thread(work: Callable[[Check], Result]) -> Result:
+    """Run work on a thread. After a cancellation it ends at its next check."""
+    is_over = threading.Event()
+
+    def check(*_: object) -> None:
+        if is_over.is_set():
+            raise CancelledError
+
+    try:
+        return await asyncio.to_thread(work, check)
+    finally:
+        is_over.set()
 
 
 async def to_the_end(work: Awaitable[Result]) -> Result:
