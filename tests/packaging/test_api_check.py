@@ -7,48 +7,80 @@ import sys
 import pytest
 
 import needs
+from backends.toolchains import run
+
+pytestmark = pytest.mark.toolchain
+
+
+def git(repository, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    return run(needs.program("git"), *identity, *arguments, cwd=repository)
 
 
 @pytest.fixture
 def repository(tmp_path):
+    """A repository without tags, whose one commit is the release."""
     needs.module("griffe")
-    git = needs.program("git")
+    folder = tmp_path / "repository"
     ignored = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(needs.ROOT / "skainet-core/src", tmp_path / "skainet-core/src", ignore=ignored)
-    (tmp_path / "CHANGELOG.md").write_text("# Changelog\n")
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
-    for command in (["init"], ["add", "."], ["commit", "-m", "Release"], ["tag", "v1"]):
-        subprocess.run([git, *identity, *command], cwd=tmp_path, check=True, capture_output=True)
-    return tmp_path
+    shutil.copytree(needs.ROOT / "skainet-core/src", folder / "skainet-core/src", ignore=ignored)
+    (folder / "CHANGELOG.md").write_text("# Changelog\n")
+    shutil.copytree(needs.ROOT / "docs", folder / "docs", ignore=shutil.ignore_patterns("*.png"))
+    for command in (["init"], ["add", "."], ["commit", "-m", "Release"]):
+        git(folder, *command)
+    (folder / ".ci").mkdir()
+    (folder / ".ci/release").write_text(git(folder, "rev-parse", "HEAD^{tree}"))
+    return folder
 
 
-def check_after(repository, file, old, new):
+def change(repository, file, old, new):
     path = repository / "skainet-core/src/skainet" / file
     assert old in path.read_text("utf-8")
     path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
+
+
+def check(repository):
     command = [sys.executable, needs.ROOT / ".ci/check_api.py"]
     return subprocess.run(command, cwd=repository, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(
-    ("file", "old", "new", "name"),
-    [
-        ("api/model.py", "def choose(", "def pick(", "choose"),
-        ("assembly/options.py", "    quantize: str | None\n", "", "quantize"),
-        ("__init__.pyi", "from .api.matmul import matmul as matmul\n", "", "matmul"),
-    ],
-)
-def test_an_unannounced_break_fails(repository, file, old, new, name):
-    (repository / "CHANGELOG.md").write_text("`Other.choose` and `quantize` have changed.\n")
-    done = check_after(repository, file, old, new)
+BREAKS = {
+    "choose": ("api/model.py", "def choose(", "def pick("),
+    "rerank": ("api/model.py", "top_n: ", "best: "),
+    "quantize": ("assembly/options.py", "    quantize: str | None\n", ""),
+    "matmul": ("__init__.pyi", "from .api.matmul import matmul as matmul\n", ""),
+    "takes": ("backends/provider.py", "def takes(", "def accepts("),
+    "Rope": ("graph/ops.py", "class Rope(", "class Rotate("),
+    "gated_mlp": ("architectures/blocks.py", "def gated_mlp(", "def glu("),
+    "mamba2": ("architectures/mamba.py", "def mamba2(", "def mixer("),
+}
+
+
+def test_unannounced_breaks_fail(repository):
+    gains, steps = "`matmul` is faster.", "`Other.choose`, `quantize` and `model.rerank` differ."
+    (repository / "CHANGELOG.md").write_text(f"## New\n{gains}\n## Upgrading\n{steps}\n")
+    for planted in BREAKS.values():
+        change(repository, *planted)
+    done = check(repository)
     assert done.returncode == 1
-    assert f".{name}: " in done.stderr
+    assert [name for name in BREAKS if f".{name}: " not in done.stderr] == []
 
 
-def test_an_announced_break_passes(repository):
-    (repository / "CHANGELOG.md").write_text("# Changelog\n\n`Model.choose` is now `Model.pick`.\n")
-    assert check_after(repository, "api/model.py", "def choose(", "def pick(").returncode == 0
+def test_announced_and_private_changes_pass_after_the_history_is_rewritten(repository):
+    git(repository, "commit", "--amend", "-m", "The release, reworded")
+    steps = "`Model.choose` is `Model.pick`.\n`model.rerank` takes `best` for `top_n`.\n"
+    (repository / "CHANGELOG.md").write_text(f"## Upgrading\n{steps}")
+    change(repository, *BREAKS["choose"])
+    change(repository, *BREAKS["rerank"])
+    change(repository, "runtime/slab.py", "def place(", "def put(")
+    done = check(repository)
+    assert done.returncode == 0, done.stderr
 
 
-def test_a_change_behind_the_public_names_passes(repository):
-    assert check_after(repository, "runtime/slab.py", "def place(", "def put(").returncode == 0
+def test_a_shallow_clone_fails_and_says_why(repository, tmp_path):
+    git(repository, "add", ".")
+    git(repository, "commit", "-m", "Name the release")
+    git(tmp_path, "clone", "--depth=1", repository.as_uri(), "shallow")
+    done = check(tmp_path / "shallow")
+    assert done.returncode == 1
+    assert "git fetch --unshallow" in done.stderr
