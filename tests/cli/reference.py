@@ -42,7 +42,8 @@ def _section(name, command, context):
     usage = " ".join(command.collect_usage_pieces(context))
     options = [param for param in command.params if isinstance(param, click.Option)]
     table = "\n".join(["| Option | Meaning |", "|---|---|", *map(_option_row, options)])
-    return [f"## {name}", f"`skainet {name} {usage}`", *_paragraphs(command), table]
+    heading = [f"## {name}", f"`skainet {name} {usage}`"]
+    return [*heading, *_paragraphs(command), *([table] if options else [])]
 
 
 def render():

@@ -4,11 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import click
 import pytest
 
 import skainet
-from skainet_cli import pipes
+from skainet_cli import answers, pipes
 from skainet_cli.main import main
 from tiny import fixed_reply
 
@@ -45,7 +47,10 @@ def test_piped_text_and_words_are_joined(skainet_command, model, sent, words, st
     assert sent == [[prompt]]
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows cannot ask a pipe")
+ON_LINUX = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who feeds a pipe")
+
+
+@ON_LINUX
 def test_a_stdin_that_is_only_left_open_is_given_up(model, sent, monkeypatch, capsys):
     monkeypatch.setattr(pipes, "_WAIT_SECONDS", 0.01)
     reader, writer = os.pipe()
@@ -56,11 +61,24 @@ def test_a_stdin_that_is_only_left_open_is_given_up(model, sent, monkeypatch, ca
     assert "Nothing has come on stdin" in capsys.readouterr().err
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who writes to a pipe")
-def test_a_slow_command_is_waited_for(model, sent, monkeypatch):
+@ON_LINUX
+def test_text_that_comes_after_stdin_is_given_up_fails_the_run(model, monkeypatch):
     monkeypatch.setattr(pipes, "_WAIT_SECONDS", 0.01)
+    reader, writer = os.pipe()
+    monkeypatch.setattr(answers, "note_timings", lambda *_: os.write(writer, b"notes"))
+    with os.fdopen(reader) as stdin, os.fdopen(writer, "w"):
+        monkeypatch.setattr(sys, "stdin", stdin)
+        with pytest.raises(click.ClickException, match="came late"):
+            main(["run", model, "Hi"], standalone_mode=False)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs sh")
+@pytest.mark.parametrize("processes", ["/proc", "/absent-as-on-macos"])
+def test_a_slow_command_is_waited_for(model, sent, monkeypatch, processes):
+    monkeypatch.setattr(pipes, "_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(pipes, "_PROCESSES", Path(processes))
     with subprocess.Popen(
-        ["sh", "-c", "sleep 1; echo notes"], stdout=subprocess.PIPE, text=True
+        ["sh", "-c", "sleep 0.5; echo notes"], stdout=subprocess.PIPE, text=True
     ) as slow:
         monkeypatch.setattr(sys, "stdin", slow.stdout)
         main(["run", model, "Hi"], standalone_mode=False)

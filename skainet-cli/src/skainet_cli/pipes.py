@@ -7,23 +7,36 @@ import sys
 from pathlib import Path
 
 _WAIT_SECONDS = 5
+_PROCESSES = Path("/proc")
 
 
 def is_silent() -> bool:
-    """Whether stdin gives neither text nor its end for a while, and no command is feeding it."""
-    try:
-        descriptor = sys.stdin.fileno()
-        is_ready = select.select([descriptor], [], [], _WAIT_SECONDS)[0]
-    except (OSError, ValueError):  # it is in memory, or is Windows's, which cannot be asked
+    """Whether stdin gives neither text nor its end for a while."""
+    return not _is_ready(_WAIT_SECONDS)
+
+
+def is_only_left_open() -> bool:
+    """Whether stdin is known not to be a command's stdout, as in `slow | skainet`.
+
+    Only Linux can tell.
+    """
+    if not (_PROCESSES / "self" / "fd").is_dir():
         return False
-    return not (is_ready or _has_producer(descriptor))
-
-
-def _has_producer(descriptor: int) -> bool:
-    """Whether the pipe is the stdout of another process, as in `slow | skainet`. Linux can tell."""
-    pipe = f"pipe:[{os.fstat(descriptor).st_ino}]"
-    for process in Path("/proc").glob("[0-9]*"):
+    pipe = f"pipe:[{os.fstat(sys.stdin.fileno()).st_ino}]"
+    for process in _PROCESSES.glob("[0-9]*"):
         with contextlib.suppress(OSError):
             if str((process / "fd" / "1").readlink()) == pipe:
-                return True
-    return False
+                return False
+    return True
+
+
+def has_text() -> bool:
+    """Whether text is waiting on stdin now. A byte of it is consumed."""
+    return _is_ready(0) and bool(sys.stdin.buffer.read(1))
+
+
+def _is_ready(seconds: float) -> bool:
+    try:
+        return bool(select.select([sys.stdin.fileno()], [], [], seconds)[0])
+    except (OSError, ValueError):  # it is in memory, or is Windows's, which cannot be asked
+        return True

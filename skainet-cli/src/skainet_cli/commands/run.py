@@ -36,11 +36,20 @@ def _read_schema(_: click.Context, __: click.Parameter, file: BinaryIO | None) -
 
 def _piped(is_awaited: bool) -> bytes:
     if not is_awaited and sys.stdin and not is_typed() and pipes.is_silent():
-        note(
-            'Nothing has come on stdin, so it is not read; put "-" before the words to wait for it.'
-        )
-        return b""
+        if pipes.is_only_left_open():
+            note('Nothing has come on stdin; put "-" before the words to wait for it.')
+            click.get_current_context().call_on_close(_refuse_late_text)
+            return b""
+        note("Waiting for stdin; if nothing is to come, run this with < /dev/null.")
     return piped_bytes()
+
+
+def _refuse_late_text() -> None:
+    """Fail if stdin was given up wrongly, so that the answer is not taken for one about it."""
+    if pipes.has_text():
+        raise click.ClickException(
+            'The answer is without the text that came late on stdin; put "-" before the words.'
+        )
 
 
 def _prompt(words: tuple[str, ...], files: tuple[str, ...]) -> tuple[str, list[skainet.ImageFile]]:
@@ -114,9 +123,11 @@ def run(
     """Stream one answer.
 
     The prompt is the text that is piped in, a blank line, and then the WORDS. With neither, on a
-    terminal, this starts `skainet chat`. A stdin that is open but stays silent is given up after
-    a few seconds, unless the first word is "-". A model that has no chat template continues the
-    prompt, as with --raw.
+    terminal, this starts `skainet chat`. A model that has no chat template continues the prompt, as
+    with --raw.
+
+    A command that pipes its output in is waited for. On Linux, a stdin that is merely left open
+    is given up after five silent seconds, unless the first word is "-".
 
     A picture may be piped in too. One that comes without any text is described.
 
