@@ -109,7 +109,7 @@ def test_a_response_is_kept_unless_it_is_not_to_be(fleet):
 
 def test_the_store_drops_the_least_recently_used(monkeypatch):
     monkeypatch.setattr(store, "MAX_BYTES", 3000)
-    kept, third = store.Store(), {"text": "a" * (store.MAX_BYTES // 3)}
+    kept, third = store.ResponseStore(), {"text": "a" * (store.MAX_BYTES // 3)}
     for key in "ab":
         kept.put(key, third)
     kept.get("a")

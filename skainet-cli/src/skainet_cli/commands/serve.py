@@ -106,12 +106,12 @@ def serve(
         from skainet_cli.server.app import create_app
         from skainet_cli.server.guard import Access
         from skainet_cli.server.models.catalog import Catalog
-        from skainet_cli.server.models.pool import Pool
+        from skainet_cli.server.models.pool import ModelPool
         from skainet_cli.server.service import Service
 
     with (
         listening.reserve(host, port, has_key=bool(api_key)) as listener,
-        contextlib.closing(Pool(max_memory)) as pool,
+        contextlib.closing(ModelPool(max_memory)) as pool,
     ):
         access = Access.at(listener.getsockname()[0], api_key, (host, *allow_host), allow_origin)
         service = Service(Catalog(sources, names, loading), pool, sampling, truncate)

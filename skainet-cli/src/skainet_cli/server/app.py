@@ -11,7 +11,7 @@ from skainet_cli.server import dialects, page
 from skainet_cli.server.admission import Admission
 from skainet_cli.server.errors import ApiError
 from skainet_cli.server.guard import Access, Guard
-from skainet_cli.server.log import Recording
+from skainet_cli.server.log import RequestLogger
 from skainet_cli.server.service import Served, Service
 from skainet_cli.server.wire import json_response
 
@@ -29,7 +29,7 @@ def create_app(service: Service, access: Access, max_requests: int) -> ASGIApp:
     if access.origins:  # outside the guard, since a browser's preflight request has no key
         methods = ["GET", "POST", "DELETE"]
         app = CORSMiddleware(app, sorted(access.origins), methods, allow_headers=["*"])
-    return Recording(app, service.metrics)
+    return RequestLogger(app, service.metrics)
 
 
 async def _report(request: Request, error: Exception) -> Response:

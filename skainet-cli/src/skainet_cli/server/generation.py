@@ -11,10 +11,10 @@ import skainet
 from skainet_cli.server import log
 from skainet_cli.server.channel import Channel
 from skainet_cli.server.errors import ApiError
-from skainet_cli.server.models.catalog import Entry
+from skainet_cli.server.models.listing import Entry
 from skainet_cli.server.request import GenerationRequest
 from skainet_cli.server.service import Service
-from skainet_cli.server.tasks import all_of, to_the_end
+from skainet_cli.server.tasks import all_of, uninterrupted
 from skainet_cli.server.wire import json_response
 from skainet_cli.server.writer import Totals, Writer
 
@@ -49,8 +49,8 @@ async def _running(
 
     async with service.pool.using(entry) as model:
         try:
-            async with service.decoding(request.chat):
-                await to_the_end(asyncio.to_thread(start))
+            async with service.picture_turn(request.chat):
+                await uninterrupted(asyncio.to_thread(start))
             yield streams
         finally:
             for stream in streams:

@@ -47,7 +47,7 @@ def log_once(text: str) -> None:
 
 
 @dataclass(frozen=True)
-class Recording:
+class RequestLogger:
     """ASGI middleware that logs each request, and counts each response by its route."""
 
     app: ASGIApp

@@ -1,4 +1,4 @@
-"""What all requests share."""
+"""The state that all requests share."""
 
 import asyncio
 import contextlib
@@ -12,26 +12,28 @@ from fastapi import Depends, Request
 import skainet
 from skainet_cli.server.metrics import Metrics
 from skainet_cli.server.models.catalog import Catalog
-from skainet_cli.server.models.pool import Pool
+from skainet_cli.server.models.pool import ModelPool
 from skainet_cli.server.pictures import has_pictures
 from skainet_cli.server.request import Chat
-from skainet_cli.server.store import Store
+from skainet_cli.server.store import ResponseStore
 from skainet_cli.server.wire import Json
 
-_DECODERS = 2
+_PICTURE_TURNS = 2
 
 
 @dataclass(frozen=True)
 class Service:
+    """The models, defaults, metrics and stored responses of one server."""
+
     catalog: Catalog
-    pool: Pool
+    pool: ModelPool
     defaults: Mapping[str, Any]
     """The options of a generation whose request leaves them out."""
     truncates: bool
     """Whether a text that is too long to embed or rerank is cut, if its request does not say."""
     metrics: Metrics = field(default_factory=Metrics)
-    store: Store = field(default_factory=Store)
-    _decoders: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_DECODERS))
+    store: ResponseStore = field(default_factory=ResponseStore)
+    _turns: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_PICTURE_TURNS))
 
     def preload(self) -> None:
         """Load the first of the named models, preferring one that generates."""
@@ -47,10 +49,10 @@ class Service:
         async with self.pool.using(await self.catalog.find(name, task)) as model:
             yield model
 
-    def decoding(self, chat: Chat | None) -> contextlib.AbstractAsyncContextManager[None]:
+    def picture_turn(self, chat: Chat | None) -> contextlib.AbstractAsyncContextManager[None]:
         """A turn to decode a chat's pictures. Many at once would take all threads and memory."""
         is_needed = chat and has_pictures(chat.given_messages)
-        return self._decoders if is_needed else contextlib.nullcontext()
+        return self._turns if is_needed else contextlib.nullcontext()
 
     def status(self) -> Json:
         """What the chat page shows: the model that was used last, and the memory."""

@@ -10,7 +10,7 @@ MAX_BYTES = 256 << 20
 MAX_ENTRIES = 1000
 
 
-class Store:
+class ResponseStore:
     """JSON objects by id. When it is full, the least recently used go. Threads may share it."""
 
     def __init__(self) -> None:

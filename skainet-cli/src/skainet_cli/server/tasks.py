@@ -35,7 +35,7 @@ async def in_cancellable_thread(work: Callable[[Check], Result]) -> Result:
         is_over.set()
 
 
-async def to_the_end(work: Awaitable[Result]) -> Result:
+async def uninterrupted(work: Awaitable[Result]) -> Result:
     """Await work that cannot be stopped, such as a thread's. A cancellation waits for its end."""
     task = asyncio.ensure_future(work)
     try:

@@ -2,19 +2,14 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import skainet
 from skainet_cli.server import log
 from skainet_cli.server.errors import ApiError
-from skainet_cli.terminal import one_line
+from skainet_cli.server.models.listing import Entry, cached_entries, named_entries, normalized_name
 
-_FOR_ANY_MODEL = {"backend", "threads", "quantize"}
-"""The options of `load` that encoders take when they are served beside models that generate."""
 _RELIST_SECONDS = 10
 _KINDS = {
     "generate": "a model that generates text",
@@ -23,47 +18,22 @@ _KINDS = {
 }
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A model that may be served, whether it is loaded or not."""
-
-    name: str
-    path: Path
-    task: str
-    options: Mapping[str, Any]
-    """Those of `skainet.load`."""
-    context: int
-    nbytes: int
-    modified: float
-    format: str
-    family: str
-    n_parameters: int
-    encoding: str
-    has_vision: bool
-
-
 class Catalog:
     """The models that were named at the start or, if none was, those in the hub's cache."""
 
     def __init__(
         self, sources: Sequence[str], names: Sequence[str], options: Mapping[str, Any]
     ) -> None:
-        """Each source is checked now, and fetched if need be. `names` go to the first ones."""
         if isinstance(draft := options.get("draft"), str):
             options = {**options, "draft": skainet.inspect(draft, convert=True).path}
         self._options, self.is_fixed = options, bool(sources)
         self._last_miss: tuple[str | None, float] = None, 0
-        infos = [skainet.inspect(source, convert=True) for source in sources]
-        self._has_decoders = not infos or any(info.task == "generate" for info in infos)
-        names = [*names, *_public_names(sources)[len(names) :]]
-        if len(set(map(_plain, names))) != len(sources):
-            raise skainet.ArgumentError("Each model needs a name of its own; give one --name each.")
-        self.entries = list(map(self._named, names, infos)) if sources else self._cached()
+        self.entries = named_entries(sources, names, options) or cached_entries(options)
 
     async def listed(self) -> list[Entry]:
         """The entries, with what was pulled or removed meanwhile."""
         if not self.is_fixed:
-            self.entries = await asyncio.to_thread(self._cached)
+            self.entries = await asyncio.to_thread(cached_entries, self._options)
         return self.entries
 
     async def find(self, name: str, task: str | None) -> Entry:
@@ -71,12 +41,12 @@ class Catalog:
 
         With no task, it is the model of this name, or else the one that generates.
         """
-        entry = await self._called(name, task)
+        entry = await self._by_name(name, task)
         if not entry and self._was_just_missed(name):
-            entry = self._only(name, task)
+            entry = self._fallback(name, task)
         if not (entry and (self.is_fixed or entry.path.exists())):
             await self.listed()
-            entry = await self._called(name, task) or self._only(name, task)
+            entry = await self._by_name(name, task) or self._fallback(name, task)
             self._last_miss = name, time.monotonic()
         log.current.get().model = entry.name
         return entry
@@ -84,7 +54,7 @@ class Catalog:
     async def named(self, name: str) -> Entry:
         """The model of this name, and no other."""
         entries = await self.listed()
-        if not (entry := await self._called(name, None)):
+        if not (entry := await self._by_name(name, None)):
             raise _not_found(name, entries)
         return entry
 
@@ -93,9 +63,10 @@ class Catalog:
         missed, when = self._last_miss
         return name == missed and time.monotonic() - when < _RELIST_SECONDS
 
-    async def _called(self, name: str, task: str | None) -> Entry | None:
+    async def _by_name(self, name: str, task: str | None) -> Entry | None:
         """The entry of this name, or else of the download that another spelling of it means."""
-        matches = [entry for entry in self.entries if _plain(entry.name) == _plain(name)]
+        wanted = normalized_name(name)
+        matches = [entry for entry in self.entries if normalized_name(entry.name) == wanted]
         if not matches and "/" in name:
             path = await asyncio.to_thread(skainet.cached_path, name)
             matches = [entry for entry in self.entries if entry.path == path]
@@ -104,7 +75,8 @@ class Catalog:
             raise ApiError(400, message, param="model")
         return next((entry for entry in matches if not task or _may_do(entry, task)), None)
 
-    def _only(self, name: str, task: str | None) -> Entry:
+    def _fallback(self, name: str, task: str | None) -> Entry:
+        """The entry for a name that matches none: the only one that can do the task."""
         able = [entry for entry in self.entries if entry.task == (task or "generate")]
         if not able and (not task or (len(self.entries) == 1 and _may_do(self.entries[0], task))):
             able = self.entries
@@ -115,46 +87,9 @@ class Catalog:
             raise ApiError(400, message, param="model")
         raise _not_found(name, able)
 
-    def _options_for(self, task: str | None) -> Mapping[str, Any]:
-        if task == "generate" or not self._has_decoders:
-            return self._options
-        return {name: value for name, value in self._options.items() if name in _FOR_ANY_MODEL}
-
-    def _named(self, name: str, info: skainet.ModelInfo) -> Entry:
-        if info.unsupported:
-            raise skainet.UnsupportedModelError(info.unsupported)
-        path, options = Path(info.path).absolute(), self._options_for(info.task)
-        context = skainet.plan(path, **options).context  # which refuses what cannot be run
-        encodings = Counter(tensor.encoding for tensor in info.tensors if len(tensor.shape) > 1)
-        return Entry(
-            name=name,
-            path=path,
-            task=str(info.task),
-            options=options,
-            context=context,
-            nbytes=info.nbytes,
-            modified=path.stat().st_mtime,
-            format=info.format,
-            family=info.architecture,
-            n_parameters=info.n_parameters,
-            encoding=encodings.most_common(1)[0][0],
-            has_vision=info.has_vision or "projector" in options,
-        )
-
-    def _cached(self) -> list[Entry]:
-        shared = Entry.__annotations__.keys() - {"options", "context"}
-        return [
-            Entry(
-                options=(options := self._options_for(model.task)),
-                context=options.get("context", model.trained_context),
-                **{name: getattr(model, name) for name in shared},
-            )
-            for model in skainet.list_models()
-        ]
-
 
 def _may_do(entry: Entry, task: str) -> bool:
-    """Some models that generate can rerank, by answering yes or no. The others say so in use."""
+    """Whether a model may do a task. One that generates may rerank, by answering yes or no."""
     return entry.task == task or (entry.task, task) == ("generate", "rerank")
 
 
@@ -167,19 +102,3 @@ def _not_found(name: str, entries: Sequence[Entry]) -> ApiError:
     advice = f"choose one of {names}" if names else "get one with `skainet pull`"
     message = f"model {name[:100]!r} not found; {advice}."
     return ApiError(404, message, code="model_not_found", param="model")
-
-
-def _plain(name: str) -> str:
-    """A name without what Ollama's clients add to it."""
-    return name.lower().removeprefix("hf.co/").removesuffix(":latest")
-
-
-def _public_names(sources: Sequence[str]) -> list[str]:
-    """Clients are told a model's folder only where two files have one name."""
-
-    def name_of(source: str, n_parts: int) -> str:
-        path = Path(source).expanduser()
-        return one_line("/".join(path.absolute().parts[-n_parts:]) if path.exists() else source)
-
-    counts = Counter(name_of(source, 1) for source in sources)
-    return [name_of(source, 1 + (counts[name_of(source, 1)] > 1)) for source in sources]

@@ -9,7 +9,7 @@ from skainet_cli.server import generation
 from skainet_cli.server.dialects.anthropic.body import MessagesBody
 from skainet_cli.server.dialects.anthropic.writer import MessagesWriter
 from skainet_cli.server.service import Served
-from skainet_cli.server.tasks import to_the_end
+from skainet_cli.server.tasks import uninterrupted
 from skainet_cli.server.wire import json_response
 
 router = APIRouter()
@@ -26,6 +26,6 @@ async def create_message(request: Request, service: Served) -> Response:
 async def count_tokens(request: Request, service: Served) -> Response:
     body = await MessagesBody.read(request)
     chat = await asyncio.to_thread(body.chat)
-    async with service.using(body.model, "generate") as model, service.decoding(chat):
-        n_tokens = await to_the_end(asyncio.to_thread(chat.count_tokens, model))
+    async with service.using(body.model, "generate") as model, service.picture_turn(chat):
+        n_tokens = await uninterrupted(asyncio.to_thread(chat.count_tokens, model))
     return json_response({"input_tokens": n_tokens})

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 import skainet
 from skainet_cli.server.bodies import Body
-from skainet_cli.server.models.catalog import Entry
+from skainet_cli.server.models.listing import Entry
 from skainet_cli.server.service import Served
 from skainet_cli.server.wire import Json, json_response, timestamp
 

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from skainet_cli.server.models.catalog import Entry
+from skainet_cli.server.models.listing import Entry
 from skainet_cli.server.service import Served, Service
 from skainet_cli.server.wire import Json, json_response, timestamp
 

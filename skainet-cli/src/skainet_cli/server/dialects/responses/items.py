@@ -5,7 +5,7 @@ from typing import Any
 
 from skainet_cli.server.dialects.messages import image_part, text_part, tool_call, tool_result
 from skainet_cli.server.errors import ApiError, invalid
-from skainet_cli.server.store import Store
+from skainet_cli.server.store import ResponseStore
 from skainet_cli.server.wire import Json
 
 _BOOKKEEPING = {"type", "id", "call_id", "status", "name"}
@@ -16,7 +16,7 @@ def item_id(prefix: str, response_id: str, index: int) -> str:
     return f"{prefix}_{response_id.removeprefix('resp_')}_{index}"
 
 
-def stored(store: Store, response_id: str) -> Json:
+def stored(store: ResponseStore, response_id: str) -> Json:
     """A `response`, and the `input` items that it answered."""
     if not (found := store.get(response_id)):
         message = (
@@ -28,7 +28,9 @@ def stored(store: Store, response_id: str) -> Json:
     return found
 
 
-def conversation(store: Store, previous_id: str | None, given: str | list[Any]) -> list[Any]:
+def conversation(
+    store: ResponseStore, previous_id: str | None, given: str | list[Any]
+) -> list[Any]:
     """Every item so far, with references replaced by their items."""
 
     @functools.cache

@@ -11,7 +11,7 @@ from skainet_cli.server.dialects.logprobs import token_logprobs
 from skainet_cli.server.dialects.responses.body import ResponsesBody
 from skainet_cli.server.dialects.responses.items import item_id
 from skainet_cli.server.errors import ApiError
-from skainet_cli.server.store import Store
+from skainet_cli.server.store import ResponseStore
 from skainet_cli.server.wire import Json, named_event, new_id
 
 _ID_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}
@@ -19,7 +19,9 @@ _EVENTS = {"reasoning": "reasoning_text", "text": "output_text", "call": "functi
 
 
 class ResponsesWriter(BlockWriter):
-    def __init__(self, body: ResponsesBody, items: list[Any], store: Store, name: str) -> None:
+    def __init__(
+        self, body: ResponsesBody, items: list[Any], store: ResponseStore, name: str
+    ) -> None:
         super().__init__(name, parallel_calls=body.parallel_tool_calls)
         self._input, self._store = items, store if body.store else None
         self._numbers = itertools.count()
