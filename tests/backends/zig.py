@@ -13,6 +13,8 @@ def settings(target, *flags):
         "CMAKE_SYSTEM_NAME": "Darwin" if system.startswith("macos") else system.title(),
         "CMAKE_SYSTEM_PROCESSOR": processor,
         "CMAKE_CXX_COMPILER": compiler(target, *flags),
+        # For each set of CPU features that it links with, zig compiles its own libraries anew.
+        "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
         "PYBIND11_USE_CROSSCOMPILING": "ON",
     }
 
