@@ -1,11 +1,14 @@
 cmake_minimum_required(VERSION 3.21)
+if(CMAKE_HOST_WIN32 AND NOT CMAKE_CXX_COMPILER AND NOT CMAKE_TOOLCHAIN_FILE AND NOT DEFINED ENV{CXX})
+  include(cmake/clang-cl.cmake)
+endif()
 project(skainet_backend_native LANGUAGES CXX)
 
 set(SKAINET_BUILDS "" CACHE STRING "The builds of the kernels to compile; empty for all")
 set(SKAINET_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined or thread")
 
-if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
-  message(FATAL_ERROR "The kernels need GCC 11 or clang 14, or later. On Windows, install LLVM.")
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "The kernels need GCC 11 or clang 14, or later; on Windows, clang-cl.")
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
@@ -13,13 +16,38 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include_directories(cpp ${CMAKE_CURRENT_BINARY_DIR})
-add_compile_options(-Wall -Wextra)
+
+# Contraction would let the compiler round a vector body and its tail differently.
+set(kernel_flags -ffp-contract=off -fno-math-errno)
+if(MSVC)  # clang-cl, which takes Microsoft's options, and clang's own after a prefix
+  set(flag_prefix /clang:)
+  add_compile_options(/W4 /Zc:twoPhase $<$<CONFIG:Release>:/clang:-O3>)
+else()
+  add_compile_options(-Wall -Wextra)
+  list(APPEND kernel_flags -fno-exceptions)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # its own AVX-512 headers trip these warnings
+  list(APPEND kernel_flags -Wno-maybe-uninitialized -Wno-uninitialized)
+endif()
+
+# Python for Windows comes without a C++ library, so the module holds its own.
+set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreaded)
+if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_link_options(-static)
+  # Windows aligns a stack to 16 bytes, and GCC spills wider vectors to it as if it were more.
+  list(APPEND kernel_flags -Wa,-muse-unaligned-vector-move)
+endif()
+
 if(SKAINET_SANITIZE)
   add_compile_options(-fsanitize=${SKAINET_SANITIZE} -fno-sanitize-recover=all -g1)
   add_link_options(-fsanitize=${SKAINET_SANITIZE})
 endif()
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+  find_package(Python REQUIRED COMPONENTS Development.Module)
+else()
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+endif()
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -39,7 +67,9 @@ function(add_build name header)
     return()
   endif()
   string(REPLACE "-" "_" space ${name})
-  list(JOIN ARGN " " CMAKE_REQUIRED_FLAGS)
+  set(flags ${ARGN} ${kernel_flags})
+  list(TRANSFORM flags PREPEND "${flag_prefix}")
+  list(JOIN flags " " CMAKE_REQUIRED_FLAGS)
   set(CMAKE_REQUIRED_INCLUDES ${PROJECT_SOURCE_DIR}/cpp)
   check_cxx_source_compiles("#include \"isa/${header}\"
     using namespace skainet::SKAINET_BUILD;
@@ -53,10 +83,7 @@ function(add_build name header)
     cpp/kernels/recurrent.cc cpp/kernels/rowwise.cc cpp/kernels/selection.cc cpp/kernels/table.cc
     cpp/kernels/quantize/quantize.cc)
   target_compile_definitions(${space} PRIVATE SKAINET_BUILD=${space} SKAINET_ISA_HEADER="isa/${header}")
-  # Contraction would let the compiler round a vector body and its tail differently. GCC's own
-  # AVX-512 headers trip its warnings about uninitialised values.
-  target_compile_options(${space} PRIVATE ${ARGN} -ffp-contract=off -fno-math-errno -fno-exceptions
-    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+  target_compile_options(${space} PRIVATE ${flags})
   target_link_libraries(_native PRIVATE ${space})
   set(listed "${listed}BUILD(${space}, \"${name}\")\n" PARENT_SCOPE)
 endfunction()
