@@ -8,19 +8,17 @@ import numpy as np
 
 from skainet.architectures.family import Family, GGUFLayout
 from skainet.architectures.heads.head import Head
-from skainet.architectures.heads.registry import find_head, is_head_alone
+from skainet.architectures.heads.registry import is_head_alone
 from skainet.architectures.hparams import head_size
 from skainet.architectures.loading import REQUIRED_TENSORS, build, build_head
 from skainet.architectures.network import Network
 from skainet.architectures.weights import Experts, Recode, split_name
-from skainet.backends.packing import Packer, is_searched
 from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.tensors import F32, Bytes, Ints, PackedTensor
 
 # Optional tensors without which a model would load, and give wrong results.
 _SILENT_IF_LOST = ("output.weight", "rope_freqs.weight")
-_N_COMPARED_ROWS = 16
 _ROTATED = ("attn_q.", "attn_k.")
 
 
@@ -79,42 +77,6 @@ def _append_head(net: Network, head: Network) -> None:
     net.weights.matrices |= head.weights.matrices
 
 
-def is_conversion(existing: Checkpoint, source: Checkpoint) -> bool:
-    """Whether a GGUF could be made again from `source`, going by a few rows of every tensor."""
-    architecture, _, tensors = to_gguf(source, with_head=all(map(find_head, (existing, source))))
-    return architecture == existing.architecture and holds_tensors(existing, tensors)
-
-
-def holds_tensors(existing: Checkpoint, tensors: dict[str, PackedTensor]) -> bool:
-    """Whether one GGUF file has just these tensors, in any encoding. It empties `tensors`."""
-    if len(existing.files) != 1 or tensors.keys() != existing.tensors.keys():
-        return False
-    return all(_encodes(tensor, tensors.pop(name)) for name, tensor in existing.tensors.items())
-
-
-def witness_row(matrix: PackedTensor) -> int:
-    """The one row that is never calibrated, so that it shows which weights a file was made from."""
-    return matrix.n_rows // 2
-
-
-def _encodes(stored: PackedTensor, original: PackedTensor) -> bool:
-    if stored.shape != original.shape:
-        return False
-    encoding, row = stored.encoding, witness_row(stored)
-    if encoding != original.encoding and is_searched(encoding):
-        expected = Packer().packed(original.rows(row, row + 1), encoding).data
-        if np.array_equal(stored.data[row], expected[0]):
-            return True
-    rows = slice(None, None, -(-stored.n_rows // _N_COMPARED_ROWS))
-    expected = original.data[rows]
-    if encoding != original.encoding:  # by plain rounding, as 0.1.0 did under 8 bits too
-        try:
-            expected = encoding.encode(original.encoding.decode(np.ascontiguousarray(expected)))
-        except NotImplementedError:  # another program has made it
-            return False
-    return np.array_equal(stored.data[rows], expected)
-
-
 def column_orders(checkpoint: Checkpoint) -> Callable[[str], Ints | None]:
     """For a matrix that GGUF reorders, the source's column in each place. Others give None."""
     family, net, _ = build(checkpoint, None)
@@ -136,6 +98,7 @@ def column_orders(checkpoint: Checkpoint) -> Callable[[str], Ints | None]:
 
 
 def _converted(net: Network, layout: GGUFLayout, name: str) -> PackedTensor:
+    """A tensor that the model took, as GGUF stores it. Only matrices keep their encoding."""
     source = net.weights.taken[name]
     if isinstance(source, tuple):
         return _stacked(source)
@@ -164,6 +127,7 @@ def _pair_neighbours(tensor: PackedTensor, head_dim: int) -> PackedTensor:
 
 
 def _stacked(experts: Experts) -> PackedTensor:
+    """One tensor of all the experts' matrices."""
     first = experts[0]
 
     def read() -> Bytes:

@@ -7,9 +7,10 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from skainet.architectures.conversion import column_orders, witness_row
+from skainet.architectures.conversion import column_orders
 from skainet.architectures.heads.registry import is_head_alone
 from skainet.architectures.mixtures import fitting, output_name, role_of
+from skainet.architectures.provenance import uncalibrated_row
 from skainet.backends import Weighting, registry
 from skainet.backends.packing import Packer, is_searched
 from skainet.errors import ArgumentError
@@ -82,7 +83,7 @@ class Quantizing:
                 own = own.reordered(order)
             source = replace(matrix)  # so that a copy between is not kept
             data, _ = self._packer.encode(source, encoding, self._weighted(name, own))
-            row = witness_row(source)
+            row = uncalibrated_row(source)
             data[row] = self._packer.packed(source.rows(row, row + 1), encoding).data
             return data
 

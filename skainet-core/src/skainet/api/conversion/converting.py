@@ -25,8 +25,8 @@ from skainet.api.defaults import (
 )
 from skainet.api.progress import stage_bar
 from skainet.architectures import open_supported, to_gguf
-from skainet.architectures.conversion import is_conversion
 from skainet.architectures.heads.registry import is_head_alone
+from skainet.architectures.provenance import is_conversion
 from skainet.assembly.heads import describe_with_head
 from skainet.engine.options import SamplingOptions
 from skainet.errors import SkainetError

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from skainet.api.conversion import gguf_output
-from skainet.architectures.conversion import holds_tensors
 from skainet.architectures.mixtures import recode_at_load
+from skainet.architectures.provenance import holds_tensors
 from skainet.architectures.vision.loading import build_tower
 from skainet.architectures.weights import Recode
 from skainet.errors import SkainetError
