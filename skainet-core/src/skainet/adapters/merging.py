@@ -19,6 +19,7 @@ from skainet.architectures.hf.checkpoint import with_settings
 from skainet.architectures.hparams import vocab_size
 from skainet.architectures.loading import build
 from skainet.architectures.registry import layouts_for
+from skainet.architectures.weights import is_same_shape
 from skainet.errors import ArgumentError, ModelFileError
 from skainet.formats import Checkpoint
 from skainet.tensors import F32, Bytes, Encoding, PackedTensor, encoding_named
@@ -133,7 +134,7 @@ class _Merge:
         return True
 
     def _check_shape(self, name: str, found: tuple[int, ...], wanted: tuple[int, ...]) -> None:
-        if [size for size in found if size != 1] != [size for size in wanted if size != 1]:
+        if not is_same_shape(found, wanted):
             raise self._misfit(f"its {name} has the shape {found}, but the model's has {wanted}")
 
     def _check_depth(self) -> None:

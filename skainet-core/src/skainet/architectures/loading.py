@@ -6,7 +6,6 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from gguf import TokenType
 
 from skainet.architectures.config import ConfigValue
 from skainet.architectures.description import Description, decoder_results
@@ -27,6 +26,7 @@ from skainet.architectures.tasks import pooled_graphs, task_of, with_pooled_vect
 from skainet.architectures.weights import Recode, Weights
 from skainet.errors import ModelFileError, SkainetError, UnsupportedModelError
 from skainet.formats import Checkpoint, Source, open_checkpoint
+from skainet.formats.vocabulary import TokenType
 from skainet.graph import Graph
 from skainet.tensors import PackedTensor
 

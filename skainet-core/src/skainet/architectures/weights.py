@@ -25,8 +25,9 @@ def split_name(name: str) -> tuple[int | None, str]:
     return (int(match[1]), match[2]) if match else (None, name)
 
 
-def _long_axes(shape: tuple[int, ...]) -> list[int]:
-    return [size for size in shape if size != 1]
+def is_same_shape(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    """Whether two shapes are equal, apart from axes of length 1."""
+    return [size for size in a if size != 1] == [size for size in b if size != 1]
 
 
 class Weights:
@@ -134,7 +135,7 @@ class Weights:
                 f"{self._checkpoint.path} stores {file_name} in the unsupported tensor type "
                 f"{tensor.encoding.name!r}; weights must be F32, F16 or BF16."
             )
-        if _long_axes(tensor.shape) != _long_axes(shape):
+        if not is_same_shape(tensor.shape, shape):
             raise ModelFileError(
                 f"The tensor {file_name} in {self._checkpoint.path} has the shape {tensor.shape}, "
                 f"but the model's settings call for {shape}."

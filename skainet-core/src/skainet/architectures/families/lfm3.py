@@ -6,6 +6,7 @@ from skainet.architectures import ConfigValue, DecoderHParams, Network, blocks, 
 from skainet.architectures.families import lfm2
 from skainet.architectures.family import Family, GGUFLayout, Outputs
 from skainet.architectures.hf import HFLayout
+from skainet.architectures.hf.layout import attention_biases
 from skainet.architectures.rope import plain_rope
 from skainet.graph import Value, ops
 
@@ -63,13 +64,11 @@ def translate(config: ConfigValue) -> dict[str, Any]:
 
 
 def optional_tensors(config: ConfigValue) -> set[str]:
-    roles = lfm2.optional_tensors(config)
+    roles = lfm2.optional_tensors(config) | attention_biases(config)
     if config["use_sandwich_norm"].flag(True):
         roles |= {"post_attention_norm.weight", "post_ffw_norm.weight"}
     if config["use_attention_gate"].flag(True):
         roles.add("attn_gate.weight")
-    if config["attention_bias"].flag(False):
-        roles |= {f"attn_{part}.bias" for part in ("q", "k", "v", "output")}
     return roles
 
 

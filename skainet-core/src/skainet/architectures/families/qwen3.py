@@ -19,7 +19,7 @@ def forward(net: Network, is_sparse: list[bool] | None = None) -> Outputs:
     for i in hp.layers:
         blk = f"blk.{i}"
         h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
-        x = net.add(x, attention(net, h, hp, i))
+        x = net.add(x, blocks.self_attention(net, h, blk, hp.attention(i), hp.rope, hp.eps))
         h = blocks.rms_norm(net, x, f"{blk}.ffn_norm", hp.eps)
         if is_sparse and is_sparse[i]:
             x = net.add(x, blocks.mixture_of_experts(net, h, blk, hp.experts(i), hp.activation))
@@ -29,14 +29,6 @@ def forward(net: Network, is_sparse: list[bool] | None = None) -> Outputs:
             x = add_deepstack(net, x, f"deepstack.{i}")
     x = blocks.rms_norm(net, x, "output_norm", hp.eps)
     return Outputs(x, blocks.lm_head(net, x, table))
-
-
-def attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
-    blk, op = f"blk.{i}", hp.attention(i)
-    q, k, v = blocks.qkv(net, x, blk, op)
-    q = net.rope(blocks.rms_norm(net, q, f"{blk}.attn_q_norm", hp.eps, hp.head_dim), hp.rope)
-    k = net.rope(blocks.rms_norm(net, k, f"{blk}.attn_k_norm", hp.eps, hp.head_dim), hp.rope)
-    return blocks.linear(net, net.attention(op, q, k, v), f"{blk}.attn_output", hp.width)
 
 
 def add_deepstack(net: Network, x: Value, name: str) -> Value:

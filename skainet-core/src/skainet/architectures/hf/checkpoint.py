@@ -6,7 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from skainet.architectures.config import ConfigValue
+from skainet.architectures.hf.keys import model_classes
 from skainet.architectures.hf.layout import HFLayout
+from skainet.architectures.hf.renaming import name_in
 from skainet.architectures.weights import Experts, Recode, Weights, split_name
 from skainet.errors import UnsupportedModelError
 from skainet.formats.checkpoint import Checkpoint
@@ -67,11 +69,10 @@ def text_config(checkpoint: Checkpoint, layout: HFLayout) -> ConfigValue:
 
 def _refuse_other_tasks(config: ConfigValue) -> None:
     """Refuse a head that no family has, such as one that labels tokens."""
-    classes = config["architectures"].value
-    for name in classes if isinstance(classes, list) else ():
-        if _OTHER_TASKS.search(str(name)[:200]):
+    for name in model_classes(config):
+        if _OTHER_TASKS.search(name[:200]):
             raise UnsupportedModelError(
-                f"{config.origin} describes a {str(name)[:200]!r}, which is not supported; only "
+                f"{config.origin} describes a {name[:200]!r}, which is not supported; only "
                 "models that generate text, give embeddings or rerank are."
             )
 
@@ -96,9 +97,7 @@ def _bare(file_name: str, wrappers: re.Pattern[str]) -> str:
 def bare_name(layout: HFLayout, name: str) -> str:
     """Transformers' name for one of GGUF's, without the modules that wrap the text model."""
     layer, role = split_name(name)
-    stem, dot, suffix = role.rpartition(".")
-    names = layout.tensor_names
-    bare = names.get(role) or names.get(stem, stem) + dot + suffix
+    bare = name_in(layout.tensor_names, role)
     return bare if layer is None else layout.layer_prefix.format(layer) + bare
 
 

@@ -7,6 +7,12 @@ from skainet.architectures.hf.rope import rope_keys, rope_parameters
 from skainet.architectures.hparams import ACTIVATIONS, SIGMOID_GATING, head_size
 
 
+def model_classes(config: ConfigValue) -> list[str]:
+    """The classes of transformers that a config names, such as "LlamaForCausalLM"."""
+    classes = config["architectures"].value
+    return list(map(str, classes)) if isinstance(classes, list) else []
+
+
 def head_dim(config: ConfigValue) -> int:
     """The size of an attention head."""
     width, n_heads = config["hidden_size"].count(), config["num_attention_heads"].count()

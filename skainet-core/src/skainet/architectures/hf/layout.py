@@ -40,10 +40,14 @@ def untied_head(config: ConfigValue) -> set[str]:
     return set() if config["tie_word_embeddings"].flag(False) else {"output.weight"}
 
 
+def attention_biases(config: ConfigValue) -> set[str]:
+    """The biases of attention's four projections, if the config switches them on."""
+    parts = ("q", "k", "v", "output") if config["attention_bias"].flag(False) else ()
+    return {f"attn_{part}.bias" for part in parts}
+
+
 def _head_and_biases(config: ConfigValue) -> set[str]:
-    roles = untied_head(config)
-    if config["attention_bias"].flag(False):
-        roles |= {f"attn_{part}.bias" for part in ("q", "k", "v", "output")}
+    roles = untied_head(config) | attention_biases(config)
     if config["mlp_bias"].flag(False):
         roles |= {f"ffn_{part}.bias" for part in ("gate", "up", "down")}
     return roles

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from skainet.architectures.config import ConfigValue
+from skainet.architectures.hf.keys import model_classes
 from skainet.architectures.hf.layout import HFLayout
 from skainet.architectures.hf.stages import (
     activation_name,
@@ -55,8 +56,7 @@ def pooling_keys(config: ConfigValue, context: int) -> dict[str, Any]:
 
 
 def _classifier_class(config: ConfigValue) -> str | None:
-    classes = config["architectures"].value
-    names = map(str, classes if isinstance(classes, list) else ())
+    names = model_classes(config)
     return next((name[:200] for name in names if name.endswith("ForSequenceClassification")), None)
 
 

@@ -1,4 +1,4 @@
-"""Gives one spelling to tensors that transformers reads under several."""
+"""Renames tensors: from GGUF's names to transformers', and among transformers' own spellings."""
 
 from collections.abc import Mapping
 from functools import reduce
@@ -14,3 +14,9 @@ def renamed(
         reduce(lambda text, old: text.replace(old, parts[old]), parts, name): tensor
         for name, tensor in tensors.items()
     }
+
+
+def name_in(names: Mapping[str, str], role: str) -> str:
+    """Look up a role in a layout's `tensor_names`, whose keys may lack ".weight" or ".bias"."""
+    stem, dot, suffix = role.rpartition(".")
+    return names.get(role) or names.get(stem, stem) + dot + suffix

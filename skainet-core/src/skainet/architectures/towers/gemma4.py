@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from skainet.architectures import ConfigValue, blocks, hf
 from skainet.architectures.config import require_multiple
-from skainet.architectures.hf.renaming import renamed
+from skainet.architectures.hf import renamed
 from skainet.architectures.hparams import ACTIVATIONS
 from skainet.architectures.vision import vit
 from skainet.architectures.vision.pixels import Pixels, Resampling, pixel_keys

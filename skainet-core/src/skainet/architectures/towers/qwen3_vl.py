@@ -18,8 +18,7 @@ from numpy.typing import ArrayLike
 from skainet.architectures import ConfigValue, blocks
 from skainet.architectures.config import MAX_LAYERS
 from skainet.architectures.families.qwen3_vl import deepstack_layers
-from skainet.architectures.hf import rope_parameters
-from skainet.architectures.hf.renaming import renamed
+from skainet.architectures.hf import renamed, rope_parameters
 from skainet.architectures.hparams import ACTIVATIONS
 from skainet.architectures.vision import vit
 from skainet.architectures.vision.pixels import Pixels, Resampling, pixel_keys

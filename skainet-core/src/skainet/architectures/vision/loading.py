@@ -9,6 +9,7 @@ from functools import cache
 
 from skainet.architectures import towers
 from skainet.architectures.config import ConfigValue
+from skainet.architectures.hf.renaming import name_in
 from skainet.architectures.mixtures import recode_at_load
 from skainet.architectures.vision.processor_config import processor_config
 from skainet.architectures.vision.tower import Tower, TowerLayout, TowerNetwork, Vision
@@ -80,10 +81,8 @@ class _HFTowerWeights(TowerWeights):
         return tensor
 
     def _file_name(self, name: str) -> str:
-        layer, names = _LAYER.fullmatch(name), self._layout.tensor_names
-        role = layer[2] if layer else name
-        stem, dot, suffix = role.rpartition(".")
-        ending = names.get(role) or names.get(stem, stem) + dot + suffix
+        layer = _LAYER.fullmatch(name)
+        ending = name_in(self._layout.tensor_names, layer[2] if layer else name)
         ending = self._layout.layer_prefix.format(layer[1]) + ending if layer else ending
         return self._by_ending.get(ending, ending)
 
@@ -94,35 +93,41 @@ def _towers() -> list[Tower]:
     return [tower for name in names for tower in importlib.import_module(name).TOWERS]
 
 
-def _network(checkpoint: Checkpoint, recode: Recode | None) -> tuple[Tower, TowerNetwork]:
-    if checkpoint.dialect == "gguf":
-        names = (key for key in checkpoint.config if key.startswith("clip."))
-        keys = {key.removeprefix("clip."): checkpoint.config[key] for key in names}
-        config = ConfigValue(keys, str(checkpoint.path), "clip")
-        known = {tower.name: tower for tower in _towers()}
-        name = config["vision.projector_type"].otherwise(config["projector_type"]).choice(known)
-        return known[name], TowerNetwork(config, _gguf_weights(checkpoint, recode, config))
+def _from_gguf(checkpoint: Checkpoint, recode: Recode | None) -> tuple[Tower, TowerNetwork]:
+    names = (key for key in checkpoint.config if key.startswith("clip."))
+    keys = {key.removeprefix("clip."): checkpoint.config[key] for key in names}
+    config = ConfigValue(keys, str(checkpoint.path), "clip")
+    known = {tower.name: tower for tower in _towers()}
+    name = config["vision.projector_type"].otherwise(config["projector_type"]).choice(known)
+    return known[name], TowerNetwork(config, _gguf_weights(checkpoint, recode, config))
+
+
+def _from_hf(checkpoint: Checkpoint, recode: Recode | None) -> tuple[Tower, TowerNetwork]:
+    known = {
+        name: (tower, layout)
+        for tower in _towers()
+        for layout in tower.hf
+        for name in layout.model_types
+    }
+    if checkpoint.architecture not in known:
+        raise UnsupportedModelError(
+            f"{checkpoint.name} has a vision tower of the type {checkpoint.architecture[:200]!r}, "
+            f"which is not supported; these are: {', '.join(sorted(known))}."
+        )
+    tower, layout = known[checkpoint.architecture]
     outer = ConfigValue(checkpoint.config, str(checkpoint.path / "config.json"))
-    for tower in _towers():
-        for layout in tower.hf:
-            if checkpoint.architecture in layout.model_types:
-                keys = layout.translate(outer, processor_config(checkpoint))
-                if repack := layout.repack:
-                    checkpoint = replace(checkpoint, tensors=repack(checkpoint.tensors, keys))
-                weights = _HFTowerWeights(checkpoint, recode, layout)
-                return tower, TowerNetwork(ConfigValue(keys, outer.origin), weights, hf_order=True)
-    types = sorted(name for tower in _towers() for each in tower.hf for name in each.model_types)
-    raise UnsupportedModelError(
-        f"{checkpoint.name} has a vision tower of the type {checkpoint.architecture[:200]!r}, "
-        f"which is not supported; these are: {', '.join(types)}."
-    )
+    keys = layout.translate(outer, processor_config(checkpoint))
+    if layout.repack:
+        checkpoint = replace(checkpoint, tensors=layout.repack(checkpoint.tensors, keys))
+    weights = _HFTowerWeights(checkpoint, recode, layout)
+    return tower, TowerNetwork(ConfigValue(keys, outer.origin), weights, hf_order=True)
 
 
 def build_tower(
     checkpoint: Checkpoint, recode: Recode | None
 ) -> tuple[Tower, TowerNetwork, Vision]:
     """Run the forward pass of the tower in an `mmproj` file or a checkpoint of transformers."""
-    tower, net = _network(checkpoint, recode)
+    tower, net = (_from_gguf if checkpoint.dialect == "gguf" else _from_hf)(checkpoint, recode)
     vision = tower.forward(net)
     net.weights.check_all_used(tower.name)
     return tower, net, vision
