@@ -225,7 +225,7 @@ def routed_experts(
 def _choose_experts(
     net: Network, scores: Value, blk: str, sizes: ExpertSizes
 ) -> tuple[Value, Value]:
-    """The ids and the weights. A sigmoid router's bias moves its choice, but not the weights."""
+    """The chosen experts' ids and weights. A sigmoid router's bias moves only its choice."""
     given = net.activation(scores, "sigmoid") if sizes.is_sigmoid else None
     if given and (bias := _bias(net, f"{blk}.exp_probs_b", sizes.count)):
         scores = net.affine(given, bias=bias)
@@ -236,6 +236,7 @@ def _choose_experts(
 def _gates_and_ups(
     net: Network, blk: str, count: int, size: int, width: int
 ) -> tuple[Experts, Experts]:
+    """The experts' gate and up matrices, whether the file fuses them or not."""
     is_apart = f"{blk}.ffn_gate_exps.weight" in net.weights  # a head may differ from its model
     if net.weights.has(name := f"{blk}.ffn_gate_up_exps.weight") and not is_apart:
         fused = net.weights.experts(name, count, 2 * size, width)

@@ -1,4 +1,4 @@
-"""What an architecture makes of a checkpoint."""
+"""`Description`: a loaded model's task, limits and graphs, whatever its family."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Pooling:
 
     @property
     def picked_row(self) -> str | None:
-        """The method, if one row is all it takes: the last layer then skips the others."""
+        """The method, if it reads one row alone, so that the last layer can skip the others."""
         return self.method if self.method in ("cls", "last") and not self.more_methods else None
 
 

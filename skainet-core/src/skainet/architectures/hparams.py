@@ -57,7 +57,7 @@ def layer_flags(pattern: ConfigValue, n_layers: int, default_period: int) -> lis
 
 
 def reach_of(window: int) -> int | None:
-    """How far each way a query sees, in a window that GGUF gives by its whole width."""
+    """How many positions each way a query sees, in a window that GGUF gives by its whole width."""
     return max(window // 2, 1) if window else None
 
 

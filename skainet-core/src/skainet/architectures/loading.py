@@ -70,7 +70,7 @@ def describe(
 def describe_recoded(
     checkpoint: Checkpoint, recode: Recode | None, head: Checkpoint | None = None
 ) -> Description:
-    """The same, with what `recode` gives in place of each matrix."""
+    """`describe`, with what `recode` gives in place of each matrix."""
     family, net, outputs = build(checkpoint, recode)
     longest, longest_short = context_lengths(net.config, net.weights)
     default_context = min(net.config["default_context_length"].count(longest_short), longest_short)
@@ -144,6 +144,7 @@ def _finish(
 def _from_hf(
     checkpoint: Checkpoint, recode: Recode | None, layout: HFLayout, long_context: bool
 ) -> Network:
+    """The network for a checkpoint of transformers, with its config translated to GGUF's keys."""
     hf_config = text_config(checkpoint, layout)
     keys = layout.translate(hf_config)
     if "pooling_type" not in keys and is_retrieval_model(hf_config):
@@ -158,6 +159,7 @@ def _from_hf(
 def _from_gguf(
     checkpoint: Checkpoint, recode: Recode | None, family: Family | Head, long_context: bool
 ) -> Network:
+    """The network for a checkpoint that has GGUF's keys and names."""
     if "prism.hadamard.version" in checkpoint.config:
         raise UnsupportedModelError(
             f"{checkpoint.path} has matrices with a Hadamard transform folded in (prism.hadamard), "

@@ -108,4 +108,5 @@ def gguf_shapes(net: Network, name: str, tensor: PackedTensor) -> PackedTensor:
 
 
 def unexportable(net: Network) -> str | None:
+    """What the block has that GGUF has no place for, if anything."""
     return "the biases of Mamba's projections" if net.weights.has("ssm_in.bias") else None

@@ -12,9 +12,10 @@ from skainet.backends.packing import Packer, is_searched
 from skainet.errors import ArgumentError
 from skainet.tensors import Encoding, PackedTensor, encoding_named
 
-Choice = Callable[[int, int], bool]
+LayerFilter = Callable[[int, int], bool]
 """Whether the i-th of a model's n matrices of some role is chosen."""
-Wishes = tuple[tuple[str, str], ...]
+Upgrades = tuple[tuple[str, str], ...]
+"""Pairs of a role and a better encoding for it."""
 
 # For rows that are no multiple of 256.
 _SMALL_BLOCKS = {
@@ -50,7 +51,7 @@ def fitting(name: str, matrix: PackedTensor) -> Encoding:
 
 
 def role_of(name: str) -> str:
-    """What a matrix does, such as "attn_v". Fused with others, values still count as values."""
+    """A matrix's role, such as "attn_v". A fused or stacked matrix has that of its main part."""
     role = split_name(name)[1].removesuffix(".weight")
     return _SAME_ROLE.get(role, role)
 
@@ -66,17 +67,17 @@ class Mixture:
 
     name: str
     base: str
-    raised: Mapping[str, tuple[str, Choice]] = field(default_factory=dict)
+    raised: Mapping[str, tuple[str, LayerFilter]] = field(default_factory=dict)
     """By role, a better encoding and the layers that get it."""
     output: str | None = "Q6_K"
-    wishes: Wishes = ()
+    upgrades: Upgrades = ()
     """Better encodings for some roles, in order, which a smaller output matrix pays for."""
-    wishes_if_narrow: Wishes = ()
+    upgrades_if_narrow: Upgrades = ()
     """The same, where the output's rows do not take Q6_K and would otherwise get all of 8 bits."""
 
     @property
     def wants_calibration(self) -> bool:
-        """Whether its weights have under 8 bits."""
+        """Whether calibration helps it, as it does weights of under 8 bits."""
         return is_searched(encoding_named(self.base))
 
     def encodings(self, matrices: Mapping[str, PackedTensor]) -> dict[str, Encoding]:
@@ -92,8 +93,8 @@ class Mixture:
             chosen[output_name(matrices)] = self.output
         encodings = {name: fitting(chosen[name], matrix) for name, matrix in matrices.items()}
         is_narrow = encodings.get(output_name(matrices)) == encoding_named("Q8_0")
-        wishes = self.wishes or (self.wishes_if_narrow if is_narrow else ())
-        wanted = [(name, better) for role, better in wishes for name in by_role[role]]
+        upgrades = self.upgrades or (self.upgrades_if_narrow if is_narrow else ())
+        wanted = [(name, better) for role, better in upgrades for name in by_role[role]]
         return encodings | _paid_by_output(wanted, matrices, encodings)
 
 
@@ -118,25 +119,26 @@ def _paid_by_output(
     return changes if len(changes) > 1 else {}
 
 
-def _raised(better: str, choice: Choice, *roles: str) -> dict[str, tuple[str, Choice]]:
+def _raised(better: str, choice: LayerFilter, *roles: str) -> dict[str, tuple[str, LayerFilter]]:
     return dict.fromkeys(("attn_v", "ffn_down", *roles), (better, choice))
 
 
-_SINGLE = ("Q5_1", "Q5_0", "Q4_1", "Q4_0")
-_Q4_0_WISHES = (
+_UNIFORM_AT_LOAD = ("Q5_1", "Q5_0", "Q4_1", "Q4_0")
+"""The mixtures whose output matrix gets no better encoding when a model is quantised at load."""
+_Q4_0_UPGRADES = (
     *(("attn_v", "Q5_0"), ("attn_v", "Q8_0"), ("ffn_down", "Q5_0")),
     *(("ffn_down", "Q4_K"), ("attn_output", "Q4_K")),  # which has the size of Q4_0
 )
-_Q4_K_WISHES = ("attn_v", "Q6_K"), ("ffn_down", "Q6_K"), ("ffn_up", "Q5_K"), ("ffn_gate", "Q5_K")
+_Q4_K_UPGRADES = ("attn_v", "Q6_K"), ("ffn_down", "Q6_K"), ("ffn_up", "Q5_K"), ("ffn_gate", "Q5_K")
 MIXTURES = {
     mixture.name: mixture
     for mixture in (
         *(Mixture(name, name, output=None) for name in ("F32", "F16", "BF16", "Q8_0")),
         *(Mixture(name, name) for name in ("Q5_1", "Q5_0", "Q4_1", "Q6_K", "IQ4_NL", "IQ4_XS")),
-        Mixture("Q4_0", "Q4_0", wishes=_Q4_0_WISHES),
+        Mixture("Q4_0", "Q4_0", upgrades=_Q4_0_UPGRADES),
         Mixture("Q5_K_M", "Q5_K", _raised("Q6_K", _half)),
         Mixture("Q5_K_S", "Q5_K"),
-        Mixture("Q4_K_M", "Q4_K", _raised("Q6_K", _half), wishes_if_narrow=_Q4_K_WISHES),
+        Mixture("Q4_K_M", "Q4_K", _raised("Q6_K", _half), upgrades_if_narrow=_Q4_K_UPGRADES),
         Mixture("Q4_K_S", "Q4_K", _raised("Q5_K", _first)),
         Mixture("Q3_K_L", "Q3_K", _raised("Q5_K", _all, "attn_output")),
         Mixture("Q3_K_M", "Q3_K", _raised("Q4_K", _all, "attn_output")),
@@ -165,7 +167,7 @@ def recode_at_load(
     if quantize is None:
         return None
     mixture, packer = mixture_named(quantize), Packer(threads)
-    if mixture.name in _SINGLE:  # at load these have always been one encoding throughout
+    if mixture.name in _UNIFORM_AT_LOAD:
         mixture = replace(mixture, output=None)
     matrices: dict[str, PackedTensor] = {}
     if build and mixture.output:

@@ -141,5 +141,5 @@ def _activation(net: Network, x: Value, name: str) -> Value:
 
 
 def _normalized(net: Network, x: Value) -> Value:
-    """x at length 1."""
+    """x scaled to length 1."""
     return net.affine(net.rms_norm(x, None, _NORMALIZE_EPS / x.width), x.width**-0.5)

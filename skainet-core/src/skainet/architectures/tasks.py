@@ -20,6 +20,7 @@ def with_pooled_vector(net: Network, outputs: Outputs) -> Outputs:
 
 
 def task_of(net: Network, outputs: Outputs) -> Task:
+    """Whether the model generates, embeds or reranks."""
     if outputs.pooling:
         return "rerank" if is_reranker(net) else "embed"
     return "rerank" if net.config["score_tokens"].given else "generate"

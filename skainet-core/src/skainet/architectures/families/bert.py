@@ -71,6 +71,7 @@ def require_pooler(net: Network) -> None:
 
 
 def encoder_keys(config: ConfigValue, activation: str = _ACTIVATION) -> dict[str, Any]:
+    """GGUF's keys for an encoder like BERT."""
     config["position_embedding_type"].choice(["absolute"], "absolute")
     if config["is_decoder"].flag(False):
         config["is_decoder"].reject("false, as only encoders of this family are supported")
@@ -83,13 +84,13 @@ def encoder_keys(config: ConfigValue, activation: str = _ACTIVATION) -> dict[str
 
 
 def roberta_keys(config: ConfigValue) -> dict[str, Any]:
-    """RoBERTa's positions count on from its padding id."""
+    """GGUF's keys for RoBERTa, whose positions count on from its padding id."""
     keys, offset = encoder_keys(config), config["pad_token_id"].count(0) + 1
     return keys | {"position_offset": offset, "context_length": keys["context_length"] - offset}
 
 
 def distilbert_keys(config: ConfigValue) -> dict[str, Any]:
-    """DistilBERT has no token types, and its own names for the sizes."""
+    """GGUF's keys for DistilBERT, which has no token types, and its own names for the sizes."""
     renamed = {
         "hidden_size": config["dim"],
         "intermediate_size": config["hidden_dim"],
@@ -102,6 +103,7 @@ def distilbert_keys(config: ConfigValue) -> dict[str, Any]:
 
 
 def drop_unused_positions(net: Network, name: str, tensor: PackedTensor) -> PackedTensor:
+    """A `reorder`: GGUF leaves out the rows of RoBERTa's table that no position uses."""
     if name == "position_embd.weight":
         return tensor.rows(net.config["position_offset"].count(0), tensor.n_rows)
     return tensor

@@ -84,7 +84,7 @@ def two_ropes_keys(config: ConfigValue, head_dim: int) -> dict[str, Any]:
 
 
 def ollama_keys(stated: Mapping[str, Any]) -> dict[str, Any]:
-    """Ollama's files have other keys for the two RoPE bases, and leave out the norms' epsilon."""
+    """The keys that Ollama's files imply: they rename the RoPE bases, and omit the epsilon."""
     names = {
         "rope.global.freq_base": "rope.freq_base",
         "rope.local.freq_base": "rope.freq_base_swa",
@@ -94,7 +94,7 @@ def ollama_keys(stated: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def ollama_gemma3_keys(stated: Mapping[str, Any]) -> dict[str, Any]:
-    """Ollama's Gemma 3 models with vision (4B, 12B and 27B) also leave out their RoPE scaling."""
+    """The same for Gemma 3. Its models with vision (4B, 12B, 27B) also omit their RoPE scaling."""
     if "mm.tokens_per_image" not in stated:
         return ollama_keys(stated)
     return ollama_keys(stated) | {

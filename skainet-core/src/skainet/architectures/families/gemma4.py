@@ -40,6 +40,7 @@ def decoder_layer(
     attention_layer: "AttentionLayer",
     layer_inputs: Value | None = None,
 ) -> Value:
+    """One layer, which Gemma 4's assistant uses too."""
     blk = f"blk.{i}"
     h = blocks.rms_norm(net, x, f"{blk}.attn_norm", hp.eps)
     h = attention(net, h, blk, attention_layer, hp.eps)
@@ -86,6 +87,7 @@ class AttentionLayer:
 
 
 def attention(net: Network, x: Value, blk: str, layer: AttentionLayer, eps: float) -> Value:
+    """Attention with a norm on each head of q, k and v, in any of a layer's three forms."""
     op, head_dim = layer.op, layer.op.cache.head_dim
 
     def norm_and_rope(heads: Value, norm: str) -> Value:

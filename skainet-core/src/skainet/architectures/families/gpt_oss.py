@@ -33,6 +33,7 @@ def forward(net: Network) -> Outputs:
 
 
 def biased_experts(net: Network, x: Value, blk: str, sizes: blocks.ExpertSizes) -> Value:
+    """The mixture of experts, with a bias on the router and on every matrix."""
     weights, count = net.weights, sizes.count
     router = weights.tensor(f"{blk}.ffn_gate_inp.weight", count, x.width)
     scores = net.matmul(x, router, weights.tensor(f"{blk}.ffn_gate_inp.bias", count))
@@ -49,6 +50,7 @@ def biased_experts(net: Network, x: Value, blk: str, sizes: blocks.ExpertSizes) 
 
 
 def swiglu_constants(config: ConfigValue) -> tuple[float, float]:
+    """The gain and the limit of the clamped SwiGLU."""
     return config["swiglu_alpha"].number(_GAIN), config["swiglu_limit"].number(_LIMIT)
 
 

@@ -89,7 +89,7 @@ def hybrid_tensors(config: ConfigValue) -> set[str]:
 
 
 def architecture(net: Network) -> str:
-    """llama.cpp cannot run a hybrid that has no Mamba layer."""
+    """GGUF's name by the model's layers, as llama.cpp cannot run a hybrid without Mamba."""
     if any(name.endswith("ssm_a") for name in net.weights.taken):
         return "granitehybrid"
     return "granitemoe" if net.config["expert_count"].count(0) else "granite"

@@ -33,13 +33,17 @@ def forward(net: Network) -> Outputs:
 
 
 def mlp_size(net: Network, hp: DecoderHParams, i: int) -> int:
-    """Ollama's files, known by their final norm's name, state the size before its adjustment."""
+    """The hidden size of layer i's MLP.
+
+    Ollama's files, known by their final norm's name, state it before its adjustment.
+    """
     if net.weights.has("output_norm.weight"):
         return net.weights.n_rows(f"blk.{i}.ffn_gate.weight", hp.width)
     return hp.ffn_size(i)
 
 
 def gated_conv(net: Network, x: Value, blk: str) -> Value:
+    """The block that replaces attention: a short convolution between two gates."""
     name, taps = f"{blk}.shortconv", conv_taps(net.config["shortconv.l_cache"])
     gate_in, gate_out, h = blocks.fused_linears(
         net, x, f"{name}.in_proj", x.width, x.width, x.width
@@ -70,6 +74,7 @@ def moe_keys(config: ConfigValue) -> dict[str, Any]:
 
 
 def ffn_size(config: ConfigValue) -> int:
+    """The hidden size of the MLPs, adjusted as transformers does."""
     size = config["block_ff_dim"].otherwise(config["intermediate_size"]).count()
     if config["block_auto_adjust_ff_dim"].flag(True):
         size = 2 * size // 3

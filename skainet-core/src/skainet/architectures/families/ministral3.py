@@ -30,7 +30,7 @@ _ROPE = {
 
 class MinistralHParams(DecoderHParams):
     def attention(self, i: int, **options: Any) -> ops.Attention:
-        """The scale grows each time that the position passes the original context."""
+        """The attention op, whose scale grows at each multiple of the original context."""
         growth = self._config["attention.temperature_scale"].number(0)
         period = self._config[ORIGINAL_CONTEXT].count() if growth else 1
         return replace(super().attention(i, **options), growth=growth, growth_period=period)

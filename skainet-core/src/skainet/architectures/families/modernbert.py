@@ -99,7 +99,7 @@ def biases(config: ConfigValue) -> set[str]:
 
 
 def implied_keys(stated: Mapping[str, Any]) -> dict[str, Any]:
-    """llama.cpp's converter takes `norm_eps` for the epsilon of an RMSNorm."""
+    """The norms' epsilon, which llama.cpp's converter files under RMSNorm's key."""
     return {"attention.layer_norm_epsilon": stated.get("attention.layer_norm_rms_epsilon")}
 
 

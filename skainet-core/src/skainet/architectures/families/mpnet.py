@@ -38,7 +38,7 @@ def buckets() -> NDArray[np.intp]:
 
 
 def translate(config: ConfigValue) -> dict[str, Any]:
-    """Positions count on from the id 1, whatever the config says of padding."""
+    """RoBERTa's keys. Positions count on from the id 1, whatever the config says of padding."""
     keys = bert.roberta_keys(replace(config, value=config.value | {"pad_token_id": 1}))
     return keys | {"has_token_types": False}
 

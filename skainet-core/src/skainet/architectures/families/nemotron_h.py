@@ -21,6 +21,7 @@ def forward(net: Network) -> Outputs:
 
 
 def mixer(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
+    """Layer i's one block, of whichever kind it is."""
     blk = f"blk.{i}"
     if hp.n_kv_heads[i].count(0):
         return blocks.self_attention(net, x, blk, hp.attention(i))

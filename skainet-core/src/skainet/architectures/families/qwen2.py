@@ -15,7 +15,7 @@ def forward(net: Network) -> Outputs:
 
 
 def translate(config: ConfigValue, first_sliding: int | None = None) -> dict[str, Any]:
-    """The config may switch on a window, from `max_window_layers` or `first_sliding` on."""
+    """GGUF's keys, with any window from the layer `first_sliding` or `max_window_layers` on."""
     keys = hf.decoder_keys(config)
     if not config["use_sliding_window"].flag(False):
         return keys

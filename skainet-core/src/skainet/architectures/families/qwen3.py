@@ -12,7 +12,7 @@ from skainet.graph.inputs import presence_of
 
 
 def forward(net: Network, is_sparse: list[bool] | None = None) -> Outputs:
-    """`is_sparse` says which layers have experts in place of an MLP."""
+    """The decoder. `is_sparse` says which layers have experts in place of an MLP."""
     hp = DecoderHParams(net)
     n_deepstack = net.config["n_deepstack_layers"].count(0)
     x, table = blocks.embed_tokens(net, hp.n_vocab, hp.width)
@@ -32,7 +32,7 @@ def forward(net: Network, is_sparse: list[bool] | None = None) -> Outputs:
 
 
 def add_deepstack(net: Network, x: Value, name: str) -> Value:
-    """Qwen3-VL adds features from within its tower, the input `name`, to a picture's rows."""
+    """Add the input `name`, features from within Qwen3-VL's tower, to a picture's rows."""
     return net.apply(ops.Where(presence_of(name)), net.add(x, net.input(x.width, name)), x)
 
 

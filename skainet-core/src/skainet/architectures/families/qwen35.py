@@ -76,7 +76,7 @@ def feed_forward(net: Network, x: Value, hp: DecoderHParams, i: int, *, is_spars
 
 
 def gated_attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value:
-    """Each head of the Q matrix holds a query and then a gate for the head's output."""
+    """Attention with a gate on each head's output, which follows its query in the Q matrix."""
     blk, op, size = f"blk.{i}", hp.attention(i), hp.head_dim
     q_size, kv_size = 2 * hp.n_heads * size, op.cache.n_kv_heads * size
     both, k, v = blocks.linears(
@@ -92,6 +92,7 @@ def gated_attention(net: Network, x: Value, hp: DecoderHParams, i: int) -> Value
 def separate_inputs(
     net: Network, x: Value, blk: str, hp: DecoderHParams, sizes: DeltaNetSizes
 ) -> DeltaNetInputs:
+    """The delta rule's inputs, from a matrix for each."""
     heads = sizes.value_heads
     beta, step = blocks.linears(net, x, blk, "ssm_beta_alpha", ssm_beta=heads, ssm_alpha=heads)
     return DeltaNetInputs(*qkv_and_gate(net, x, blk, hp, sizes), beta, step)
@@ -113,6 +114,7 @@ def qkv_and_gate(
 def delta_net(
     net: Network, inputs: DeltaNetInputs, blk: str, hp: DecoderHParams, sizes: DeltaNetSizes
 ) -> Value:
+    """The gated delta rule, then its norm, its gate and the output projection."""
     (q, k, v, gate, beta, step), heads, key_dim = inputs, sizes.value_heads, sizes.key_dim
     beta = net.activation(beta, "sigmoid")
     step = net.affine(step, bias=net.weights.tensor(f"{blk}.ssm_dt.bias", heads))

@@ -16,7 +16,10 @@ from skainet.graph import Value
 def fused_inputs(
     net: Network, x: Value, blk: str, hp: DecoderHParams, sizes: DeltaNetSizes
 ) -> DeltaNetInputs:
-    """llama.cpp's converter splits `ssm_in` as Qwen3.5 has it, but its older files keep it."""
+    """The delta rule's inputs, from matrices that fuse them by group of heads.
+
+    llama.cpp's converter splits `ssm_in` as Qwen3.5 has it, but its older files keep it.
+    """
     groups, per_group = sizes.key_heads, sizes.value_heads // sizes.key_heads
     beta, step = by_group(net, x, f"{blk}.ssm_ba", groups, per_group, per_group)
     if f"{blk}.ssm_in.weight" not in net.weights:

@@ -32,6 +32,7 @@ class BuiltHead:
     outputs: HeadOutputs
 
     def refuse(self, reason: str) -> NoReturn:
+        """Raise the error that the head does not fit the model."""
         raise ArgumentError(
             f"The prediction head {self.name} does not fit the model, as {reason}; use the one "
             "that was published with it."
@@ -63,6 +64,7 @@ def link(
 
 
 def _check_fit(head: BuiltHead, family: str, net: Network, hidden: Value) -> None:
+    """Refuse a head for another family, width or vocabulary."""
     if head.kind.family != family:
         head.refuse(f"it is for {head.kind.family}, not {family}")
     if (width := head.outputs.hidden.width) != hidden.width:
@@ -105,16 +107,17 @@ def _on_shared_cache(node: Node, model: Graph, head: BuiltHead) -> Node:
 
 
 def _kind(cache: KVCache) -> str:
+    """Describe a cache, for matching a head's with the model's and for messages."""
     attention = "sliding" if cache.window else "full"
     return f"{attention} attention with {cache.n_kv_heads} heads of {cache.head_dim}"
 
 
 def _of_previous_row(net: Network, x: Value) -> Value:
-    """x one position later in its sequence, by a convolution, whose state spans the steps."""
+    """Shift x one position later in its sequence. A convolution's state carries it across steps."""
     taps = np.tile([1, 0], (x.width, 1))
     return net.short_conv(x, PackedTensor.from_array(taps, "previous hidden state"))
 
 
 def _store(net: Network, op: ops.Attention, k: Value, v: Value) -> None:
-    """Write a cache, by the cheapest attention that does: its keys look one position back."""
+    """Write k and v to a cache, through the cheapest attention op, whose result is dropped."""
     net.attention(replace(op, n_heads=op.cache.n_kv_heads, reach=1), k, k, v)

@@ -18,7 +18,7 @@ def heads() -> list[Head]:
 
 
 def find_head(checkpoint: Checkpoint) -> Head | None:
-    """The kind of head in a checkpoint. A setting alone does not count: many outlive the head."""
+    """The kind of head whose tensors a checkpoint holds. Many configs name one that is gone."""
     for head in heads():
         if checkpoint.dialect == "gguf":
             matches = checkpoint.architecture == head.name

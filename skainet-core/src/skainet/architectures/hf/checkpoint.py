@@ -146,7 +146,7 @@ class HFWeights(Weights):
         return tensor
 
     def experts(self, name: str, count: int, rows: int, columns: int) -> Experts:
-        """Some checkpoints have a tensor for each expert in place of their stack."""
+        """The matrix of each expert, from their stack or from a tensor for each."""
         if self._are_experts_stacked:
             return super().experts(name, count, rows, columns)
         pattern = bare_name(self._layout, name.replace("_exps", "_exp"))

@@ -72,7 +72,7 @@ def _labels(config: ConfigValue) -> list[str]:
 
 
 def _score_activation(config: ConfigValue) -> str:
-    """What turns the logit into the score. It has been kept in three places over the years."""
+    """The function that turns the logit into the score, from any of three places."""
     stated = config[_MODEL_FILE]["activation_fn"]
     stated = stated.otherwise(config["sentence_transformers"]["activation_fn"])
     return activation_name(

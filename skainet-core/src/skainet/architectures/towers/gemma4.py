@@ -216,7 +216,7 @@ def _by_channel(values: Floats) -> Floats:
 
 
 def adapt_tensor(name: str, tensor: PackedTensor) -> PackedTensor:
-    """Widen the bounds here. They may be infinite, which in other tensors counts as damage."""
+    """Decode the clamps' bounds to F32 here: re-encoding would take an infinite one for damage."""
     return tensor.adapted("bound", np.asarray) if name.endswith(("_min", "_max")) else tensor
 
 

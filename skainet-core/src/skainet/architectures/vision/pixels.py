@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Resampling(IntEnum):
-    """Pillow's methods, by the numbers that settings give them. A plan does without Pillow."""
+    """Pillow's methods, by the numbers that settings give them, without importing Pillow."""
 
     NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = range(6)
 

@@ -1,4 +1,4 @@
-"""The settings of a checkpoint's image processor. Reading them builds no tower."""
+"""The settings of a checkpoint's image processor, read without building its tower."""
 
 from skainet.architectures.config import ConfigValue
 from skainet.formats import Checkpoint

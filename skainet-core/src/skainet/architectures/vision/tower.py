@@ -4,7 +4,7 @@ A forward pass knows only the names of GGUF's `mmproj` files, whatever the check
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
@@ -121,4 +121,4 @@ class Tower:
     """GGUF's `clip.projector_type`."""
     forward: Callable[[TowerNetwork], Vision]
     """Appends the forward pass to the network. It reads no tensor data."""
-    hf: Sequence[TowerLayout] = field(default_factory=tuple)
+    hf: Sequence[TowerLayout] = ()
