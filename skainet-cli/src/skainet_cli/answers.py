@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import skainet
 from skainet_cli.terminal import counted, note, say
-
-
-def opening(system: str | None) -> list[dict[str, Any]]:
-    """The messages that come before the user's first."""
-    return [] if system is None else [{"role": "system", "content": system}]
 
 
 def show(stream: skainet.Stream) -> None:

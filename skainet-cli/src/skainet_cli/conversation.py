@@ -16,8 +16,9 @@ import click
 import skainet
 from skainet_cli import answers
 from skainet_cli.inputs import is_typed, piped_lines
+from skainet_cli.messages import system_messages
 from skainet_cli.options import ModelSpec
-from skainet_cli.pictures import pasted_paths, question
+from skainet_cli.pictures import pasted_paths, user_message
 from skainet_cli.terminal import counted, note, one_line, say
 
 _QUOTES = '"""'
@@ -42,15 +43,15 @@ class Conversation:
         """Those for the next message."""
         self._saved: set[Path] = set()
         # A model that cannot chat, or a bad option, should be reported before anything is typed.
-        model.stream_chat([*self._messages, question("?", [])], **options).cancel()
+        model.stream_chat([*self._messages, user_message("?", [])], **options).cancel()
 
     @property
     def _messages(self) -> list[Any]:
-        return [*answers.opening(self._system), *self._turns]
+        return [*system_messages(self._system), *self._turns]
 
     def ask(self, text: str) -> None:
         """Show the answer to a message. One that Ctrl-C cut short is kept as far as it got."""
-        asked, stream = question(text, self._images), None
+        asked, stream = user_message(text, self._images), None
         self._images = []
         try:
             stream = self._model.stream_chat([*self._messages, asked], **self._options)
@@ -87,7 +88,7 @@ class Conversation:
         """Read the files now, so that the conversation keeps them as they are."""
         images = [skainet.read_image(path) for path in paths]
         # A model that cannot see, or a damaged file, should not cost the user a message.
-        self._model.apply_chat_template([question("?", images)])
+        self._model.apply_chat_template([user_message("?", images)])
         self._images += images
         note(f"Your next message will have {counted(len(self._images), 'picture')}.")
 

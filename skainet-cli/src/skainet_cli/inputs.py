@@ -48,15 +48,8 @@ def text_of(piped: bytes) -> str:
     return "\n".join(lines)
 
 
-def read_stdin(what: str) -> str:
-    """What is piped in, which must be something. `what` is the argument it stands for."""
-    if text := text_of(piped_bytes()):
-        return text
-    raise click.ClickException(f"The input is empty; give {what} as an argument or on stdin.")
-
-
 def with_whole_numbers(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """JSON has one kind of number, and some writers, pandas among them, spell 200 as 200.0."""
+    """Turn whole floats into ints: some writers of JSON, such as pandas, spell 200 as 200.0."""
     return {
         name: int(value) if isinstance(value, float) and value.is_integer() else value
         for name, value in fields.items()

@@ -10,14 +10,14 @@ from typing import Any
 import click
 
 import skainet
-from skainet_cli import completions
+from skainet_cli import shell_completion
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 POSITIVE = click.IntRange(min=1)
 
-model_argument = click.argument("source", metavar="MODEL", shell_complete=completions.models)
+model_argument = click.argument("source", metavar="MODEL", shell_complete=shell_completion.models)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 system_option = click.option("--system", metavar="TEXT", help="A system message.")
 

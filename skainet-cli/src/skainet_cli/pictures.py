@@ -12,16 +12,17 @@ import click
 
 import skainet
 from skainet_cli.inputs import text_of
+from skainet_cli.messages import image_part, text_part
 
 
-def question(text: str, images: Sequence[skainet.ImageFile]) -> dict[str, Any]:
+def user_message(text: str, images: Sequence[skainet.ImageFile]) -> dict[str, Any]:
     """A user's message, which can be saved as JSON. Its pictures come before its text."""
-    parts = [{"type": "image_url", "image_url": {"url": image.data_url}} for image in images]
-    return {"role": "user", "content": [*parts, {"type": "text", "text": text}] if parts else text}
+    parts = [image_part({"url": image.data_url}) for image in images]
+    return {"role": "user", "content": [*parts, text_part(text)] if parts else text}
 
 
 def text_or_picture(piped: bytes) -> str | skainet.ImageFile:
-    """What piped bytes are. Of those that are neither, the error speaks of the likelier."""
+    """Read piped bytes as text or a picture. If they are neither, the error is the likelier's."""
     try:
         text = text_of(piped)
     except click.ClickException:

@@ -1,8 +1,9 @@
-"""Tables and bars. rich is imported on use, as `skainet --help` must not wait for it."""
+"""Tables and bars. Their libraries are imported on use, so that `skainet --help` is quick."""
 
 import shutil
 import sys
 from collections.abc import Container, Iterable, Sequence
+from typing import Any
 
 from skainet_cli.terminal import one_line, say
 
@@ -13,7 +14,7 @@ _BAR_WIDTH = 20
 def print_table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], *, right: Container[int] = ()
 ) -> None:
-    """Cells are text, never markup, and None is blank. `right` has the columns of figures."""
+    """Print a table, with the columns `right` aligned so. Cells are never markup; None is blank."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -31,6 +32,15 @@ def print_table(
     with console.capture() as capture:
         console.print(table)
     say("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def progress_bar(total: int | None, unit: str, *, initial: int = 0, is_wanted: bool = True) -> Any:
+    """A tqdm bar on stderr, which shows only if that is a terminal."""
+    from tqdm import tqdm
+
+    # Unless it is given a height, tqdm draws nothing on a terminal that reports no size.
+    disable = None if is_wanted else True
+    return tqdm(total=total, unit=unit, initial=initial, smoothing=0, nrows=2, disable=disable)
 
 
 def bar(share: float, taken: int) -> str:

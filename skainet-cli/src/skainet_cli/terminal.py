@@ -11,7 +11,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Control characters spelled out, but for line feeds and tabs; carriage returns left out."""
+    """Escape control characters, but for line feeds and tabs, and drop carriage returns."""
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text.replace("\r", ""))
 
 
@@ -32,7 +32,7 @@ def note(text: str, *, end: str = "\n") -> None:
 
 
 def _finite(value: object) -> object:
-    """JSON has no infinity or NaN, so they become null."""
+    """Replace infinities and NaN, which JSON lacks, with None."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -40,13 +40,13 @@ def _finite(value: object) -> object:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def print_json(value: object, *, indent: int | None = 2) -> None:
-    """As ASCII, in which no control character is written raw."""
-    click.echo(json.dumps(_finite(value), indent=indent))
+def print_json(value: object) -> None:
+    """Write JSON to stdout, as ASCII, in which no control character is raw."""
+    click.echo(json.dumps(_finite(value), indent=2))
 
 
 def size(nbytes: float) -> str:
-    """In powers of 1000, with three or four digits."""
+    """Format a number of bytes in powers of 1000, with three or four digits."""
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if abs(nbytes) >= (10 if unit == "GB" else 1) * scale:
             return f"{nbytes / scale:.{0 if abs(nbytes) >= 100 * scale else 1}f} {unit}"

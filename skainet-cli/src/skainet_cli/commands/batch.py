@@ -17,6 +17,7 @@ from skainet_cli.jobs.fields import LAYOUT
 from skainet_cli.jobs.job import Job, pinned
 from skainet_cli.jobs.results import Results, open_results
 from skainet_cli.options import ModelSpec, model_options, sampling_options, system_option
+from skainet_cli.tables import progress_bar
 from skainet_cli.terminal import counted, note, one_line
 
 
@@ -33,8 +34,6 @@ def _records(job: Job, lines: Iterable[Line], address: str | None) -> Generator[
 
 def _answer_the_rest(job: Job, prompts: EntryFile, results: Results, address: str | None) -> None:
     """Answer the lines whose records are to be redone, and then those that have none."""
-    from tqdm import tqdm
-
     indices = [*sorted(results.to_redo), *range(results.n_records, len(prompts))]
     n_done = len(prompts) - len(indices)
     if results.n_records:
@@ -44,7 +43,7 @@ def _answer_the_rest(job: Job, prompts: EntryFile, results: Results, address: st
         return
     wanted = set(indices)
     records = _records(job, (line for line in prompts if line.position in wanted), address)
-    bar = tqdm(total=len(prompts), initial=n_done, unit="line", smoothing=0, disable=None)
+    bar = progress_bar(len(prompts), "line", initial=n_done)
     with bar, contextlib.closing(records):
         for record, index in zip(records, indices, strict=False):
             results.add(index, record)

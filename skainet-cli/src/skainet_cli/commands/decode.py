@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import click
 
 import skainet
-from skainet_cli.decoding import PROMPT, Figures, measure
+from skainet_cli.decode_figures import PROMPT, Figures, measure
 from skainet_cli.options import POSITIVE, ModelSpec, as_flags, json_option, model_options_named
 from skainet_cli.tables import print_table
 from skainet_cli.terminal import counted, note, one_line, print_json, say
@@ -58,7 +58,7 @@ def _print_report(columns: Sequence[Figures]) -> None:
 
 
 def _measure_apart(spec: ModelSpec, tokens: int) -> Figures:
-    """In a new process, whose memory owes nothing to the other run."""
+    """Measure in a new process, so that the two runs' memory figures are independent."""
     note(f"Running on {spec.options['backend']} first; a slow backend can take seconds a token.")
     arguments = [*as_flags(spec.options), f"--tokens={tokens}", "--json", "--", spec.source]
     command = [sys.executable, "-m", "skainet_cli", "decode", *arguments]

@@ -13,6 +13,7 @@ import skainet
 from skainet_cli.options import POSITIVE, ModelSpec, json_option, model_options_named
 from skainet_cli.retrieval.corpus import Corpus, Text, corpus_options, open_corpus
 from skainet_cli.retrieval.vectors import Batches, check_output, open_output, writer_for
+from skainet_cli.tables import progress_bar
 
 _GROUP_TEXTS = 1024
 _GROUP_CHARACTERS = 1 << 18
@@ -29,13 +30,6 @@ def _groups(texts: Iterable[Text]) -> Iterator[list[Text]]:
             group, n_characters = [], 0
     if group:
         yield group
-
-
-def _progress_bar(total: int | None, is_wanted: bool) -> Any:
-    from tqdm import tqdm
-
-    # Unless it is given a height, tqdm draws nothing on a terminal that reports no size.
-    return tqdm(total=total, unit="text", smoothing=0, nrows=2, disable=None if is_wanted else True)
 
 
 def _embedded(model: skainet.Model, corpus: Corpus, bar: Any, **options: Any) -> Batches:
@@ -94,6 +88,6 @@ def embed(
         open_corpus(texts, input_path, field) as corpus,
         spec.load() as model,
         open_output(output) as file,
-        _progress_bar(corpus.count, wants_bar) as bar,
+        progress_bar(corpus.count, "text", is_wanted=wants_bar) as bar,
     ):
         write(file, _embedded(model, corpus, bar, **options))

@@ -38,25 +38,27 @@ def perplexity(spec: ModelSpec, text_file: BinaryIO, against: str | None, as_jso
     if not text:
         raise click.ClickException("The text is empty; give a file with some.")
     progress = sys.stderr.isatty()
+    both = None
     if against is None:
         with spec.load() as model:
             found = model.perplexity(text, window=spec.options.get("context"), progress=progress)
-        fields, lines = _fields(found), []
     else:
         both = skainet.compare(spec.source, against, text, progress=progress, **spec.options)
-        found, measures = (
-            both.model,
-            {"kl": both.kl, "top_token_agreement": both.top_token_agreement},
-        )
-        fields = _fields(found) | measures | {"against": _fields(both.reference)}
-        lines = [
-            f"Against {one_line(against)}, whose perplexity is {both.reference.perplexity:.4f}: "
-            f"{divergence(**measures)}."
-        ]
+        found = both.model
     if as_json:
-        print_json(fields)
-    else:
-        say("\n".join([f"Perplexity {found.perplexity:.4f} over {found.n_tokens} tokens.", *lines]))
+        print_json(_fields(found) | (_comparison_fields(both) if both else {}))
+        return
+    say(f"Perplexity {found.perplexity:.4f} over {found.n_tokens} tokens.")
+    if both:
+        say(
+            f"Against {one_line(against)}, whose perplexity is {both.reference.perplexity:.4f}: "
+            f"{divergence(both.kl, both.top_token_agreement)}."
+        )
+
+
+def _comparison_fields(both: skainet.Comparison) -> dict[str, Any]:
+    measures = {"kl": both.kl, "top_token_agreement": both.top_token_agreement}
+    return measures | {"against": _fields(both.reference)}
 
 
 def _fields(found: skainet.Perplexity) -> dict[str, Any]:

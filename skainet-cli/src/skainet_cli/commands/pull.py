@@ -3,12 +3,12 @@
 import click
 
 import skainet
-from skainet_cli import completions
+from skainet_cli import shell_completion
 from skainet_cli.terminal import one_line, say, size
 
 
 @click.command()
-@click.argument("name", metavar="MODEL", shell_complete=completions.cached_models)
+@click.argument("name", metavar="MODEL", shell_complete=shell_completion.cached_models)
 def pull(name: str) -> None:
     """Download a model from the hub, or update it.
 

@@ -5,13 +5,17 @@ from __future__ import annotations
 import click
 
 import skainet
-from skainet_cli import completions
+from skainet_cli import shell_completion
 from skainet_cli.terminal import one_line, say, size
 
 
 @click.command()
 @click.argument(
-    "names", metavar="MODEL...", nargs=-1, required=True, shell_complete=completions.cached_models
+    "names",
+    metavar="MODEL...",
+    nargs=-1,
+    required=True,
+    shell_complete=shell_completion.cached_models,
 )
 @click.option("-y", "--yes", "-f", "--force", "yes", is_flag=True, help="Do not ask first.")
 def rm(names: tuple[str, ...], yes: bool) -> None:

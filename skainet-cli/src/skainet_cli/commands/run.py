@@ -13,6 +13,7 @@ import skainet
 from skainet_cli import answers, pipes
 from skainet_cli.conversation import converse
 from skainet_cli.inputs import is_typed, piped_bytes, read_text
+from skainet_cli.messages import system_messages
 from skainet_cli.options import (
     ModelSpec,
     json_option,
@@ -21,7 +22,7 @@ from skainet_cli.options import (
     sampling_options,
     system_option,
 )
-from skainet_cli.pictures import question, text_or_picture
+from skainet_cli.pictures import text_or_picture, user_message
 from skainet_cli.terminal import note, print_json
 
 _ABOUT_A_PICTURE = "Describe this image."
@@ -153,7 +154,7 @@ def run(
         if raw:
             stream = model.stream(text, special=special, **sampling, **constraints)
         else:
-            messages: list[Any] = [*answers.opening(system), question(text, images)]
+            messages: list[Any] = [*system_messages(system), user_message(text, images)]
             stream = model.stream_chat(messages, reasoning=reasoning, **sampling, **constraints)
         (_print_completion if as_json else answers.show)(stream)
         answers.note_timings(model, stream.completion)

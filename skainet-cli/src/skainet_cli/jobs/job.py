@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import skainet
-from skainet_cli.answers import opening
 from skainet_cli.entries.lines import Json, Line
 from skainet_cli.jobs import pictures
 from skainet_cli.jobs.fields import Request, flattened, known_name, passed_through, request_of
+from skainet_cli.messages import system_messages
 from skainet_cli.options import ModelSpec
 
 if TYPE_CHECKING:
@@ -136,9 +136,9 @@ class Job:
         """Put the line's system message first, or else the job's, if the messages have none."""
         match messages:
             case str(text):
-                return [*opening(system or self.system), {"role": "user", "content": text}]
+                return [*system_messages(system or self.system), {"role": "user", "content": text}]
             case [{"role": role}, *_] if system or role not in ("system", "developer"):
-                return [*opening(system or self.system), *messages]
+                return [*system_messages(system or self.system), *messages]
         return messages
 
 

@@ -4,9 +4,7 @@ import json
 import re
 from typing import Any, Literal
 
-from skainet_cli.server.bodies import Body, Sampling
-from skainet_cli.server.dialects.fields import Reasoning, ResponseFormat
-from skainet_cli.server.dialects.messages import (
+from skainet_cli.messages import (
     base64_image_part,
     function_tool,
     image_part,
@@ -15,6 +13,8 @@ from skainet_cli.server.dialects.messages import (
     tool_call,
     tool_result,
 )
+from skainet_cli.server.bodies import Body, Sampling
+from skainet_cli.server.dialects.fields import Reasoning, ResponseFormat
 from skainet_cli.server.errors import invalid
 from skainet_cli.server.request import Chat, GenerationRequest, function_tools
 from skainet_cli.server.wire import Json

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from skainet_cli.messages import base64_image_part, is_answer_start, system_messages, text_part
 from skainet_cli.server.bodies import Sampling
 from skainet_cli.server.dialects.fields import WithLogprobs
-from skainet_cli.server.dialects.messages import base64_image_part, is_answer_start, text_part
 from skainet_cli.server.errors import invalid
 from skainet_cli.server.request import Chat, GenerationRequest, function_tools
 from skainet_cli.server.wire import Json
@@ -60,7 +60,7 @@ class GenerateBody(AnswerBody):
             if self.images:
                 raise invalid("images", "a raw prompt cannot have any")
             return self._request(None, self.prompt, suffix=self.suffix or None)
-        system = [{"role": "system", "content": self.system}] if self.system else []
+        system = system_messages(self.system or None)
         question = _message({"role": "user", "content": self.prompt, "images": self.images})
         turns = self._turns()
         chat = Chat([*system, *_alternating(turns), question], reasoning=self.think)

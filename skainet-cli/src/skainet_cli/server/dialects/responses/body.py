@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from skainet_cli.messages import function_tool, system_messages
 from skainet_cli.server.bodies import Body, Sampling
 from skainet_cli.server.dialects.fields import Reasoning, ResponseFormat
-from skainet_cli.server.dialects.messages import function_tool
 from skainet_cli.server.dialects.responses.items import messages_of
 from skainet_cli.server.request import Chat, GenerationRequest, function_tools
 from skainet_cli.server.wire import Json
@@ -37,14 +37,13 @@ class ResponsesBody(Sampling):
     }
 
     def request(self, items: list[Any]) -> GenerationRequest:
-        system = [{"role": "system", "content": self.instructions}] if self.instructions else []
         tools, choice = function_tools(self.tools), self.tool_choice
         match choice:
             case {"type": "allowed_tools", "mode": str(mode), "tools": list(allowed)}:
                 names = [tool.get("name") for tool in allowed if isinstance(tool, dict)]
                 tools, choice = [tool for tool in tools if tool.get("name") in names], mode
         chat = Chat(
-            system + messages_of(items),
+            system_messages(self.instructions or None) + messages_of(items),
             [function_tool(tool, "parameters") for tool in tools],
             choice,
             self.reasoning.setting(),

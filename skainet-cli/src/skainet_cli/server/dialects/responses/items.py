@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from skainet_cli.server.dialects.messages import image_part, text_part, tool_call, tool_result
+from skainet_cli.messages import image_part, text_part, tool_call, tool_result
 from skainet_cli.server.errors import ApiError, invalid
 from skainet_cli.server.store import ResponseStore
 from skainet_cli.server.wire import Json

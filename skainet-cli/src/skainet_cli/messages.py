@@ -1,6 +1,13 @@
-"""The pieces of a history in OpenAI's form, which the other protocols' histories become."""
+"""Builds messages and tools in OpenAI's form, which is the one that `Model.chat` takes."""
 
-from skainet_cli.server.wire import Json
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def system_messages(text: str | None) -> list[Json]:
+    """A list with the system message, or an empty list for None."""
+    return [] if text is None else [{"role": "system", "content": text}]
 
 
 def text_part(text: str) -> Json:
@@ -8,7 +15,7 @@ def text_part(text: str) -> Json:
 
 
 def image_part(url: object) -> Json:
-    """A picture. Anything but a `data:` URL is refused when the pictures are read."""
+    """A picture by its URL. Anything but a `data:` URL is refused when the pictures are read."""
     return {"type": "image_url", "image_url": url}
 
 

@@ -1,4 +1,4 @@
-"""One traced run of a model, boiled down to the figures of `skainet decode`."""
+"""Runs a model with a trace, and works out the figures of `skainet decode` from that."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def _work(events: Sequence[skainet.TraceEvent], steps: Sequence[skainet.TraceEve
 
 
 def _speeds(steps: Sequence[skainet.TraceEvent], asked_at: int, step_bytes: float) -> Figures:
-    """The first decode starts once the first token is chosen; the time between steps counts."""
+    """The time to the first decode step, and the rates from then on, with gaps between steps."""
     seconds = (steps[-1].start_ns + steps[-1].duration_ns - steps[0].start_ns) / 1e9
     return {
         "time_to_first_token_seconds": (steps[0].start_ns - asked_at) / 1e9,
