@@ -97,7 +97,7 @@ def test_a_plan_that_cannot_fit_is_refused_before_anything_is_allocated(
     synthetic_model, leave, monkeypatch
 ):
     leave(skainet.plan(synthetic_model, context=8192).unpageable_bytes - 1)
-    monkeypatch.setattr(CacheLayout, "allocate", lambda _: pytest.fail("it allocated"))
+    monkeypatch.setattr(CacheLayout, "allocate", lambda *_, **__: pytest.fail("it allocated"))
     monkeypatch.setattr(weights, "bring_in", lambda *_, **__: pytest.fail("it read weights"))
     with pytest.raises(
         skainet.InsufficientMemoryError, match=r"needs \d+ MB.*context of 4096 saves"

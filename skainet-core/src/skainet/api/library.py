@@ -24,6 +24,7 @@ from skainet.formats.hub.library import (
 )
 from skainet.formats.hub.names import parse_name
 from skainet.formats.hub.selection import Request
+from skainet.formats.in_use import wait_until_unused
 from skainet.formats.projectors import fetch_missing_files
 from skainet.tensors.packed import commonest_encoding, count_values
 
@@ -107,13 +108,13 @@ def remove(name: str, *, confirm: Callable[[Removal], bool] | None = None) -> Re
     removal = Removal(tuple(names), plan.expected_freed_size)
     if confirm and not confirm(removal):
         return None
+    going = plan.repos | plan.snapshots | plan.blobs | plan.files
     try:
+        wait_until_unused(path for top in going for path in (top, *top.rglob("*")))
         plan.execute()
     except OSError as error:
         raise SourceError(f"{request.name} cannot be removed: {error.strerror}.") from None
-    for path in filter(
-        Path.exists, plan.repos | plan.blobs | plan.snapshots
-    ):  # the client only logs a refusal
+    for path in filter(Path.exists, going):  # the client only logs a refusal
         raise SourceError(f"{path} cannot be removed; check the permissions of the cache.")
     return removal
 

@@ -109,7 +109,7 @@ def _allocate_and_compile(
         for checkpoint in checkpoints:  # by now its probes seldom wait for a disk
             refuse_holes(checkpoint, (each for each in tensors if each.name in checkpoint.tensors))
     with phase(trace, "caches"):
-        caches = graphs.cache_layout.allocate()
+        caches = graphs.cache_layout.allocate(for_pools="decoder" in graphs.lowered)
     with phase(trace, "compile"):
         programs = {
             name: Program(each, caches, trace, None if name in _TEXT_GRAPHS else name)

@@ -1,7 +1,6 @@
 """Opens a model's prefix store, under a digest of all that decides the bits in its caches."""
 
 import hashlib
-import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -16,6 +15,7 @@ from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint
 from skainet.formats.extents import TensorFile
 from skainet.formats.files import quoted, reading
+from skainet.formats.mapped import version_of
 from skainet.graph import Value
 from skainet.runtime.counts import parse_size
 from skainet.runtime.lowering import Lowered
@@ -64,14 +64,13 @@ def _content_digest(file: TensorFile, folder: EntryFolder) -> bytes:
 
     A fingerprint would not do: it samples, and so misses an edit to a few rows.
     """
-    status = os.fstat(file.mapping.descriptor)
-    version = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    version = version_of(file.mapping.descriptor)
     name, digest = hashlib.sha256(repr(version).encode()).hexdigest(), np.empty(16, np.uint8)
     used_ns = time.time_ns() + _DIGEST_GRACE_NS
     if folder.read_into(name, [digest]):
         folder.touch(name, used_ns)
     else:
-        starts = range(0, status.st_size, _PIECE_BYTES)
+        starts = range(0, version.size, _PIECE_BYTES)
         pieces = (file.mapping.read_at(start, _PIECE_BYTES) for start in starts)
         digest[:] = np.frombuffer(_hash(pieces), np.uint8)
         folder.write(name, digest, used_ns)

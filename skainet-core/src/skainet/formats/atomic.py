@@ -4,14 +4,16 @@ import errno
 import os
 import secrets
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from skainet.errors import SourceError
+from skainet.formats.in_use import wait_until_unused
 
-_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_ENDING_SIGNALS = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 
 
 @contextmanager
@@ -19,11 +21,13 @@ def atomically(path: Path) -> Iterator[Path]:
     """Give an empty draft beside `path`, which replaces it if the block ends without an error."""
     draft = path.parent / f".skainet-{secrets.token_hex(6)}.partial"
     try:
+        wait_until_unused([path])  # before the work, too
         with _temporary(draft):
             draft.touch(exist_ok=False)
             yield draft
             with draft.open("ab") as file:
                 os.fsync(file.fileno())  # some file systems report a full disk only now
+            wait_until_unused([draft, path])
             draft.replace(path)
     except OSError as error:
         raise SourceError(f"{path} cannot be written: {_cause(error)}.") from error
@@ -38,9 +42,10 @@ def _temporary(path: Path) -> Iterator[None]:
             path.unlink()
 
     def delete_and_die(number: int, _frame: object) -> None:
-        delete()
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
+        if sys.platform != "win32":  # where the block must first close the file, as it unwinds
+            delete()
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         raise SystemExit(128 + number)  # a container's first process is not ended by the signal
 
     is_main = threading.current_thread() is threading.main_thread()  # no other may set a handler

@@ -5,11 +5,15 @@ import mmap
 import re
 import reprlib
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from skainet import win32
 from skainet.errors import ModelFileError, SourceError
 from skainet.formats.mapped import MappedFile
 from skainet.formats.watch import report_mapped
@@ -104,7 +108,9 @@ def map_file(path: Path) -> MappedFile:
 
 def release(mapping: mmap.mmap, end: int) -> None:
     """Lets the pages before `end` leave resident memory. They come back if they are read again."""
-    if hasattr(mmap, "MADV_DONTNEED"):
+    if sys.platform == "win32":
+        win32.evict(np.frombuffer(mapping, np.uint8)[:end])
+    else:
         mapping.madvise(mmap.MADV_DONTNEED, 0, end)
 
 

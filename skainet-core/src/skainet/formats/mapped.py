@@ -5,10 +5,28 @@ import os
 import sys
 import weakref
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
+
+from skainet import win32
 
 _N_SAMPLES = 64
 _SAMPLE_BYTES = 64
+
+
+class Version(NamedTuple):
+    """What the system says of a file, some of which differs after any write."""
+
+    device: int
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+
+def version_of(descriptor: int) -> Version:
+    status = os.fstat(descriptor)
+    changed_ns = win32.change_time_ns(descriptor) if sys.platform == "win32" else status.st_ctime_ns
+    return Version(status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, changed_ns)
 
 
 class MappedFile(mmap.mmap):
@@ -16,14 +34,14 @@ class MappedFile(mmap.mmap):
 
     path: Path
     descriptor: int
-    _status: os.stat_result
+    _version: Version
     _samples: list[bytes] | None = None
 
     def __new__(cls, path: Path) -> Self:
         with path.open("rb") as file:
-            status = os.fstat(file.fileno())
+            version = version_of(file.fileno())
             self = super().__new__(cls, file.fileno(), 0, access=mmap.ACCESS_READ)
-            self.path, self.descriptor, self._status = path, os.dup(file.fileno()), status
+            self.path, self.descriptor, self._version = path, os.dup(file.fileno()), version
         weakref.finalize(self, os.close, self.descriptor).atexit = False
         return self
 
@@ -39,13 +57,13 @@ class MappedFile(mmap.mmap):
         A new name, link or mode moves only the status time, but so does a write whose time was set
         back. Samples of the content, taken on the first call, tell the two apart.
         """
-        before, now = self._status, os.fstat(self.descriptor)
-        if (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+        before, now = self._version, version_of(self.descriptor)
+        if (now.size, now.modified_ns) != (before.size, before.modified_ns):
             return True
-        if self._samples is None or now.st_ctime_ns != before.st_ctime_ns:
+        if self._samples is None or now.changed_ns != before.changed_ns:
             starts = range(0, len(self), len(self) // _N_SAMPLES + _SAMPLE_BYTES)
             samples = [self.read_at(start, _SAMPLE_BYTES) for start in starts]
             if self._samples not in (None, samples):
                 return True
-            self._status, self._samples = now, samples
+            self._version, self._samples = now, samples
         return False

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import mmap
 import sys
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from skainet import win32
 from skainet.errors import InsufficientMemoryError
 from skainet.runtime import cgroups
 from skainet.runtime.counts import megabytes
@@ -27,22 +29,41 @@ def available_bytes() -> int:
     return available if headroom is None else min(available, headroom)
 
 
-def reserve(nbytes: int, name: str = "buffer", *, huge_pages: bool = False) -> Bytes:
+def _refusal(nbytes: int, error: Exception) -> InsufficientMemoryError:
+    return InsufficientMemoryError(
+        f"The system refused {megabytes(nbytes)} of memory ({error}); use a smaller context."
+    )
+
+
+def reserve(
+    nbytes: int, name: str = "buffer", *, huge_pages: bool = False, claimed: bool = True
+) -> Bytes:
     """Zeroed, page-aligned bytes, committed on first use and given back when dropped.
 
-    A forked child gets its own copy of them.
+    A forked child gets its own copy of them. Unless `claimed`, a part needs `claim` before any use.
     """
     try:
-        region = mmap.mmap(-1, max(nbytes, 1), access=mmap.ACCESS_COPY)
+        if sys.platform == "win32":
+            region = win32.reserve(max(nbytes, 1), is_charged=claimed)
+        else:
+            region = mmap.mmap(-1, max(nbytes, 1), access=mmap.ACCESS_COPY)
     except (OSError, OverflowError) as error:
-        raise InsufficientMemoryError(
-            f"The system refused {megabytes(nbytes)} of memory ({error}); use a smaller context."
-        ) from None
-    if huge_pages and hasattr(mmap, "MADV_HUGEPAGE"):
+        raise _refusal(nbytes, error) from None
+    if sys.platform == "linux" and huge_pages:
         with contextlib.suppress(OSError):  # a kernel built without them
             region.madvise(mmap.MADV_HUGEPAGE)
     report_allocation(name, nbytes, region)
     return np.frombuffer(region, np.uint8)[:nbytes]
+
+
+def claim(parts: Iterable[NDArray[Any]]) -> None:
+    """Make reserved bytes usable. Windows, which does not overcommit, counts them from now on."""
+    if sys.platform == "win32":
+        for part in filter(np.size, parts):
+            try:
+                win32.charge(part)
+            except OSError as error:
+                raise _refusal(part.nbytes, error) from None
 
 
 @cache
@@ -61,20 +82,26 @@ def _advise(data: NDArray[Any], advice: int) -> bool:
 
 def untouched_bytes(block: NDArray[Any]) -> int:
     """How much of a reserved block is not resident; all of it, if the system cannot say."""
-    pages = np.zeros(-(-block.nbytes // mmap.PAGESIZE), np.uint8)
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        n_resident = win32.n_resident_pages(block)
+    else:
+        pages = np.zeros(-(-block.nbytes // mmap.PAGESIZE), np.uint8)
         start, flags = ctypes.c_void_p(block.ctypes.data), ctypes.c_void_p(pages.ctypes.data)
         _libc().mincore(start, ctypes.c_size_t(block.nbytes), flags)
-    return max(0, block.nbytes - mmap.PAGESIZE * int(np.count_nonzero(pages & 1)))
+        n_resident = int(np.count_nonzero(pages & 1))
+    return max(0, block.nbytes - mmap.PAGESIZE * n_resident)
 
 
 def commit(block: Bytes) -> None:
     """Make reserved bytes resident now."""
+    claim([block])
     if not _advise(block, _POPULATE_WRITE):
         block[:: mmap.PAGESIZE] |= 0
 
 
 def fault_in(data: Bytes) -> None:
     """Make mapped bytes resident now, in one call rather than a fault for every few pages."""
+    if sys.platform == "win32":
+        win32.prefetch(data)
     if not _advise(data, _POPULATE_READ):
         data.reshape(-1)[:: mmap.PAGESIZE].sum()

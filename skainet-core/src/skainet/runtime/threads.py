@@ -21,7 +21,8 @@ def _physical_cores() -> int:
 def _usable_cores() -> int:
     limits = [_physical_cores()]
     if hasattr(psutil.Process, "cpu_affinity"):  # macOS has no affinity masks
-        limits.append(len(psutil.Process().cpu_affinity()))
+        # Windows gives an empty mask to a process that has threads in several processor groups.
+        limits.append(len(psutil.Process().cpu_affinity()) or MAX_THREADS)
     if quota := cgroups.cpu_quota():
         limits.append(math.ceil(quota))
     return min(limits)

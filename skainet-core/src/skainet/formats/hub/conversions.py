@@ -13,6 +13,7 @@ from pathlib import Path
 from skainet.errors import SourceError
 from skainet.formats.gguf.names import quantisation
 from skainet.formats.hub.cache import OWN_FOLDER, repository_of
+from skainet.formats.in_use import wait_until_unused
 
 _DRAFT = ".partial"
 
@@ -55,6 +56,7 @@ def make_once(path: Path, write: Callable[[Path], object]) -> None:
             try:
                 draft.mkdir()
                 write(draft / path.name)
+                wait_until_unused(draft.iterdir())
                 draft.rename(folder)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)

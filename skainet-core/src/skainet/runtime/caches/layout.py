@@ -128,13 +128,17 @@ class CacheLayout:
         """The budget of the prefixes that finished sequences leave behind."""
         return self.nbytes if self.committed else min(self.nbytes, RETAINED_BYTES)
 
-    def allocate(self) -> dict[CacheSpec, NDArray[Any]]:
-        """Allocate each cache, zeroed, as (pages or slots, *unit_shape)."""
-        return {spec: self._allocate(spec) for spec in self.specs}
+    def allocate(self, *, for_pools: bool = False) -> dict[CacheSpec, NDArray[Any]]:
+        """Allocate each cache, zeroed, as (pages or slots, *unit_shape).
 
-    def _allocate(self, spec: CacheSpec) -> NDArray[Any]:
+        `for_pools`, a page or a slot may be used only once a `Pool` has handed it out.
+        """
+        return {spec: self._allocate(spec, for_pools) for spec in self.specs}
+
+    def _allocate(self, spec: CacheSpec, for_pools: bool) -> NDArray[Any]:
         units, n_committed = self.units(spec), self._committed_units(spec)
-        block = reserve(units * unit_bytes([spec]), spec.name, huge_pages=n_committed == units)
+        nbytes = units * unit_bytes([spec])
+        block = reserve(nbytes, spec.name, huge_pages=n_committed == units, claimed=not for_pools)
         if n_committed:
             commit(block[: n_committed * unit_bytes([spec])])
         return block.view(spec.dtype).reshape(units, *spec.unit_shape)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from skainet.runtime.memory import claim
 from skainet.tensors import Bytes
 
 
@@ -52,8 +53,10 @@ class Pool:
             block = heapq.heappop(self._freed)
             self._ref_counts[block] = 1
             return block
+        block = len(self._ref_counts)
+        claim(array[block : block + 1] for array in self._arrays)
         self._ref_counts.append(1)
-        return len(self._ref_counts) - 1
+        return block
 
     def share(self, blocks: Iterable[int]) -> None:
         for block in blocks:

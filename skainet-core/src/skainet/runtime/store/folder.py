@@ -127,7 +127,8 @@ class EntryFolder:
             Path(partial).replace(self._file(name))
         except OSError:
             self._delete(Path(partial).name)
-            raise
+            if name not in self:  # Windows does not replace an entry while it is being read
+                raise
 
     def _evict(self, nbytes: int, used_ns: int) -> bool:
         """Get under the limit with a new entry of this size and age. False if that has to go."""

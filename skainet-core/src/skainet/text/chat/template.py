@@ -1,6 +1,7 @@
 """A model's chat template, rendered as transformers renders it."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -49,6 +50,12 @@ def _printable(message: object) -> str:
     return "".join(c if c.isprintable() else " " for c in str(message)[:300]).strip().rstrip(".")
 
 
+def _strftime_now(pattern: str) -> str:
+    if sys.platform == "win32":  # which spells "%-d", without a leading zero, as "%#d"
+        pattern = "%%".join(part.replace("%-", "%#") for part in pattern.split("%%"))
+    return datetime.now().strftime(pattern)
+
+
 def _refuse(message: object) -> NoReturn:
     raise TemplateError(f"The model's chat template refuses these messages: {_printable(message)}.")
 
@@ -82,7 +89,7 @@ class Template:
             extensions=[loopcontrols, _Generation],
         )
         sandbox.globals["raise_exception"] = _refuse
-        sandbox.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+        sandbox.globals["strftime_now"] = _strftime_now
         self.source = source
         with _blaming_the_template():
             tree = sandbox.parse(source)
