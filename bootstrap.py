@@ -10,6 +10,7 @@ It needs Python 3.11 or later and a C++ compiler; the rest comes from PyPI.
 import compileall
 import hashlib
 import os
+import signal
 import subprocess
 import sys
 import venv
@@ -60,6 +61,7 @@ def main(command: list[str]) -> None:
     path = os.pathsep.join([str(PROGRAMS), os.environ.get("PATH", "")])
     words = [str(PROGRAMS / command[0]), *command[1:]]
     if os.name == "nt":
+        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the command as well
         sys.exit(subprocess.run(words, env=os.environ | {"PATH": path}).returncode)
     os.execve(words[0], words, os.environ | {"PATH": path})  # so that signals reach it directly
 

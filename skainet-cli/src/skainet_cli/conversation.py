@@ -15,6 +15,7 @@ import click
 
 import skainet
 from skainet_cli import answers
+from skainet_cli.console import END_OF_INPUT
 from skainet_cli.inputs import is_typed, piped_lines
 from skainet_cli.messages import system_messages
 from skainet_cli.options import ModelSpec
@@ -29,7 +30,7 @@ _HELP = f"""\
 /clear          forget the conversation, but for the system message
 /save [FILE]    write the conversation to a new file, as JSON messages
 /help           show this list
-/exit           leave, as Ctrl-D does
+/exit           leave
 Ctrl-C stops an answer. Text within {_QUOTES} may have several lines, or start with a slash."""
 
 
@@ -148,7 +149,7 @@ def _typed_entries() -> Iterator[str]:
     with contextlib.suppress(ImportError):  # Windows's console edits lines by itself
         # So that several pasted lines are one message, and not one each.
         importlib.import_module("readline").parse_and_bind("set enable-bracketed-paste on")
-    note("/help lists the commands; /exit or Ctrl-D leaves.")
+    note(f"/help lists the commands; /exit or {END_OF_INPUT} leaves.")
     while True:
         try:
             yield _typed_entry()

@@ -8,6 +8,8 @@ from typing import Any, BinaryIO, cast
 
 import click
 
+from skainet_cli.console import is_terminal
+
 
 def decoded_lines(file: BinaryIO, name: str, errors: str = "strict") -> Iterator[str]:
     """The lines of a file as they arrive, each with its line break as a line feed."""
@@ -33,7 +35,7 @@ def piped_lines() -> Iterator[str]:
 
 def is_typed() -> bool:
     """Whether a person is at the other end of stdin."""
-    return bool(sys.stdin) and sys.stdin.isatty()
+    return is_terminal(sys.stdin)
 
 
 def piped_bytes() -> bytes:

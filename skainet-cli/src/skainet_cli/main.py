@@ -2,16 +2,15 @@
 
 import errno
 import importlib
-import io
+import os
 import pkgutil
-import sys
 import warnings
 from typing import Any
 
 import click
 
 import skainet
-from skainet_cli import commands
+from skainet_cli import commands, console
 from skainet_cli.terminal import note, one_line
 
 _INTERRUPTED = 130  # as shells report a death by SIGINT
@@ -19,6 +18,11 @@ _INTERRUPTED = 130  # as shells report a death by SIGINT
 
 class _Commands(click.Group):
     """Each module of `commands` holds a click command of its own name."""
+
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        console.prepare_output()
+        # On Windows, click would put file names for a prompt's "*", and variables for its "%X%".
+        return super().main(*arguments, **options | {"windows_expand_args": False})
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules(commands.__path__)]
@@ -41,8 +45,8 @@ class _Commands(click.Group):
             note("\nInterrupted.")
             ctx.exit(_INTERRUPTED)
         except OSError as error:
-            if error.errno == errno.EPIPE:
-                raise  # click leaves quietly when the reader has gone
+            if console.is_closed_pipe(error):  # for which click leaves quietly
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
             subject = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(one_line(f"{subject}{error.strerror or error}.")) from None
 
@@ -64,5 +68,3 @@ def main() -> None:
     Example:
       skainet run HuggingFaceTB/SmolLM2-135M-Instruct "Name a prime number."
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a model can write what the locale cannot
-        sys.stdout.reconfigure(errors="backslashreplace")

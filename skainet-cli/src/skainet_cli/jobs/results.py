@@ -16,6 +16,8 @@ from skainet_cli.entries.lines import Json, Line
 from skainet_cli.jobs.job import Job
 
 _SECONDS_BETWEEN_REWRITES = 60
+_LOCKED_BYTE = 1 << 40
+"""On Windows nobody else can read a locked byte, so it lies far beyond the records."""
 
 
 class Results:
@@ -142,8 +144,9 @@ def _open_locked(path: Path) -> BinaryIO:
         if sys.platform == "win32":
             import msvcrt
 
-            file.seek(0)
+            file.seek(_LOCKED_BYTE)
             msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            file.seek(0)
         else:
             import fcntl
 

@@ -13,6 +13,8 @@ import click
 import uvicorn
 from starlette.types import ASGIApp
 
+from skainet_cli.server.event_loop import new_event_loop
+
 _KEEP_ALIVE_SECONDS = 75  # longer than clients keep a connection, so that they close it first
 
 
@@ -63,11 +65,13 @@ def run(app: ASGIApp, listener: socket.socket, drain_seconds: int, max_requests:
     )
     server = uvicorn.Server(config)
     # uvicorn raises the signal again once it has drained, which by default would kill us.
-    signal.signal(signal.SIGTERM, server.handle_exit)
+    for number in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGBREAK")):
+        signal.signal(number, server.handle_exit)
 
     async def serve() -> None:
         # With asyncio's few threads, a short request would wait behind others' embeddings.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(2 * max_requests))
         await server.serve([listener])
 
-    asyncio.run(serve())
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(serve())
