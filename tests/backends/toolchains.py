@@ -25,10 +25,10 @@ def compiler_cache():
     return {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache"} if shutil.which("ccache") else {}
 
 
-def build_native(name, **settings):
-    """A folder that holds the package, built with these CMake variables.
+def configure(name, **settings):
+    """A build folder of the package, configured with these CMake variables.
 
-    The build folder is kept in the checkout, so that a second run compiles only what has changed.
+    It is kept in the checkout, so that a second run compiles only what has changed.
     """
     folder = needs.ROOT / "build" / f"{name}-{sys.implementation.cache_tag}"
     settings = {
@@ -40,6 +40,12 @@ def build_native(name, **settings):
     cmake = needs.program("cmake")
     defines = (f"-D{key}={value}" for key, value in settings.items())
     run(cmake, "-GNinja", "-S", NATIVE, "-B", folder, *defines, env=os.environ | compiler_cache())
+    return folder
+
+
+def build_native(name, **settings):
+    """A folder that holds the package, built with these CMake variables."""
+    folder, cmake = configure(name, **settings), needs.program("cmake")
     run(cmake, "--build", folder, "--parallel", os.cpu_count())
     site = folder / "site"
     shutil.rmtree(site, ignore_errors=True)
