@@ -23,6 +23,7 @@ def show(stream: skainet.Stream) -> None:
 
 
 def note_timings(model: skainet.Model, completion: skainet.Completion) -> None:
+    """Write a generation's counts and speed to stderr."""
     usage = completion.usage
     cached = f" ({usage.cached_tokens} cached)" if usage.cached_tokens else ""
     speed = f" at {usage.tokens_per_second:.1f} a second" if usage.tokens_per_second else ""

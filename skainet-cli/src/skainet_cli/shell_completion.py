@@ -1,4 +1,4 @@
-"""What a shell offers for a model's name."""
+"""What a shell offers to complete a model's name."""
 
 from pathlib import Path
 

@@ -21,6 +21,7 @@ def random_prompts(model: skainet.Model, count: int, length: int, seed: int) -> 
 
 
 def check_room(model: skainet.Model, n_tokens: int) -> None:
+    """Refuse a measurement that needs more tokens than the context has."""
     if n_tokens > model.context_length:
         raise click.ClickException(
             f"The measurement needs a context of {n_tokens} tokens, but the model's is "
@@ -48,9 +49,10 @@ def warm_up(model: skainet.Model) -> None:
 
 
 def prefill_rate(model: skainet.Model, n_tokens: int, repeats: int) -> float:
+    """The tokens a second at which a prompt of this length is evaluated."""
     return n_tokens / _median_seconds(model, 1, n_tokens, 1, repeats)
 
 
 def decode_rate(model: skainet.Model, n_tokens: int, repeats: int, sequences: int = 1) -> float:
-    """In total over the sequences. Each starts from one token, so every step is a decode."""
+    """The tokens a second of all sequences together. Each starts from one token."""
     return sequences * n_tokens / _median_seconds(model, sequences, 1, n_tokens, repeats)

@@ -8,6 +8,8 @@ from skainet_cli.entries.lines import Json
 
 @dataclass(frozen=True)
 class Layout:
+    """The columns or fields that a command needs, and how it reads a table's row."""
+
     required: tuple[str, ...]
     """A table needs one of these columns. A line of plain text, or a bare string, is the first."""
     known_name: Callable[[str], str | None]

@@ -44,7 +44,7 @@ class Line(NamedTuple):
 
 
 def _check_writable(value: object, depth: int = 0) -> None:
-    """Fields are copied into the record, which must be JSON for any reader."""
+    """Refuse what not every reader of JSON takes, since fields are copied into the record."""
     if depth > _DEEPEST:
         raise RecursionError
     if isinstance(value, float) and not math.isfinite(value):

@@ -40,7 +40,7 @@ class _Worker:
         return self._job.load()
 
     def __call__(self, row: dict[str, Any]) -> dict[str, str]:
-        """A failure is handed back as a sentence, since Ray would wrap it in tracebacks."""
+        """Answer some lines. A failure is returned, since Ray would wrap it in tracebacks."""
         lines = [Line(*fields) for fields in json.loads(row["lines"])]
         try:
             return {
@@ -52,7 +52,7 @@ class _Worker:
 
 
 def records(job: Job, lines: Iterable[Line], address: str) -> Generator[str, None, None]:
-    """In the order of the lines."""
+    """Answer the lines on a cluster, and yield their records in order."""
     try:
         _connect(address)
         n_workers, n_cpus = _workers(job.spec.options.get("threads"))
@@ -81,7 +81,7 @@ def _connect(address: str) -> None:
 
 
 def _workers(threads: int | None) -> tuple[int, int]:
-    """How many, and the CPUs of each: by default, all that the smallest machine has."""
+    """The number of workers and the CPUs of each: by default, all of the smallest machine's."""
     nodes: Callable[[], list[dict[str, Any]]] = ray.nodes
     machines = [int(node["Resources"].get("CPU", 0)) for node in nodes() if node["Alive"]]
     n_cpus = max(1, threads or min(filter(None, machines), default=1))

@@ -16,6 +16,7 @@ _LINES_WITH_PICTURES = 16
 
 
 def records(job: Job, lines: Iterable[Line]) -> Generator[str, None, None]:
+    """Load the model, answer the lines, and yield their records in order."""
     with job.load() as model:
         yield from records_from(model, job, lines)
 
@@ -23,7 +24,7 @@ def records(job: Job, lines: Iterable[Line]) -> Generator[str, None, None]:
 def records_from(
     model: skainet.Model, job: Job, lines: Iterable[Line]
 ) -> Generator[str, None, None]:
-    """In the order of the lines, each as soon as those before it are done."""
+    """Answer the lines, and yield each record as soon as those before it are done."""
     with asyncio.Runner() as runner:
         loop = runner.get_loop()
         turns = asyncio.Semaphore(_LINES_WITH_PICTURES)

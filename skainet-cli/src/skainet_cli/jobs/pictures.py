@@ -30,7 +30,7 @@ def with_images(messages: Any, images: list[str]) -> Any:
 
 
 def anchor_paths(messages: Any, folder: Path) -> dict[str, Path]:
-    """Make the paths in the messages' image parts start at a folder. Gives them by their names."""
+    """Make the paths in the messages' image parts start at a folder. Return them by name."""
     files = {}
     for part in _image_parts(messages):
         for key in _SOURCE_KEYS:

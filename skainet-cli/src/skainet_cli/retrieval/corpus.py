@@ -25,6 +25,8 @@ _DEFAULT_FIELD = "text"
 
 
 class Text(NamedTuple):
+    """A text to embed or rerank."""
+
     content: str
     line: int | None = None
     """Where it starts in its file, from 1."""
@@ -32,6 +34,8 @@ class Text(NamedTuple):
 
 @dataclass(frozen=True)
 class Corpus:
+    """A command's texts, and the name of their source for messages."""
+
     texts: Iterable[Text]
     """They may be read only once."""
     count: int | None
@@ -109,7 +113,7 @@ def _piped_lines() -> Corpus:
 
 @contextlib.contextmanager
 def _as_regular_file(path: Path) -> Iterator[Path]:
-    """A pipe is copied to disk, as finding the form of a file takes more than one pass."""
+    """The path, or a copy of a pipe, as finding the form of a file takes more than one pass."""
     if path != _STDIN and path.is_file():
         yield path
         return

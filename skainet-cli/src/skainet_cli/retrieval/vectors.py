@@ -39,7 +39,7 @@ def write_json_list(file: BinaryIO, batches: Batches) -> None:
 
 
 def write_npy(file: BinaryIO, batches: Batches) -> None:
-    """The header is written last, so that what a killed run leaves is not an array."""
+    """Write a NumPy array. Its header comes last, so that what a killed run leaves is invalid."""
     n_rows = width = 0
     for batch in batches:
         if not n_rows:
@@ -52,7 +52,7 @@ def write_npy(file: BinaryIO, batches: Batches) -> None:
 
 
 def _npy_header(n_rows: int, width: int) -> bytes:
-    """NumPy pads it to the same length for any number of rows."""
+    """A .npy header, which NumPy pads to the same length for any number of rows."""
     from numpy.lib.format import write_array_header_1_0
 
     header, fields = io.BytesIO(), {"descr": "<f4", "fortran_order": False}
@@ -93,12 +93,12 @@ def check_output(path: Path, input_path: Path | None) -> None:
 
 @contextlib.contextmanager
 def open_output(path: Path | None) -> Iterator[BinaryIO]:
-    """Stdout, or a draft that takes the place of the file only when it is whole."""
+    """Open stdout, or a temporary file that replaces `path` only when it is whole."""
     if path is None:
         yield sys.stdout.buffer
         return
     target = path.resolve()  # a link stays a link
-    with skainet.atomically(target) as draft, draft.open("wb") as file:
+    with skainet.atomically(target) as temporary, temporary.open("wb") as file:
         if target.exists():
-            shutil.copymode(target, draft)
+            shutil.copymode(target, temporary)
         yield file

@@ -19,6 +19,7 @@ router = APIRouter()
 
 
 def create_app(service: Service, access: Access, max_requests: int) -> ASGIApp:
+    """The ASGI application: the routes within the middleware."""
     routes = FastAPI(openapi_url=None)
     routes.state.service = service
     for part in (*dialects.ROUTERS, page.router, router):

@@ -11,7 +11,7 @@ KEEP_ALIVE_SECONDS = 2
 
 
 class Channel:
-    """The first write sends the status 200, so an error before it can still have its own."""
+    """Writes a streamed body. Until its first write, an error can still have its own status."""
 
     def __init__(self, send: Send, media_type: str) -> None:
         self._send = send
@@ -34,7 +34,7 @@ class Channel:
 
     @contextlib.contextmanager
     def kept_alive(self, filler: Callable[[], str]) -> Iterator[None]:
-        """Meanwhile, write the filler after each silence, lest a client or a proxy give up."""
+        """During the block, write the filler after each silence, so that no client times out."""
 
         async def fill() -> None:
             while True:

@@ -22,6 +22,8 @@ Vector = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class EmbeddingRequest:
+    """The request for vectors that every dialect translates to."""
+
     model: str
     texts: Sequence[Text]
     truncate: bool
@@ -31,6 +33,8 @@ class EmbeddingRequest:
 
 @dataclass(frozen=True)
 class Embedded:
+    """The answer to an `EmbeddingRequest`."""
+
     model: str
     vectors: list[str]
     """As JSON. Encoding them all in one call would hold the GIL for seconds."""
@@ -44,6 +48,7 @@ def as_floats(vector: Vector) -> str:
 async def embed(
     service: Service, request: EmbeddingRequest, as_json: Callable[[Vector], str]
 ) -> Embedded:
+    """Embed a request's texts, and encode each vector with `as_json`."""
     entry = await service.catalog.find(request.model, "embed")
     async with service.pool.using(entry) as model:
         n_tokens = await in_cancellable_thread(partial(_count_tokens, model, request))
@@ -59,6 +64,7 @@ def record_tokens(service: Service, n_tokens: int) -> None:
 
 
 def too_long(what: str, n_tokens: int, context: int) -> skainet.ContextLengthError:
+    """The error for a text that is too long to embed or rerank."""
     return skainet.ContextLengthError(
         f"{what} has {n_tokens} tokens, but the context is {context} tokens; split the text, or "
         "cut it with the field truncate or the server's --truncate.",

@@ -102,7 +102,7 @@ class ApiError(Exception):
         return _TYPES.get(self.status, usual)
 
     def _worded(self, overflow: str) -> str:
-        """The message. That of an overflow starts with the words that make clients shorten."""
+        """The message. That of an overflow starts with the words that clients look for."""
         if not self.overflow:
             return self.message
         start = overflow.format(n_tokens=self.overflow.n_tokens, context=self.overflow.context)

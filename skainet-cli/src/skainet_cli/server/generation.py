@@ -39,7 +39,7 @@ async def answer(
 async def _running(
     service: Service, entry: Entry, request: GenerationRequest, writer: Writer
 ) -> AsyncIterator[Sequence[skainet.Stream]]:
-    """The streams of a request's choices, which any way out cancels and counts."""
+    """Start a request's choices, and give their streams. Any way out cancels and counts them."""
 
     streams: list[skainet.Stream] = []
 

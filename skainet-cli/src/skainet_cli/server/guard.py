@@ -25,6 +25,8 @@ def _host_name(host: str) -> str:
 
 @dataclass(frozen=True)
 class Access:
+    """The key, host names and origins that the server accepts."""
+
     api_key: str | None = field(repr=False)
     is_loopback: bool
     host_names: frozenset[str]
@@ -34,7 +36,7 @@ class Access:
     def at(
         cls, address: str, api_key: str | None, host_names: Iterable[str], origins: Iterable[str]
     ) -> "Access":
-        """For a server that is bound to this IP address."""
+        """The rules for a server that is bound to this IP address."""
         is_loopback = ipaddress.ip_address(address).is_loopback
         machine = socket.gethostname()
         names = ["localhost", *host_names, *([] if is_loopback else [machine, f"{machine}.local"])]
@@ -46,7 +48,7 @@ class Access:
         )
 
     def knows_host(self, host: str) -> bool:
-        """A stranger's DNS name can be pointed at this machine, which no IP address can."""
+        """Whether a Host header names this server. Other DNS names could be a rebinding attack."""
         name = _host_name(host)
         try:
             return name in self.host_names or (
@@ -59,7 +61,7 @@ class Access:
         return origin in self.origins or origin in (f"http://{host}", f"https://{host}")
 
     def knows_key(self, headers: Headers) -> bool:
-        """The key is a bearer token, or in the header that Anthropic's clients use."""
+        """Whether the key was sent, as a bearer token or in the header of Anthropic's clients."""
         if self.api_key is None:
             return True
         scheme, _, token = headers.get("authorization", "").partition(" ")
@@ -69,7 +71,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Guard:
-    """ASGI middleware that turns strangers away before anything of their request is read."""
+    """ASGI middleware that refuses a request by its headers, before its body is read."""
 
     app: ASGIApp
     access: Access

@@ -17,6 +17,7 @@ _DATA_URL = re.compile(r"data:[^,]{0,200},", re.IGNORECASE)
 
 
 def has_pictures(messages: list[Any]) -> bool:
+    """Whether any of the messages has an image part."""
     values = (value for each in messages if isinstance(each, dict) for value in each.values())
     return any(map(_holds_picture, values))
 

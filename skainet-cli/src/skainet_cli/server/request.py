@@ -15,7 +15,7 @@ MAX_CHOICES = 256
 MAX_RESPONSE_BYTES = 64 << 20
 _TOKEN_BYTES, _LOGPROB_BYTES = 4, 64  # roughly, as JSON
 _EFFORTS: Mapping[object, str | None] = {"max": "xhigh", "default": None, "": None}
-"""Those that only clients have, and what they are here."""
+"""The reasoning efforts that only clients have, and what they are here."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Chat:
         return len(model.apply_chat_template(self.messages(), **self.arguments()))
 
     def arguments(self) -> Json:
-        """Those of the model's calls, apart from the messages."""
+        """The keyword arguments of the model's calls."""
         return {
             "tools": self.tools or None,
             "tool_choice": self.tool_choice,

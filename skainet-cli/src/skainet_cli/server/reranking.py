@@ -13,6 +13,8 @@ from skainet_cli.server.tasks import Check, in_cancellable_thread
 
 @dataclass(frozen=True)
 class RerankRequest:
+    """A query and the documents to score against it."""
+
     model: str
     query: str
     documents: Sequence[str]
@@ -23,12 +25,15 @@ class RerankRequest:
 
 @dataclass(frozen=True)
 class Reranked:
+    """The answer to a `RerankRequest`, the best document first."""
+
     model: str
     ranking: list[skainet.Ranked]
     n_tokens: int
 
 
 async def rerank(service: Service, request: RerankRequest) -> Reranked:
+    """Score all of a request's documents."""
     entry = await service.catalog.find(request.model, "rerank")
     async with service.pool.using(entry) as model:
         ranking = await in_cancellable_thread(partial(_ranking, model, request))

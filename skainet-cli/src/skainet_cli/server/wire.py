@@ -11,7 +11,7 @@ from starlette.responses import Response
 Json = dict[str, Any]
 
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-"""As ASCII, since some clients take U+2028 and its like for the end of an event's line."""
+"""Encode JSON as ASCII, since some clients take U+2028 and its like for the end of a line."""
 
 
 def json_response(

@@ -17,10 +17,10 @@ class Writer(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        """That of the model."""
+        """The name of the model that answers."""
 
     def prepare(self, model: skainet.Model, streams: Sequence[skainet.Stream]) -> None:
-        """Called first, off the event loop, once the work has started."""
+        """Take the model and its streams. It runs off the event loop, once the work has started."""
         self.model, self.streams = model, streams
 
     @abstractmethod

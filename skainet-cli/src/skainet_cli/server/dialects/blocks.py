@@ -13,6 +13,8 @@ Kind = Literal["reasoning", "text", "call"]
 
 @dataclass
 class Block:
+    """A stretch of a reply's reasoning or text, or one tool call."""
+
     index: int
     kind: Kind
     call_id: str = ""

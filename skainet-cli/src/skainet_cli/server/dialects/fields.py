@@ -10,7 +10,7 @@ from skainet_cli.server.wire import Json
 
 
 class ResponseFormat(Body):
-    """The schema is under `json_schema` in chat, and beside the type everywhere else."""
+    """A request for JSON. The schema is under `json_schema` in chat, and else beside the type."""
 
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: Json | None = None
@@ -33,6 +33,8 @@ class ResponseFormat(Body):
 
 
 class Reasoning(Body):
+    """Whether the model reasons, and with what effort."""
+
     effort: str | None = None
     enabled: bool | None = None
     type: str | None = None
@@ -44,6 +46,8 @@ class Reasoning(Body):
 
 
 class WithLogprobs(Body):
+    """A body with the two logprobs fields of OpenAI's chat."""
+
     logprobs: bool = False
     top_logprobs: int = 0
 

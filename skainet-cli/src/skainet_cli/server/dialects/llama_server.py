@@ -108,7 +108,7 @@ class InfillBody(Sampling):
     stream: bool = False
 
     def request(self) -> GenerationRequest:
-        """Other files come before the prefix, each under its name."""
+        """The request. Other files come before the prefix, each under its name."""
         extras = "".join(f"{extra.filename}\n{extra.text}\n".lstrip() for extra in self.input_extra)
         options = self.options() | {"suffix": self.input_suffix, "special": False}
         prefix = extras + self.input_prefix + self.prompt

@@ -10,7 +10,7 @@ _LEAST = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
 
 def _spelled(data: bytes) -> str:
-    """A part of a character is written out, so that different tokens stay different."""
+    """A token's text. Part of a character is escaped, so that different tokens stay different."""
     try:
         return data.decode()
     except UnicodeDecodeError:
@@ -26,7 +26,7 @@ def _described(entry: skainet.TokenLogprob) -> Json:
 
 
 def token_logprobs(entries: Sequence[skainet.TokenLogprob] | None) -> list[Json]:
-    """The form of chat, which Responses and Ollama share."""
+    """Logprobs in the form of OpenAI's chat, which Responses and Ollama share."""
     return [_described(e) | {"top_logprobs": list(map(_described, e.top))} for e in entries or ()]
 
 
@@ -46,7 +46,7 @@ class Offsets:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
 
     def of(self, tokens: Iterable[int], text: str = "") -> list[int]:
-        """A control token takes room only where `text` spells it."""
+        """The offsets of the next tokens. A control token takes room only if `text` spells it."""
         offsets = []
         for token in tokens:
             offsets.append(max(0, self._position))
@@ -62,7 +62,7 @@ def completion_logprobs(
     entries: Sequence[skainet.TokenLogprob | None],
     offsets: Sequence[int],
 ) -> Json:
-    """A prompt's first token has no entry, as nothing predicts it."""
+    """Logprobs in the form of /v1/completions. A prompt's first token has no entry."""
     return {
         "tokens": [_spelled(tokenizer.token_bytes(token, special=True)) for token in tokens],
         "token_logprobs": [entry and _value(entry) for entry in entries],

@@ -36,7 +36,7 @@ class RerankBody(Body):
         return [self._text(index, document) for index, document in enumerate(self.documents)]
 
     def _text(self, index: int, document: object) -> str:
-        """A document is a text, or an object whose `rank_fields` are read one after another."""
+        """A document's text: itself, or an object's `rank_fields` one after another."""
         if isinstance(document, str):
             return document
         fields = document if isinstance(document, dict) else {}

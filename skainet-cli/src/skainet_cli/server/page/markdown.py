@@ -27,6 +27,7 @@ class Rendered(NamedTuple):
 
 
 def render(text: str) -> Rendered:
+    """Render Markdown, or refuse a text that is too large."""
     if len(text) > MAX_CHARACTERS:
         raise _too_large(f"{MAX_CHARACTERS} characters")
     tokens = _parser.parse(text)

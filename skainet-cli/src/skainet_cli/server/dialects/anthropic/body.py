@@ -54,7 +54,7 @@ class MessagesBody(Sampling):
     metadata: Json = {}
 
     def chat(self) -> Chat:
-        """A last message of the assistant's is the start of the answer."""
+        """The conversation. A last message of the assistant's is the start of the answer."""
         messages = self._system()
         for index, message in enumerate(self.messages):
             messages += _messages(message, f"messages[{index}]")

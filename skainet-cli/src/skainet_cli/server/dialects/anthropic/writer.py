@@ -74,7 +74,7 @@ def _stop(completion: skainet.Completion) -> Json:
 
 
 def _usage(completion: skainet.Completion) -> Json:
-    """Here the input's tokens leave out those that were cached."""
+    """Anthropic's usage, whose input tokens leave out those that were cached."""
     usage = completion.usage
     return {
         "input_tokens": usage.prompt_tokens - usage.cached_tokens,

@@ -39,7 +39,7 @@ async def generate(request: Request, service: Served) -> Response:
 
 
 async def _only_load(service: Service, body: AnswerBody, writer: "LineWriter") -> Response:
-    """A request with nothing to answer asks for its model to be loaded, or dropped."""
+    """Load or drop a model, which is what a request with nothing to answer asks for."""
     is_unload = body.keep_alive in (0, "0", "0s", "0m")
     entry = await service.catalog.find(body.model, None)
     await (service.pool.drop_if_idle(entry) if is_unload else service.pool.load(entry))
@@ -48,7 +48,7 @@ async def _only_load(service: Service, body: AnswerBody, writer: "LineWriter") -
 
 
 class LineWriter(Writer):
-    """A stream is lines of JSON, each shaped like a whole answer. Calls come whole."""
+    """Streams lines of JSON, each shaped like a whole answer. Tool calls come whole."""
 
     media_type = "application/x-ndjson"
 

@@ -39,7 +39,7 @@ async def embed_one(request: Request, service: Served) -> Response:
 
 
 async def _embedded(request: Request, service: Service) -> Embedded:
-    """An empty input only loads the model."""
+    """Embed a request's input. An empty one only loads the model."""
     body = await EmbedBody.read(request)
     texts = texts_of(body.input, "input", MAX_TEXTS) if body.input else []
     wanted = EmbeddingRequest(body.model, texts, body.truncate, body.dimensions or None)

@@ -101,7 +101,7 @@ class ChatWriter(ChoicesWriter):
         return self._choice({"delta": delta}, chunk.logprobs or None, chunk.finish_reason)
 
     def _call_piece(self, index: int, piece: skainet.CallPiece) -> Json:
-        """Clients join every field of a call's pieces, so only the first has its id and name."""
+        """A piece of a call. Only the first has its id and name, as clients join every field."""
         if (index, piece.index) in self._begun_calls:
             return {"index": piece.index, "function": {"arguments": piece.arguments}}
         self._begun_calls.add((index, piece.index))

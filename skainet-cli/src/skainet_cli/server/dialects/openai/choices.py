@@ -54,7 +54,7 @@ class ChoicesWriter(Writer):
 
     @abstractmethod
     def part_of_choice(self, index: int, chunk: skainet.Chunk) -> Json | None:
-        """None if the chunk has nothing to show."""
+        """A chunk as a streamed choice, or None if it has nothing to show."""
 
     def whole(self, completions: Sequence[skainet.Completion]) -> Json:
         choices = [{"index": i} | self.whole_choice(i, done) for i, done in enumerate(completions)]

@@ -12,12 +12,12 @@ _BOOKKEEPING = {"type", "id", "call_id", "status", "name"}
 
 
 def item_id(prefix: str, response_id: str, index: int) -> str:
-    """An item's id names its response, so that a reference to it can be found in the store."""
+    """An item's id. It names its response, so that a reference can be found in the store."""
     return f"{prefix}_{response_id.removeprefix('resp_')}_{index}"
 
 
 def stored(store: ResponseStore, response_id: str) -> Json:
-    """A `response`, and the `input` items that it answered."""
+    """Look up a stored `response` and the `input` items that it answered, or raise a 404."""
     if not (found := store.get(response_id)):
         message = (
             f"Previous response with id {response_id[:80]!r} not found; the server keeps only "
@@ -53,7 +53,7 @@ def conversation(
 
 
 def messages_of(items: list[Any]) -> list[Json]:
-    """The assistant's consecutive items, such as reasoning, text and calls, make one message."""
+    """Turn items into messages. The assistant's consecutive items make one message."""
     messages: list[Json] = []
 
     def assistant(*unless: str) -> Json:
@@ -83,7 +83,7 @@ def messages_of(items: list[Any]) -> list[Json]:
 
 
 def _call(item: Json) -> Json:
-    """A call of a tool that is no function is shown as one, with its fields as the arguments."""
+    """An item as a tool call. If the tool is no function, the item's fields are the arguments."""
     arguments = item.get("arguments", {k: v for k, v in item.items() if k not in _BOOKKEEPING})
     name = item.get("name", item["type"].removesuffix("_call"))
     return tool_call(item.get("call_id"), name, arguments)
@@ -99,7 +99,7 @@ def _content(content: object) -> object:
 
 
 def _part(part: object) -> object:
-    """Any other part is left for the model to refuse."""
+    """A content part in chat's form. An unknown one is left for the model to refuse."""
     match part:
         case {"text": str(text)} | {"refusal": str(text)}:
             return text_part(text)

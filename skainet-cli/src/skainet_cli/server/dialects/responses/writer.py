@@ -47,7 +47,7 @@ class ResponsesWriter(BlockWriter):
         return self._event("created", response=self._response) + self.keep_alive()
 
     def keep_alive(self) -> str:
-        """An event, since a client's idle timer may not see a comment."""
+        """An `in_progress` event, since a client's idle timer may not see a comment."""
         return self.begin() or self._event("in_progress", response=self._response)
 
     def opened(self, block: Block) -> str:
@@ -76,7 +76,7 @@ class ResponsesWriter(BlockWriter):
         return self._event(response["status"], response=response)
 
     def failure(self, error: ApiError) -> str:
-        """Some clients raise at the event `error`, and others wait for `response.failed`."""
+        """Both `response.failed` and `error`, since clients differ in which they act on."""
         cause = error.for_openai()
         code = "invalid_prompt" if error.status < 500 else "server_error"
         failed = {"status": "failed", "error": {"code": code, "message": cause["message"]}}
