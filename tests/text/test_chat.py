@@ -5,7 +5,7 @@ import pytest
 
 import needs
 import skainet
-from skainet.formats.vocabulary import from_gguf
+from skainet.formats.vocabulary import from_gguf, to_gguf
 from skainet.text import ChatFormat, Tokenizer
 
 USER = {"role": "user", "content": " Is 1 < 2 [or <b>not</b>] in Zürich?\n"}
@@ -85,7 +85,7 @@ def test_a_sentencepiece_gguf_gives_the_ids_of_transformers(
     folder = shutil.copytree(chat_folder(template, "llama"), tmp_path / "model")
     definition = json.loads((folder / "tokenizer.json").read_bytes())
     (folder / "tokenizer.json").write_text(json.dumps(definition | pipeline))
-    metadata = skainet.load_tokenizer(folder).vocabulary.to_gguf()
+    metadata = to_gguf(skainet.load_tokenizer(folder).vocabulary)
     del metadata["tokenizer.ggml.skainet_space_prefix"]  # as other converters write it
     messages = [USER, {"role": "assistant", "content": "Yes."}, USER]
     ids = ChatFormat(Tokenizer(from_gguf(metadata))).prompt(messages).ids

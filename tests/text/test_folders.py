@@ -8,7 +8,7 @@ import pytest
 import needs
 import skainet
 import tiny
-from skainet.formats.vocabulary import from_folder, from_gguf
+from skainet.formats.vocabulary import from_folder, from_gguf, to_gguf
 from skainet.text import Tokenizer
 
 TEXTS = ["", "Hello  wörld,\n\n it's 12345 漢字 🦙!", " the theme\tthen", "a</s>the<eos> [SEP]"]
@@ -32,7 +32,7 @@ def test_files_beside_tokenizer_json(tiny_folder):
     assert tokenizer.eos_ids == {7, 8, 415}
     assert tokenizer.vocabulary.templates == {"default": "a\nb"}
     assert tokenizer.decode([511]) == ""
-    converted = Tokenizer(from_gguf(tokenizer.vocabulary.to_gguf()))
+    converted = Tokenizer(from_gguf(to_gguf(tokenizer.vocabulary)))
     assert (converted.size, converted.eos_ids) == (512, {7, 8, 415})
 
 
@@ -75,7 +75,7 @@ def test_vocab_txt_alone(tmp_path, start, line_end, lowercase):
     ours = Tokenizer(from_folder(tmp_path))
     for text in TEXTS:
         assert ours.encode(text, special=True) == expected.encode(text).ids
-    assert "tokenizer.ggml.token_type_count" not in ours.vocabulary.to_gguf()
+    assert "tokenizer.ggml.token_type_count" not in to_gguf(ours.vocabulary)
 
 
 def test_a_cut_vocab_txt_is_told_from_a_padded_model(tmp_path):
@@ -104,7 +104,7 @@ def test_an_idle_control_token_beyond_the_weights_is_left_out(tiny_folder):
     image = {"416": {"content": "<image_soft_token>", "special": True}}
     update(tiny_folder / "tokenizer_config.json", {"added_tokens_decoder": image})
     update(tiny_folder / "config.json", {"vocab_size": 416})
-    assert len(from_folder(tiny_folder).to_gguf()["tokenizer.ggml.tokens"]) == 416
+    assert len(to_gguf(from_folder(tiny_folder))["tokenizer.ggml.tokens"]) == 416
 
 
 def test_an_html_tag_that_ends_other_models_texts_stays_text(tiny_folder):

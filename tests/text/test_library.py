@@ -10,7 +10,7 @@ from tokenizers import AddedToken, models, normalizers, pre_tokenizers
 
 import skainet
 import tiny
-from skainet.formats.vocabulary import from_gguf
+from skainet.formats.vocabulary import from_gguf, to_gguf
 from skainet.text.tokens.export import exported
 from tiny import fixed_reply
 
@@ -35,7 +35,7 @@ def unigram():
 def test_unigram_from_both_formats(tmp_path):
     expected = unigram()
     ours = saved(expected, tmp_path)
-    converted = skainet.Tokenizer(from_gguf(ours.vocabulary.to_gguf()))
+    converted = skainet.Tokenizer(from_gguf(to_gguf(ours.vocabulary)))
     for tokenizer in ours, converted:
         for text in TEXTS:
             assert tokenizer.encode(text) == expected.encode(text).ids
@@ -73,7 +73,7 @@ def test_a_step_that_gguf_lacks_is_read_but_not_converted(tmp_path, stage, step)
     ours = saved(expected, tmp_path)
     assert list(map(ours.encode, TEXTS)) == [expected.encode(text).ids for text in TEXTS]
     with pytest.raises(skainet.UnsupportedModelError, match=type(step).__name__):
-        ours.vocabulary.to_gguf()
+        to_gguf(ours.vocabulary)
 
 
 def test_a_vocabulary_that_would_cut_text_otherwise_is_not_converted(tmp_path):

@@ -7,6 +7,7 @@ import pytest
 import needs
 import skainet
 import tiny
+from skainet.formats.vocabulary import to_gguf
 
 TEXTS = [
     "Hello  wörld,\n\n it's 12345 漢字 🦙!",
@@ -35,7 +36,7 @@ def test_llama_cpp_agrees(name, published, tmp_path):
     is_tiny = name in tiny.MODELS
     tokenizer = skainet.load_tokenizer(tiny.model(name, "hf")) if is_tiny else published(name)
     path = tmp_path / "vocabulary.gguf"
-    write_vocabulary(path, tokenizer.vocabulary.to_gguf())
+    write_vocabulary(path, to_gguf(tokenizer.vocabulary))
     theirs = llama_cpp.Llama(str(path), vocab_only=True, verbose=False)
     for text in TEXTS:
         assert theirs.tokenize(text.encode()) == tokenizer.encode(text)

@@ -2,7 +2,7 @@ import pytest
 
 import skainet
 import tiny
-from skainet.formats.vocabulary import from_gguf
+from skainet.formats.vocabulary import from_gguf, to_gguf
 from skainet.text.infill import infill_end_ids, infill_prompt
 
 CHATML = "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\n"
@@ -62,7 +62,7 @@ def test_the_next_file_ends_a_completion(replying):
     "names", [("fim_pre", "fim_suf", "fim_mid"), ("prefix", "suffix", "middle")]
 )
 def test_a_gguf_may_name_the_markers(names):
-    metadata = skainet.load_tokenizer(tiny.model("llama", "model.gguf")).vocabulary.to_gguf()
+    metadata = to_gguf(skainet.load_tokenizer(tiny.model("llama", "model.gguf")).vocabulary)
     for token, name in enumerate([*names, "fim_sep"], 10):
         metadata[f"tokenizer.ggml.{name}_token_id"] = token
     tokenizer = skainet.Tokenizer(from_gguf(metadata))

@@ -6,7 +6,7 @@ import pytest
 import needs
 import skainet
 import tiny
-from skainet.formats.vocabulary import from_gguf
+from skainet.formats.vocabulary import from_gguf, to_gguf
 from skainet.text import Tokenizer
 from skainet.text.tokens import bpe
 from skainet.text.tokens.normalization import normalized
@@ -59,7 +59,7 @@ def test_both_formats_agree_with_the_tokenizers_library(name):
     folder = tiny.model(name)
     expected = library_tokenizer(folder / "hf" / "tokenizer.json")
     ours, gguf = (skainet.load_tokenizer(folder / part) for part in ("hf", "model.gguf"))
-    converted = Tokenizer(from_gguf(ours.vocabulary.to_gguf()))
+    converted = Tokenizer(from_gguf(to_gguf(ours.vocabulary)))
     assert ours.eos_ids == gguf.eos_ids == converted.eos_ids
     for text in random_texts():
         assert ours.encode(text) == converted.encode(text) == expected.encode(text).ids
@@ -71,7 +71,7 @@ def test_both_formats_agree_with_the_tokenizers_library(name):
 def test_published_merges_agree_with_the_tokenizers_library(published, name):
     tokenizers, vocabulary = needs.module("tokenizers"), published(name).vocabulary
     settings, steps = vocabulary.pretokenizer, tokenizers.pre_tokenizers
-    merges = [tuple(merge.split(" ")) for merge in vocabulary.to_gguf()["tokenizer.ggml.merges"]]
+    merges = [tuple(merge.split(" ")) for merge in to_gguf(vocabulary)["tokenizer.ggml.merges"]]
     model = tokenizers.models.BPE(vocabulary.ids, merges, ignore_merges=settings.ignore_merges)
     expected = tokenizers.Tokenizer(model)
     splits = (steps.Split(tokenizers.Regex(pattern), "isolated") for pattern in settings.patterns)
@@ -86,7 +86,7 @@ def test_published_merges_agree_with_the_tokenizers_library(published, name):
 @pytest.mark.parametrize("name", ["llama-bpe", "qwen2", "gpt-2"])
 def test_a_well_known_vocabulary_needs_no_named_pre_tokenizer(published, name):
     vocabulary = published(name).vocabulary
-    metadata = vocabulary.to_gguf()
+    metadata = to_gguf(vocabulary)
     del metadata["tokenizer.ggml.pre"], metadata["tokenizer.ggml.add_bos_token"]
     old = from_gguf(metadata)
     assert (old.pretokenizer, old.add_bos) == (vocabulary.pretokenizer, vocabulary.add_bos)
@@ -95,7 +95,7 @@ def test_a_well_known_vocabulary_needs_no_named_pre_tokenizer(published, name):
 def test_the_real_tokenizer_agrees_with_the_tokenizers_library():
     path = needs.module("huggingface_hub").hf_hub_download(needs.REAL_MODEL, "tokenizer.json")
     ours, expected = skainet.load_tokenizer(path), library_tokenizer(path)
-    assert ours.vocabulary.to_gguf()["tokenizer.ggml.pre"] == "smollm"
+    assert to_gguf(ours.vocabulary)["tokenizer.ggml.pre"] == "smollm"
     for text in [*random_texts(), "<|im_start|>user\nHi<|im_end|>"]:
         assert ours.encode(text, special=True) == expected.encode(text).ids
 
@@ -108,7 +108,7 @@ def test_word_piece_agrees_with_the_tokenizers_library(tmp_path, lowercase):
     expected = tokenizers.BertWordPieceTokenizer(trained.get_vocab(), lowercase=lowercase)
     expected.save(str(tmp_path / "tokenizer.json"))
     ours = skainet.load_tokenizer(tmp_path)
-    converted = Tokenizer(from_gguf(ours.vocabulary.to_gguf()))
+    converted = Tokenizer(from_gguf(to_gguf(ours.vocabulary)))
     for text in [*random_texts(), "the▁the"]:
         assert ours.encode(text) == converted.encode(text) == expected.encode(text).ids
 
@@ -186,7 +186,7 @@ def test_bad_arguments(tiny_tokenizer, call, cause):
     ],
 )
 def test_damaged_metadata(tiny_folder, key, value, cause):
-    metadata = skainet.load_tokenizer(tiny_folder).vocabulary.to_gguf()
+    metadata = to_gguf(skainet.load_tokenizer(tiny_folder).vocabulary)
     metadata[f"tokenizer.ggml.{key}"] = value
     with pytest.raises(skainet.ModelFileError, match=cause):
         from_gguf({key: value for key, value in metadata.items() if value is not None})

@@ -6,7 +6,7 @@ from pathlib import Path
 from skainet.errors import ModelFileError
 from skainet.formats import Checkpoint
 from skainet.formats.vocabulary import DEFINITION_FILES, Vocabulary, from_folder
-from skainet.formats.vocabulary.folder import read_templates
+from skainet.formats.vocabulary.templates import read_templates
 
 
 def has_vocabulary(folder: Path) -> bool:

@@ -18,6 +18,8 @@ MAX_PADDING = 1 << 20
 
 @dataclass(frozen=True)
 class Extent:
+    """Where a tensor is in its file."""
+
     name: str
     shape: tuple[int, ...]
     encoding: Encoding
@@ -39,6 +41,8 @@ class Extent:
 
 @dataclass(frozen=True)
 class TensorFile:
+    """A mapped file, and the tensors in it."""
+
     path: Path
     mapping: MappedFile
     tensors: dict[str, PackedTensor]
@@ -49,6 +53,7 @@ class TensorFile:
 def map_tensors(
     path: Path, mapping: MappedFile, extents: Sequence[Extent], header_end: int, alignment: int = 1
 ) -> TensorFile:
+    """Make views of the tensors of a file, checking that each lies inside it."""
     tensors = {}
     for extent in extents:
         name = extent.name
@@ -62,6 +67,7 @@ def map_tensors(
 
 
 def joined(shards: Iterable[TensorFile]) -> dict[str, PackedTensor]:
+    """The tensors of all of a model's shards, by name."""
     tensors: dict[str, PackedTensor] = {}
     for shard in shards:
         if twice := tensors.keys() & shard.tensors.keys():

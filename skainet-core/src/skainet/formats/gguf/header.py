@@ -157,6 +157,8 @@ class Metadata(Mapping[str, Any]):
 
 @dataclass(frozen=True)
 class TensorEntry:
+    """A tensor, as the header lists it."""
+
     name: str
     shape: tuple[int, ...]
     """Row-major, which is the reverse of the file's order."""
@@ -166,6 +168,8 @@ class TensorEntry:
 
 @dataclass(frozen=True)
 class Header:
+    """What a GGUF holds before its tensors' data."""
+
     path: Path
     mapping: MappedFile
     metadata: Metadata
@@ -174,6 +178,7 @@ class Header:
 
 
 def read_header(path: Path) -> Header:
+    """Map a GGUF and parse its header."""
     mapping = map_file(path)
     return Header(path, mapping, *parse_header(path, mapping))
 

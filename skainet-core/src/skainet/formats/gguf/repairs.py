@@ -1,18 +1,16 @@
 """Mends the tokenizer keys that published GGUFs get wrong, above all those in Ollama's store."""
 
-import re
 from collections import ChainMap
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from gguf import TokenType
-
 from skainet.errors import ModelFileError
-from skainet.formats.vocabulary.description import GGUF_PREFIX, TEMPLATE_KEY
+from skainet.formats.vocabulary.description import BYTE_TOKENS, TokenType
+from skainet.formats.vocabulary.gguf_keys import GGUF_PREFIX, TEMPLATE_KEY
 from skainet.formats.vocabulary.pretokenizers import infer_name
 
-_BYTE = re.compile("<0x[0-9A-F]{2}>")
+_BYTE_TOKENS = frozenset(BYTE_TOKENS)
 _PRE_BY_ARCHITECTURE = {"lfm2": "lfm2", "qwen35": "qwen35", "qwen": "qwen2"}
 
 # Ollama keeps a model's template outside its GGUF. Tools are described in the system prompt.
@@ -72,7 +70,7 @@ def _gemma4_keys(file: _File) -> dict[str, Any]:
     types = file["token_type"]
     if isinstance(types, list) and TokenType.BYTE not in types and len(types) == len(file.tokens):
         keys["token_type"] = [
-            int(TokenType.BYTE) if _BYTE.fullmatch(token) else kind
+            int(TokenType.BYTE) if token in _BYTE_TOKENS else kind
             for token, kind in zip(file.tokens, types, strict=True)
         ]
     return {GGUF_PREFIX + name: value for name, value in keys.items()}

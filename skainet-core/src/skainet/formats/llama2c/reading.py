@@ -56,6 +56,7 @@ class _Header:
 
 
 def open_llama2c(path: Path) -> Checkpoint:
+    """Map a llama2.c checkpoint, and give it GGUF's names."""
     mapping = map_file(path)
     header = _read_header(path, mapping)
     _check_sizes(path, header.sizes)

@@ -8,16 +8,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from gguf import TokenType
-
 from skainet.errors import ModelFileError
 from skainet.formats.files import damaged, map_file, truncated
+from skainet.formats.vocabulary import BYTE_TOKENS, TokenType
 
 MAX_TOKEN_BYTES = 1024
 
 _TOKEN_HEAD = struct.Struct("<fI")
 _MARKERS = {"<unk>": TokenType.UNKNOWN, "<s>": TokenType.CONTROL, "</s>": TokenType.CONTROL}
-_BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
 def tokenizer_metadata(model: Path, n_vocab: int) -> dict[str, Any]:
@@ -25,9 +23,9 @@ def tokenizer_metadata(model: Path, n_vocab: int) -> dict[str, Any]:
     pieces, scores = _read_pieces(_find(model, n_vocab), n_vocab)
     byte_ids = slice(len(_MARKERS), len(_MARKERS) + 256)
     if pieces[byte_ids] == [chr(byte) for byte in range(256)]:  # as early files spell them
-        pieces[byte_ids] = _BYTE_TOKENS
+        pieces[byte_ids] = BYTE_TOKENS
     tokens = [*_MARKERS, *(piece.replace(" ", "▁") for piece in pieces[len(_MARKERS) :])][:n_vocab]
-    types = _MARKERS | dict.fromkeys(_BYTE_TOKENS, TokenType.BYTE)
+    types = _MARKERS | dict.fromkeys(BYTE_TOKENS, TokenType.BYTE)
     return {
         "tokenizer.ggml.model": "llama",
         "tokenizer.ggml.tokens": tokens,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from skainet.errors import ModelFileError, UnsupportedModelError
-from skainet.formats.files import damaged, map_file, parse_json, quoted
+from skainet.formats.files import damaged, map_file, parse_json, quoted, read_json
 from skainet.formats.vocabulary.description import Json, index_tokens
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer
 from skainet.formats.vocabulary.recipes import wordpiece_definition
@@ -18,6 +18,7 @@ _BERT_MARKERS = {"cls": "[CLS]", "sep": "[SEP]", "unk": "[UNK]", "pad": "[PAD]",
 
 
 def find_definition(folder: Path) -> Path:
+    """The first of `DEFINITION_FILES` that a folder has."""
     for name in DEFINITION_FILES:
         if (folder / name).exists():
             return folder / name
@@ -81,3 +82,8 @@ def _bert_definition(text: str, tokenizer_config: Json) -> Json:
             **{role: (markers[role], vocab[str(markers[role])]) for role in ("cls", "sep")},
         },
     }
+
+
+def read_optional(path: Path) -> Json:
+    """A file of settings, which are empty if it does not exist."""
+    return read_json(path) if path.exists() else {}

@@ -1,4 +1,4 @@
-"""`Vocabulary`: a tokenizer's data, whichever file it came from, and its GGUF keys."""
+"""`Vocabulary`: a tokenizer's data, whichever file it came from."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,22 +11,24 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from skainet.errors import ModelFileError, UnsupportedModelError
+from skainet.errors import ModelFileError
 from skainet.formats.files import quoted
 from skainet.formats.vocabulary.library import LibraryEncoder
-from skainet.formats.vocabulary.pretokenizers import PreTokenizer, name_of
+from skainet.formats.vocabulary.pretokenizers import PreTokenizer
 
 Json = dict[str, Any]
 AlgorithmName = Literal["byte_bpe", "character_bpe", "wordpiece", "unigram"]
 
 SPACE = "\u2581"
 """How SentencePiece spells a space."""
+BYTE_TOKENS = tuple(f"<0x{byte:02X}>" for byte in range(256))
+"""How SentencePiece spells each byte."""
 
-_END_ROLES = ("eos", "eot", "eom")
+END_ROLES = ("eos", "eot", "eom")
 _BYTE = re.compile("<0x[0-9A-Fa-f]{2}>")
 _MARKER = re.compile("<[|｜].+>|<.+[|｜]>")
 # Files name one end token, often that of plain text, although chat turns end with another.
-_ENDS_OF_TURN = (
+ENDS_OF_TURN = (
     "<|eot_id|>",
     "<|eom_id|>",
     "<|im_end|>",
@@ -113,7 +115,7 @@ class Vocabulary:
 
     def _mark_control_tokens(self) -> None:
         """Make turn markers control tokens, so that users cannot spell them. Some files do not."""
-        names = [*_ENDS_OF_TURN, "<start_of_turn>"]
+        names = [*ENDS_OF_TURN, "<start_of_turn>"]
         if self.ids.get("<s>", -1) == self.roles.get("bos"):  # in Gemma, <s> and </s> are HTML
             names.append("</s>")
         markers = [self.ids[name] for name in names if name in self.ids]
@@ -131,8 +133,8 @@ class Vocabulary:
     @property
     def eos_ids(self) -> frozenset[int]:
         """Every id that ends a text or a turn."""
-        by_role = (self.roles[role] for role in _END_ROLES if role in self.roles)
-        ends = {end for end in _ENDS_OF_TURN if end in self.ids}
+        by_role = (self.roles[role] for role in END_ROLES if role in self.roles)
+        ends = {end for end in ENDS_OF_TURN if end in self.ids}
         if {"<|return|>", "<|call|>"} <= ends:  # in Harmony, a turn has several messages
             ends.discard("<|end|>")
         return self.extra_eos_ids.union(by_role, map(self.ids.__getitem__, ends))
@@ -152,101 +154,6 @@ class Vocabulary:
         found = np.flatnonzero(np.isin(self.token_types, token_types)).tolist()
         return {self.tokens[token]: token for token in found}
 
-    def to_gguf(self) -> dict[str, Any]:
-        """The tokenizer.* keys, with unused tokens added to make up the model's size.
-
-        Values are strings, integers, flags, bytes, lists of strings, and int32 or float32 arrays.
-        """
-        if self.unexportable:
-            raise UnsupportedModelError(
-                f"The model cannot be converted, as GGUF has no place for {self.unexportable}; "
-                "load it as it is."
-            )
-        extra = range(len(self.tokens), self.n_logits)
-        token_types = np.pad(self.token_types, (0, len(extra)), constant_values=TokenType.UNUSED)
-        keys = {
-            **self._gguf_model(len(extra)),
-            "tokens": [*self.tokens, *map(placeholder, extra)],
-            "token_type": token_types.astype(np.int32),
-            **{GGUF_ROLES[role]: token for role, token in self._gguf_roles().items()},
-            "add_bos_token": self.add_bos,
-            "add_eos_token": self.add_eos,
-        }
-        if self.add_eos and self.pair.separator:
-            keys[PAIR_SEPARATOR_KEY] = np.array(self.pair.separator, np.int32)
-            keys[PAIR_TYPES_KEY] = self.pair.has_types
-        templates = {
-            TEMPLATE_KEY + ("" if name == "default" else f".{name}"): source
-            for name, source in self.templates.items()
-        }
-        return {GGUF_PREFIX + key: value for key, value in keys.items()} | templates
-
-    def _gguf_roles(self) -> dict[str, int]:
-        """The roles, with extra end tokens in the free ones: GGUF has three, and no list."""
-        free = (role for role in _END_ROLES if role not in self.roles)
-        unnamed = self.extra_eos_ids - {self.roles.get(role) for role in _END_ROLES}
-        unknown_first = sorted(unnamed, key=lambda token: self.tokens[token] in _ENDS_OF_TURN)
-        return {**self.roles, **dict(zip(free, unknown_first, strict=False))}
-
-    def _gguf_model(self, n_extra: int) -> dict[str, Any]:
-        if self.algorithm == "wordpiece":
-            return {
-                "model": "bert",
-                "seperator_token_id": self.roles["eos"],  # GGUF's spelling
-                "normalizer.lowercase": self.pretokenizer.lowercase,
-                "normalizer.strip_accents": self.pretokenizer.strip_accents,
-            }
-        if self.algorithm == "byte_bpe":
-            merges = self._spelled_merges()
-            return {"model": "gpt2", "pre": name_of(self.pretokenizer), "merges": merges}
-        keys: dict[str, Any] = {"add_space_prefix": self.adds_space}
-        if self.algorithm == "unigram":
-            if table := self.pretokenizer.character_map:
-                keys["precompiled_charsmap"] = table
-            return keys | {
-                "model": "t5",
-                "scores": np.pad(self._scores(), (0, n_extra)),
-                "remove_extra_whitespaces": self.pretokenizer.squeezes_spaces,
-            }
-        keys[SPACE_PREFIX_KEY] = self.pretokenizer.space_prefix
-        if self.merges is not None and "<turn|>" in self.ids:
-            return keys | {"model": "gemma4", "merges": self._spelled_merges()}
-        return keys | {"model": "llama", "scores": np.pad(self._scores(), (0, n_extra))}
-
-    def _spelled_merges(self) -> list[str]:
-        assert self.merges is not None
-        made = ((self.tokens[token], cut) for token, cut in self.merges.tolist())
-        return [f"{spelling[:cut]} {spelling[cut:]}" for spelling, cut in made]
-
-    def _scores(self) -> NDArray[np.float32]:
-        """The tokens' scores, if need be recovered from the order of the merges."""
-        if self.scores is not None:
-            return self.scores
-        assert self.merges is not None
-        scores = np.full(len(self.tokens), -len(self.merges), np.float32)
-        tokens, first_merge = np.unique(self.merges[:, 0], return_index=True)
-        scores[tokens] = -first_merge
-        return scores
-
-
-GGUF_PREFIX = "tokenizer.ggml."
-SPACE_PREFIX_KEY = "skainet_space_prefix"
-"""Our own key, as GGUF's say whether there is a space prefix, but not where."""
-PAIR_SEPARATOR_KEY, PAIR_TYPES_KEY = "skainet_pair_separator", "skainet_pair_has_types"
-"""Our own keys for a `PairFormat`."""
-TEMPLATE_KEY = "tokenizer.chat_template"
-GGUF_ROLES = {
-    "bos": "bos_token_id",
-    "eos": "eos_token_id",
-    "eot": "eot_token_id",
-    "eom": "eom_token_id",
-    "unk": "unknown_token_id",
-    "pad": "padding_token_id",
-    **{
-        f"fim_{part}": f"fim_{part}_token_id" for part in ("pre", "suf", "mid", "pad", "rep", "sep")
-    },
-}
-
 
 def placeholder(token: int) -> str:
     """A spelling for an id that has none."""
@@ -259,6 +166,7 @@ def index_tokens(tokens: Sequence[str]) -> dict[str, int]:
 
 
 def damaged_tokenizer(cause: str) -> ModelFileError:
+    """The error for a tokenizer whose data contradicts itself."""
     return ModelFileError(
         f"The model's tokenizer is damaged: {cause}; download or convert it again."
     )

@@ -8,14 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skainet.errors import ModelFileError, UnsupportedModelError
-from skainet.formats.files import damaged, quoted, read_json, read_text
+from skainet.formats.files import damaged, quoted
 from skainet.formats.gguf.strings import END
-from skainet.formats.vocabulary.definitions import find_definition, named_token, read_definition
+from skainet.formats.vocabulary.definitions import (
+    find_definition,
+    named_token,
+    read_definition,
+    read_optional,
+)
 from skainet.formats.vocabulary.description import (
+    BYTE_TOKENS,
     SPACE,
     AlgorithmName,
     Json,
-    PairFormat,
     TokenType,
     Vocabulary,
     index_tokens,
@@ -23,7 +28,9 @@ from skainet.formats.vocabulary.description import (
 )
 from skainet.formats.vocabulary.merges import merge_table
 from skainet.formats.vocabulary.pipeline import UnexportableError, read_pretokenizer, steps
+from skainet.formats.vocabulary.postprocessor import read_bos_and_eos, read_pair_format
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer
+from skainet.formats.vocabulary.templates import templates_in
 
 MAX_TOKENS = 1 << 21
 
@@ -37,11 +44,11 @@ def from_folder(folder: Path, config: Json | None = None) -> Vocabulary:
     `config` stands in for config.json.
     """
     path = find_definition(folder)
-    tokenizer_config = _optional(folder / "special_tokens_map.json")
-    tokenizer_config |= _optional(folder / "tokenizer_config.json")
+    tokenizer_config = read_optional(folder / "special_tokens_map.json")
+    tokenizer_config |= read_optional(folder / "tokenizer_config.json")
     if path.name == "tokenizer.model":
         tokenizer_config = _SENTENCEPIECE_DEFAULTS | tokenizer_config
-    config = config or _optional(folder / "config.json")
+    config = config or read_optional(folder / "config.json")
     try:
         definition = read_definition(path, tokenizer_config, _n_logits(config))
         return _vocabulary(folder, definition, tokenizer_config, config)
@@ -51,7 +58,7 @@ def from_folder(folder: Path, config: Json | None = None) -> Vocabulary:
 
 
 def _vocabulary(folder: Path, definition: Json, tokenizer_config: Json, config: Json) -> Vocabulary:
-    algorithm, templates = _algorithm(definition), _templates(folder, tokenizer_config)
+    algorithm, templates = _algorithm(definition), templates_in(folder, tokenizer_config)
     n_logits = _n_logits(config)
     added = _added_tokens(folder, definition, tokenizer_config)
     if n_logits:
@@ -63,7 +70,7 @@ def _vocabulary(folder: Path, definition: Json, tokenizer_config: Json, config: 
             f"vocab_size of {n_logits:,}; use the tokenizer that the model was trained with."
         )
     ids = index_tokens(tokens)
-    bos_and_eos = _bos_and_eos(definition)
+    bos_and_eos = read_bos_and_eos(definition)
     roles = _roles(definition, tokenizer_config, ids) | bos_and_eos
     # Early Gemma 4 files leave out a BOS, without which the model writes nonsense.
     needs_bos = "bos" in roles and str(config.get("model_type")).startswith("gemma4")
@@ -85,7 +92,7 @@ def _vocabulary(folder: Path, definition: Json, tokenizer_config: Json, config: 
         add_bos=needs_bos or "bos" in bos_and_eos or bool(tokenizer_config.get("add_bos_token")),
         add_eos="eos" in bos_and_eos or bool(tokenizer_config.get("add_eos_token")),
         templates=templates,
-        pair=_pair_format(definition, tokenizer_config),
+        pair=read_pair_format(definition, tokenizer_config),
         extra_eos_ids=_generation_eos_ids(folder, config),
         n_logits=n_logits,
         lstrip_ids=frozenset(id_ for id_, token in added.items() if token.get("lstrip")),
@@ -93,10 +100,6 @@ def _vocabulary(folder: Path, definition: Json, tokenizer_config: Json, config: 
         unexportable=unexportable,
     )
     return vocabulary.with_library(definition, added)
-
-
-def _optional(path: Path) -> Json:
-    return read_json(path) if path.exists() else {}
 
 
 def _algorithm(definition: Json) -> AlgorithmName:
@@ -140,7 +143,7 @@ def _added_tokens(folder: Path, definition: Json, tokenizer_config: Json) -> dic
     special = tokenizer_config.get("additional_special_tokens") or ()
     added = {
         id_: {"content": spelling, "special": spelling in special}
-        for spelling, id_ in _optional(folder / "added_tokens.json").items()
+        for spelling, id_ in read_optional(folder / "added_tokens.json").items()
     }
     added |= {token["id"]: token for token in definition.get("added_tokens", ())}
     return added | {
@@ -173,10 +176,8 @@ def _tokens(
     for spelling, token in vocab.items():
         tokens[token] = _word_piece(spelling, prefix) if algorithm == "wordpiece" else spelling
     if definition.get("byte_fallback"):
-        spellings = (f"<0x{byte:02X}>" for byte in range(256))
-        token_types[[vocab[spelling] for spelling in spellings if spelling in vocab]] = (
-            TokenType.BYTE
-        )
+        byte_ids = [vocab[spelling] for spelling in BYTE_TOKENS if spelling in vocab]
+        token_types[byte_ids] = TokenType.BYTE
     for token, entry in added.items():
         tokens[token] = entry["content"]
         if entry["content"].strip(SPACE):  # Gemma lists runs of spaces, which its merges make
@@ -201,66 +202,7 @@ def _roles(definition: Json, tokenizer_config: Json, ids: Mapping[str, int]) -> 
     return {role: ids[name] for role, name in spellings.items() if name and name in ids}
 
 
-def _bos_and_eos(definition: Json) -> dict[str, int]:
-    """The tokens that the post-processor puts before ("bos") and after ("eos") every text."""
-    for step in steps(definition.get("post_processor")):
-        if step["type"] in ("BertProcessing", "RobertaProcessing"):
-            return {"bos": step["cls"][1], "eos": step["sep"][1]}
-        if step["type"] == "TemplateProcessing":
-            if any("SpecialToken" in item for item in step["single"][1:-1]):
-                raise UnsupportedModelError(
-                    "A tokenizer that puts several markers at one end of a text is not supported."
-                )
-            ends = {"bos": step["single"][0], "eos": step["single"][-1]}
-            return {
-                role: step["special_tokens"][item["SpecialToken"]["id"]]["ids"][0]
-                for role, item in ends.items()
-                if "SpecialToken" in item
-            }
-    return {}
-
-
-def _pair_format(definition: Json, tokenizer_config: Json) -> PairFormat:
-    """How the post-processor joins two texts, and whether the model is given their types."""
-    is_generic = tokenizer_config.get("tokenizer_class") == "TokenizersBackend"
-    inputs = tokenizer_config.get("model_input_names", [] if is_generic else ["token_type_ids"])
-    gives_types = "token_type_ids" in inputs
-    for step in steps(definition.get("post_processor")):
-        if step["type"] == "BertProcessing":
-            return PairFormat((step["sep"][1],), gives_types)
-        if step["type"] == "RobertaProcessing":
-            return PairFormat((step["sep"][1],) * 2)
-        items = step.get("pair") or []
-        if len(texts := [i for i, item in enumerate(items) if "Sequence" in item]) == 2:
-            names = (item["SpecialToken"]["id"] for item in items[texts[0] + 1 : texts[1]])
-            ids = tuple(token for name in names for token in step["special_tokens"][name]["ids"])
-            return PairFormat(ids, gives_types and items[texts[1]]["Sequence"]["type_id"] == 1)
-    return PairFormat()
-
-
 def _generation_eos_ids(folder: Path, config: Json) -> frozenset[int]:
-    ends = _optional(folder / "generation_config.json").get("eos_token_id")
+    ends = read_optional(folder / "generation_config.json").get("eos_token_id")
     ends = config.get("eos_token_id") if ends is None else ends
     return frozenset(ends if isinstance(ends, list) else () if ends is None else [ends])
-
-
-def read_templates(folder: Path) -> dict[str, str]:
-    """A folder's chat templates, by name."""
-    try:
-        return _templates(folder, _optional(folder / "tokenizer_config.json"))
-    except (LookupError, TypeError):
-        raise damaged(folder, "its chat_template is neither text nor a list of templates") from None
-
-
-def _templates(folder: Path, tokenizer_config: Json) -> dict[str, str]:
-    inline = tokenizer_config.get("chat_template")
-    inline = inline or _optional(folder / "chat_template.json").get("chat_template") or []
-    if isinstance(inline, str):
-        inline = [{"name": "default", "template": inline}]
-    templates = {entry["name"]: str(entry["template"]) for entry in inline}
-    files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
-    files["default"] = folder / "chat_template.jinja"
-    for name, path in files.items():
-        if path.exists():
-            templates[name] = read_text(path)
-    return templates

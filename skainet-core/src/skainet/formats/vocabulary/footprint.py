@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from skainet.formats.vocabulary.description import GGUF_PREFIX
+from skainet.formats.vocabulary.gguf_keys import GGUF_PREFIX
 
 # Resident bytes for each token, with CPython 3.11 on x86-64 Linux, as measured on the vocabularies
 # of Llama 3, Qwen2, SmolLM2, BERT and XLM-RoBERTa.

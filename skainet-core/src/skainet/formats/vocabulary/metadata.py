@@ -12,13 +12,7 @@ from skainet.formats.gguf.header import Metadata
 from skainet.formats.gguf.strings import END
 from skainet.formats.vocabulary import pretokenizers
 from skainet.formats.vocabulary.description import (
-    GGUF_PREFIX,
-    GGUF_ROLES,
-    PAIR_SEPARATOR_KEY,
-    PAIR_TYPES_KEY,
     SPACE,
-    SPACE_PREFIX_KEY,
-    TEMPLATE_KEY,
     AlgorithmName,
     Json,
     PairFormat,
@@ -26,6 +20,14 @@ from skainet.formats.vocabulary.description import (
     Vocabulary,
     damaged_tokenizer,
     index_tokens,
+)
+from skainet.formats.vocabulary.gguf_keys import (
+    GGUF_PREFIX,
+    GGUF_ROLES,
+    PAIR_SEPARATOR_KEY,
+    PAIR_TYPES_KEY,
+    SPACE_PREFIX_KEY,
+    TEMPLATE_KEY,
 )
 from skainet.formats.vocabulary.merges import merge_table
 from skainet.formats.vocabulary.pretokenizers import PreTokenizer, SpacePrefix

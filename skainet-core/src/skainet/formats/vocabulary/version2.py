@@ -20,6 +20,7 @@ _SPLIT_AT_SPACES = {
 
 
 def as_version_1(definition: Json) -> Json:
+    """The same definition, in the form that the rest of this package reads."""
     splitters = list(map(_splitter, steps(definition.get("pre_tokenizer"))))
     if pieces := definition.get("piece_normalizer"):
         is_split = splitters == [_SPLIT_AT_SPACES]

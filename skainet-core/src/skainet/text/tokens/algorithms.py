@@ -5,7 +5,7 @@ from itertools import chain
 
 import regex
 
-from skainet.formats.vocabulary import SPACE, TokenType, Vocabulary
+from skainet.formats.vocabulary import BYTE_TOKENS, SPACE, TokenType, Vocabulary
 from skainet.text.tokens import bpe
 from skainet.text.tokens.added import AddedTokens, Part
 from skainet.text.tokens.normalization import normalized
@@ -80,7 +80,7 @@ class Bpe:
 
     def _byte_fallback(self, character: str) -> list[int]:
         """The byte tokens of a character that has no token of its own."""
-        spellings = [f"<0x{byte:02X}>" for byte in character.encode()]
+        spellings = [BYTE_TOKENS[byte] for byte in character.encode()]
         ids = [self._ids[spelling] for spelling in spellings if spelling in self._ids]
         return ids if len(ids) == len(spellings) else self._unknown
 
