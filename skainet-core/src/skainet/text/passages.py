@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
-from typing import Any, Protocol
+from typing import Protocol
 
 from skainet.errors import ModelFileError, TemplateError
 from skainet.text.tokens.added import Part
@@ -165,10 +165,7 @@ def _chat_renderer(
 
     vocabulary = tokenizer.vocabulary
     template = Template(vocabulary.templates["default"])
-    variables: dict[str, Any] = {
-        f"{role}_token": vocabulary.tokens[token] for role, token in vocabulary.roles.items()
-    }
-    variables["add_generation_prompt"] = generation_prompt
+    variables = vocabulary.template_variables() | {"add_generation_prompt": generation_prompt}
 
     def render(prompt: str, texts: Sequence[str]) -> str:
         turns = list(zip(PAIR_ROLES if len(texts) == 2 else ["user"], texts, strict=True))

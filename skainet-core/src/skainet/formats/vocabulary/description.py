@@ -149,6 +149,10 @@ class Vocabulary:
         first = self.library.encode_parts(["a"])[:1]
         return any(self.tokens[token].startswith((SPACE, "Ġ")) for token in first)
 
+    def template_variables(self) -> Json:
+        """`bos_token`, `eos_token` and the like, which chat templates use."""
+        return {f"{role}_token": self.tokens[token] for role, token in self.roles.items()}
+
     def of_type(self, *token_types: TokenType) -> dict[str, int]:
         """The ids of the tokens of these types, by spelling."""
         found = np.flatnonzero(np.isin(self.token_types, token_types)).tolist()

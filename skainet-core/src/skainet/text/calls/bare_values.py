@@ -5,29 +5,42 @@ from collections.abc import Callable
 from typing import Any
 
 from skainet.text.calls.format import Block
-from skainet.text.calls.literals import as_json, inside_string, parse_literal
+from skainet.text.calls.literals import inside_string, parse_literal
 from skainet.text.calls.parameters import is_free_text, text_choices
-from skainet.text.chat.messages import Json
+from skainet.text.chat.messages import Json, json_text
 from skainet.text.constraints import schema_parts
 from skainet.text.replies.scanner import Reading, Write
 
+ReadText = Callable[[Write], Reading[None]]
+"""Reads the text of a value, and passes it to a writer."""
 
-def read_argument(block: Block, key: str, read: Callable[[Write], Reading[None]]) -> Reading[None]:
-    """Write an argument of the latest call as JSON. `read` passes its text to a writer."""
-    draft = block.drafts[-1]
-    root = block.schemas[draft.name]
+
+def read_argument(block: Block, key: str, read: ReadText) -> Reading[None]:
+    """Write an argument of the latest call as JSON."""
+    call = block.calls[-1]
+    root = block.schemas[call.name]
     listed = schema_parts.properties(root)
     schema = listed[key] if key in listed else schema_parts.other_properties(root)
-    is_json = block.is_constrained and not is_written_bare(schema)
-    if not is_json and schema_parts.allowed_types(root, schema) == {"string"}:
-        draft.write('"')
-        yield from read(inside_string(draft.write))
-        draft.write('"')
+    if block.is_constrained and not is_written_bare(schema):
+        yield from read_parsed(read, parse_literal, call.write)
+    elif schema_parts.allowed_types(root, schema) == {"string"}:
+        yield from read_string(read, call.write)
     else:
-        parts: list[str] = []
-        yield from read(parts.append)
-        text = "".join(parts)
-        draft.write(as_json(parse_literal(text) if is_json else _typed(text, root, schema)))
+        yield from read_parsed(read, lambda text: _typed(text, root, schema), call.write)
+
+
+def read_string(read: ReadText, write: Write) -> Reading[None]:
+    """Write a text as a JSON string, while it is being read."""
+    write('"')
+    yield from read(inside_string(write))
+    write('"')
+
+
+def read_parsed(read: ReadText, parse: Callable[[str], Any], write: Write) -> Reading[None]:
+    """Read a text to its end, and write the value that it spells as JSON."""
+    parts: list[str] = []
+    yield from read(parts.append)
+    write(json_text(parse("".join(parts))))
 
 
 def is_written_bare(schema: object) -> bool:
@@ -44,7 +57,7 @@ def _typed(text: str, root: Json, schema: object) -> Any:
         value = parse_literal(text)
         if "string" not in types:
             return value
-        is_respelt = type(value) in (int, float) and as_json(value) != text.strip()  # like 1.10
+        is_respelt = type(value) in (int, float) and json_text(value) != text.strip()  # like 1.10
         if types & schema_parts.TYPE_NAMES[type(value)] - {"string"} and not is_respelt:
             return value
     return text

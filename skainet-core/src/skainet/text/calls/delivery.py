@@ -3,10 +3,8 @@
 import json
 from dataclasses import dataclass
 
-from skainet.text.calls.format import Block, Draft
-from skainet.text.calls.literals import as_json
-from skainet.text.chat.messages import Json
-from skainet.text.fitting.history import call_id
+from skainet.text.calls.format import Block, PartialCall
+from skainet.text.chat.messages import Json, call_id, json_text
 
 LONG_ARGUMENTS = 80
 """Characters of JSON. A piece cannot be taken back, so a shorter free call waits for its end."""
@@ -22,7 +20,7 @@ class ToolCall:
 
     def to_openai(self) -> Json:
         """As an entry of a message's `tool_calls`, where the arguments are a JSON string."""
-        function = {"name": self.name, "arguments": as_json(self.arguments)}
+        function = {"name": self.name, "arguments": json_text(self.arguments)}
         return {"id": self.id, "type": "function", "function": function}
 
 
@@ -55,9 +53,9 @@ class Delivery:
     def is_due(self) -> bool:
         """Whether the call that is being written should go out before its end."""
         block = self._open
-        if not block or not block.drafts or not block.drafts[0].name:
+        if not block or not block.calls or not block.calls[0].name:
             return False
-        return block.is_constrained or block.drafts[0].length >= LONG_ARGUMENTS
+        return block.is_constrained or block.calls[0].length >= LONG_ARGUMENTS
 
     def begin(self, block: Block) -> None:
         self._open, self._n_sent = block, 0
@@ -70,20 +68,20 @@ class Delivery:
     def send_early(self) -> None:
         """Send what is new of the open call, but not a brace that may be its last."""
         assert self._open
-        draft = self._open.drafts[0]
-        end = len(draft.parts) - (bool(draft.parts) and draft.parts[-1].endswith("}"))
-        if any(draft.parts[self._n_sent : end]):
-            self._send(draft, end, is_last=False)
+        call = self._open.calls[0]
+        end = len(call.parts) - (bool(call.parts) and call.parts[-1].endswith("}"))
+        if any(call.parts[self._n_sent : end]):
+            self._send(call, end, is_last=False)
 
     def add(self, block: Block) -> None:
-        for draft in block.drafts:
-            piece = self._send(draft, len(draft.parts), is_last=True)
-            self.calls.append(ToolCall(piece.id, draft.name, json.loads("".join(draft.parts))))
+        for call in block.calls:
+            piece = self._send(call, len(call.parts), is_last=True)
+            self.calls.append(ToolCall(piece.id, call.name, json.loads("".join(call.parts))))
             self.close()
 
-    def _send(self, draft: Draft, end: int, *, is_last: bool) -> CallPiece:
+    def _send(self, call: PartialCall, end: int, *, is_last: bool) -> CallPiece:
         self._n_begun += not self._n_sent
-        place = b"%b %d %d %a" % (self._salt, self._n_blocks, len(self.calls), draft.name)
-        text, self._n_sent = "".join(draft.parts[self._n_sent : end]), end
-        self.pieces.append(CallPiece(self._n_begun - 1, call_id(place), draft.name, text, is_last))
+        place = b"%b %d %d %a" % (self._salt, self._n_blocks, len(self.calls), call.name)
+        text, self._n_sent = "".join(call.parts[self._n_sent : end]), end
+        self.pieces.append(CallPiece(self._n_begun - 1, call_id(place), call.name, text, is_last))
         return self.pieces[-1]

@@ -59,7 +59,7 @@ class CallFinder:
             sink.begin(block)
         try:
             yield from form.read(scanner, block)
-            if not block.drafts or not all(draft.name and draft.parts for draft in block.drafts):
+            if not block.calls or not all(call.name and call.parts for call in block.calls):
                 raise ValueError("a call needs a name and arguments")
             yield from _read_end(form, scanner, block, sink.prose)
         except (ValueError, RecursionError):

@@ -15,7 +15,7 @@ Schemas = Mapping[str, Json]
 
 
 @dataclass
-class Draft:
+class PartialCall:
     """A call as far as it has been read."""
 
     name: str = ""
@@ -36,18 +36,18 @@ class Block:
     has_opener: bool
     is_constrained: bool
     """Whether the model writes them under the format's grammar."""
-    drafts: list[Draft] = field(default_factory=list)
+    calls: list[PartialCall] = field(default_factory=list)
 
-    def begin(self) -> Draft:
-        self.drafts.append(Draft())
-        return self.drafts[-1]
+    def begin(self) -> PartialCall:
+        self.calls.append(PartialCall())
+        return self.calls[-1]
 
-    def name(self, name: str) -> Draft:
+    def name(self, name: str) -> PartialCall:
         """Name the latest call. Raises `ValueError` unless such a tool was offered."""
-        if name not in self.schemas or self.drafts[-1].name:
+        if name not in self.schemas or self.calls[-1].name:
             raise ValueError("a call needs the name of one tool")
-        self.drafts[-1].name = name
-        return self.drafts[-1]
+        self.calls[-1].name = name
+        return self.calls[-1]
 
 
 class CallFormat(ABC):

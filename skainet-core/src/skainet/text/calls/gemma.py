@@ -26,11 +26,11 @@ class Gemma(CallFormat):
     more_markers = (GEMMA_QUOTE,)
 
     def read(self, scanner: Scanner, block: Block) -> Reading[None]:
-        draft = block.begin()
+        call = block.begin()
         yield from scanner.take("call:")
         yield from scanner.span()
         block.name((yield from scanner.span(_NAME)))
-        yield from Literals(scanner).arguments(draft.write)
+        yield from Literals(scanner).arguments(call.write)
 
     def starts(self, schemas: Schemas) -> tuple[str, ...]:
         return ("call:",)

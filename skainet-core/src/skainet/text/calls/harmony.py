@@ -22,12 +22,12 @@ class Harmony(CallFormat):
     opener, closer, more_closers = "to=functions.", "<|call|>", ("<|end|>",)
 
     def read(self, scanner: Scanner, block: Block) -> Reading[None]:
-        draft = block.begin()
+        call = block.begin()
         block.name((yield from scanner.span(_WORD)))
         while (yield from scanner.take(*_PARTS_OF_HEADER)):
             pass
         yield from scanner.expect("<|message|>")
-        yield from Literals(scanner).arguments(draft.write)
+        yield from Literals(scanner).arguments(call.write)
 
     def starts(self, schemas: Schemas) -> tuple[str, ...]:
         return tuple(f"{name} <|constrain|>" for name in schemas)

@@ -1,11 +1,10 @@
 """The formats whose arguments are JSON: Hermes and Qwen, Llama 3, and Mistral."""
 
-import json
 import re
 
 from skainet.text.calls.format import Block, Call, CallFormat, Schemas
 from skainet.text.calls.literals import WORD, Literals
-from skainet.text.chat.messages import Json
+from skainet.text.chat.messages import Json, json_text
 from skainet.text.constraints.grammar import Lark
 from skainet.text.replies.scanner import SPACES, Reading, Scanner
 
@@ -17,23 +16,23 @@ _OF_ARGUMENTS = ("arguments", "parameters", "args")
 def read_json_calls(scanner: Scanner, block: Block) -> Reading[None]:
     """Objects like {"name": ..., "arguments": ...}, in a list or one after another."""
 
-    def call(_: int = 0) -> Reading[None]:
-        draft = block.begin()
+    def read_call(_: int = 0) -> Reading[None]:
+        call = block.begin()
         yield from _read_fields(scanner, block)
-        if not draft.parts and block.has_opener:  # without one, {"name": "f"} may be any data
-            draft.write("{}")
+        if not call.parts and block.has_opener:  # without one, {"name": "f"} may be any data
+            call.write("{}")
 
     if (yield from scanner.take("[")):
-        yield from Literals(scanner).each(call, "]")
+        yield from Literals(scanner).each(read_call, "]")
         return
-    yield from call()
+    yield from read_call()
     while (yield from scanner.sees("{", after=_GAP)):
         yield from scanner.span(_GAP)
-        yield from call()
+        yield from read_call()
 
 
 def _read_fields(scanner: Scanner, block: Block, *, may_nest: bool = True) -> Reading[None]:
-    literals, draft = Literals(scanner), block.drafts[-1]
+    literals, call = Literals(scanner), block.calls[-1]
 
     def field(_: int) -> Reading[None]:
         yield from scanner.span()
@@ -42,8 +41,8 @@ def _read_fields(scanner: Scanner, block: Block, *, may_nest: bool = True) -> Re
         if quote:
             yield from scanner.expect(quote)
         yield from scanner.expect(":")
-        if key in _OF_ARGUMENTS and not draft.parts:
-            yield from literals.arguments(draft.write)
+        if key in _OF_ARGUMENTS and not call.parts:
+            yield from literals.arguments(call.write)
         elif key == "function" and may_nest and (yield from scanner.sees("{", after=SPACES)):
             yield from _read_fields(scanner, block, may_nest=False)  # as in OpenAI's API
         elif key in ("name", "function"):
@@ -58,7 +57,7 @@ def _read_fields(scanner: Scanner, block: Block, *, may_nest: bool = True) -> Re
 
 
 def _object_grammar(lark: Lark, name: str, schema: Json, key: str = "arguments") -> str:
-    head = f'{{"name": {json.dumps(name, ensure_ascii=False)}, "{key}": '
+    head = f'{{"name": {json_text(name)}, "{key}": '
     return f'{lark.text(head)} {lark.json(schema)} "}}"'
 
 
@@ -108,7 +107,7 @@ class JsonList(_JsonFormat):
 
     def written(self, calls: list[Call]) -> str:
         objects = [{"name": name, "arguments": arguments} for name, arguments in calls]
-        return json.dumps(objects, ensure_ascii=False)
+        return json_text(objects)
 
     def call_grammar(self, lark: Lark, name: str, schema: Json) -> str:
         return _object_grammar(lark, name, schema)
@@ -138,12 +137,12 @@ class MistralArgs(CallFormat):
         yield from scanner.span()
         if not (name := (yield from scanner.span(_NAME))):
             return (yield from read_json_calls(scanner, block))
-        draft = block.begin()
+        call = block.begin()
         block.name(name)
         if (yield from scanner.take("[CALL_ID]")):
             yield from scanner.span(WORD)
         yield from scanner.take("[ARGS]")
-        yield from Literals(scanner).arguments(draft.write)
+        yield from Literals(scanner).arguments(call.write)
 
     def starts(self, schemas: Schemas) -> tuple[str, ...]:
         return tuple(f"{name}[ARGS]" for name in schemas)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from skainet.text.chat.messages import json_text
 from skainet.text.replies.scanner import SPACES, Reading, Scanner, Write
 
 GEMMA_QUOTE = '<|"|>'
@@ -28,20 +29,14 @@ _OCTAL = "01234567"
 _CHARACTER_NAME = re.compile(r"[\w -]*")
 
 
-def as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 def inside_string(write: Write) -> Write:
     """A writer of text, for use between the quotes of a JSON string."""
-    return lambda text: write(as_json(text)[1:-1])
+    return lambda text: write(json_text(text)[1:-1])
 
 
 def parse_literal(text: str) -> Any:
     """The value that the whole of `text` spells."""
-    scanner, parts = Scanner(), list[str]()
-    scanner.feed(text)
-    scanner.has_ended = True
+    scanner, parts = Scanner.of_whole(text), list[str]()
 
     def read() -> Reading[None]:
         yield from Literals(scanner).value(parts.append)
@@ -63,7 +58,7 @@ class Members:
     def add(self, key: str) -> None:
         if key in self._keys:
             raise ValueError(f"{key} is given twice")
-        self._write(f"{', ' if self._keys else ''}{as_json(key)}: ")
+        self._write(f"{', ' if self._keys else ''}{json_text(key)}: ")
         self._keys.add(key)
 
     def close(self) -> None:
@@ -92,7 +87,7 @@ class Literals:
             write('"')
         else:
             yield from self.scanner.span()
-            write(as_json(_scalar((yield from self.scanner.span(WORD)))))
+            write(json_text(_scalar((yield from self.scanner.span(WORD)))))
 
     def arguments(self, write: Write) -> Reading[None]:
         """An object in curly or round brackets, or a string that holds one."""
@@ -106,7 +101,7 @@ class Literals:
         arguments = parse_literal(text or "{}")
         if not isinstance(arguments, dict):
             raise ValueError("arguments must be an object")
-        write(as_json(arguments))
+        write(json_text(arguments))
 
     def members(self, closer: str, write: Write, depth: int = 0) -> Reading[None]:
         """Keys with their values, and the closing bracket."""

@@ -6,20 +6,20 @@ from skainet.errors import ConstraintError
 from skainet.text.chat.messages import Json
 from skainet.text.constraints import schema_parts
 from skainet.text.constraints.grammar import Lark
+from skainet.text.constraints.schema_parts import DEFINITIONS
 from skainet.text.constraints.schemas import read_schema
 
-_DEFINITIONS = ("$defs", "definitions")
 _NOTES = {"title", "description", "default", "examples", "deprecated", "$schema", "$id", "$comment"}
 
 
 def keywords(schema: Json) -> set[str]:
     """The keys of a schema that constrain its value."""
-    return schema.keys() - _NOTES - set(_DEFINITIONS)
+    return schema.keys() - _NOTES - set(DEFINITIONS)
 
 
 def definitions(schema: Json) -> Json:
     """What a part of `schema` needs in order to stand alone."""
-    return {key: schema[key] for key in _DEFINITIONS if key in schema}
+    return {key: schema[key] for key in DEFINITIONS if key in schema}
 
 
 def _with_references_defined(schema: Json) -> Json:
@@ -27,7 +27,7 @@ def _with_references_defined(schema: Json) -> Json:
     root, added = read_schema(schema), {}
     for number, part in enumerate(schema_parts.subschemas(root)):
         target = schema_parts.referenced(root, ref := part.get("$ref"))
-        if target is not None and not str(ref).startswith(tuple(f"#/{d}/" for d in _DEFINITIONS)):
+        if target is not None and not str(ref).startswith(tuple(f"#/{d}/" for d in DEFINITIONS)):
             added[f"reference-{number}"] = target
             part["$ref"] = f"#/$defs/reference-{number}"
     given = root.get("$defs", {})
@@ -35,6 +35,7 @@ def _with_references_defined(schema: Json) -> Json:
 
 
 def is_free_text(schema: Json) -> bool:
+    """Whether a schema allows every string, and nothing else."""
     return schema.get("type") == "string" and keywords(schema) == {"type"}
 
 

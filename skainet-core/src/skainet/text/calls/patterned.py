@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from skainet.text.calls.bare_values import is_written_bare, read_argument
+from skainet.text.calls.bare_values import is_written_bare, read_argument, read_parsed, read_string
 from skainet.text.calls.format import Block, CallFormat, Schemas
-from skainet.text.calls.literals import Literals, Members, as_json, inside_string, parse_literal
+from skainet.text.calls.literals import Literals, Members, parse_literal
 from skainet.text.calls.parameters import is_free_text, parameters_grammar, text_choices
-from skainet.text.chat.messages import Json
+from skainet.text.chat.messages import Json, json_text
 from skainet.text.constraints.grammar import Lark
 from skainet.text.replies.scanner import SPACES, Reading, Scanner, Write
 
@@ -55,7 +55,7 @@ class Patterned(CallFormat):
         yield from _expect(scanner, self.brackets[1])
 
     def _read_call(self, scanner: Scanner, block: Block) -> Reading[None]:
-        draft = block.begin()
+        call = block.begin()
         for piece in _FIELD.split(self.call):
             if piece == "$name":
                 names = sorted(block.schemas, key=len, reverse=True)
@@ -63,9 +63,9 @@ class Patterned(CallFormat):
             elif piece == "$id":
                 yield from scanner.span(re.compile(f"{_ID}*"))
             elif piece == "$json":
-                yield from Literals(scanner).arguments(draft.write)
+                yield from Literals(scanner).arguments(call.write)
             elif piece == "$parameters":
-                members = Members(draft.write)
+                members = Members(call.write)
                 while (yield from scanner.sees(_words(self.parameter)[0], after=SPACES)):
                     yield from self._read_parameter(scanner, block, members)
                 members.close()
@@ -73,7 +73,7 @@ class Patterned(CallFormat):
                 yield from _expect(scanner, piece)
 
     def _read_parameter(self, scanner: Scanner, block: Block, members: Members) -> Reading[None]:
-        key, is_string, write = "", "", block.drafts[-1].write
+        key, is_string, write = "", "", block.calls[-1].write
         for piece in _FIELD.split(self._head):
             if piece == "$key":
                 members.add(key := (yield from scanner.span(_KEY)).strip())
@@ -81,16 +81,13 @@ class Patterned(CallFormat):
                 is_string = yield from scanner.expect("true", "false")
             else:
                 yield from _expect(scanner, piece)
+        read = partial(self._read_value, scanner)
         if is_string == "true":
-            write('"')
-            yield from self._read_value(scanner, inside_string(write))
-            write('"')
+            yield from read_string(read, write)
         elif is_string == "false":
-            parts: list[str] = []
-            yield from self._read_value(scanner, parts.append)
-            write(as_json(parse_literal("".join(parts))))
+            yield from read_parsed(read, parse_literal, write)
         else:
-            yield from read_argument(block, key, partial(self._read_value, scanner))
+            yield from read_argument(block, key, read)
 
     def _read_value(self, scanner: Scanner, write: Write) -> Reading[None]:
         """A value and its closing tag. A tag that the call does not go on after is text."""
@@ -114,7 +111,10 @@ class Patterned(CallFormat):
         return _grammar(lark, self.call, fields)
 
     def _parameter_grammar(self, lark: Lark, key: str, schema: Json) -> str:
-        fields = {"$key": lark.text(key), "$is_string": lark.text(as_json(is_written_bare(schema)))}
+        fields = {
+            "$key": lark.text(key),
+            "$is_string": lark.text(json_text(is_written_bare(schema))),
+        }
         head = _grammar(lark, self._head, fields)
         if is_free_text(schema):
             return f"{head} {lark.until(self._tail)}"

@@ -1,13 +1,12 @@
 """LFM2's format: a list of calls in Python's syntax."""
 
-import json
 import re
 
 from skainet.text.calls.format import Block, Call, CallFormat, Schemas
 from skainet.text.calls.json_calls import read_json_calls
 from skainet.text.calls.literals import WORD, Literals
 from skainet.text.calls.parameters import parameters_grammar
-from skainet.text.chat.messages import Json
+from skainet.text.chat.messages import Json, json_text
 from skainet.text.constraints.grammar import Lark
 from skainet.text.replies.scanner import SPACES, Reading, Scanner
 
@@ -22,20 +21,20 @@ class Pythonic(CallFormat):
     def read(self, scanner: Scanner, block: Block) -> Reading[None]:
         literals = Literals(scanner, is_python=True)
 
-        def call(_: int = 0) -> Reading[None]:
-            draft = block.begin()
+        def read_call(_: int = 0) -> Reading[None]:
+            call = block.begin()
             yield from scanner.span()
             block.name((yield from scanner.span(WORD)))
             if not (yield from scanner.sees("(", after=SPACES)):
                 raise ValueError("a call needs brackets")
-            yield from literals.arguments(draft.write)
+            yield from literals.arguments(call.write)
 
         if (yield from scanner.sees("{", after=_BEFORE_A_CALL)):
             yield from read_json_calls(scanner, block)
         elif (yield from scanner.take("[")):
-            yield from literals.each(call, "]")
+            yield from literals.each(read_call, "]")
         else:
-            yield from call()
+            yield from read_call()
 
     def starts(self, schemas: Schemas) -> tuple[str, ...]:
         return ("[",)
@@ -51,7 +50,7 @@ class Pythonic(CallFormat):
 
     def written(self, calls: list[Call]) -> str:
         def call(name: str, arguments: Json) -> str:
-            pairs = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in arguments.items())
+            pairs = (f"{k}={json_text(v)}" for k, v in arguments.items())
             return f"{name}({', '.join(pairs)})"
 
         return f"[{', '.join(call(*each) for each in calls)}]"

@@ -57,9 +57,8 @@ def rendered_sample(render: Callable[[Json], str | None]) -> Sample | None:
 
 
 def _reads(form: CallFormat, text: str) -> bool:
-    scanner, block = Scanner(), Block({_NAME: _SCHEMA}, has_opener=True, is_constrained=False)
-    scanner.feed(text)
-    scanner.has_ended = True
+    scanner = Scanner.of_whole(text)
+    block = Block({_NAME: _SCHEMA}, has_opener=True, is_constrained=False)
 
     def read() -> Reading[None]:
         yield from form.read(scanner, block)
@@ -68,7 +67,7 @@ def _reads(form: CallFormat, text: str) -> bool:
 
     try:
         next(read(), None)
-        calls = [(draft.name, parse_literal("".join(draft.parts))) for draft in block.drafts]
+        calls = [(call.name, parse_literal("".join(call.parts))) for call in block.calls]
     except ValueError:
         return False
     return calls == [(_NAME, _ARGUMENTS)]

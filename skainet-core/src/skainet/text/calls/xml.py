@@ -46,9 +46,9 @@ class Xml(CallFormat):
 
 
 def _read_function(scanner: Scanner, block: Block) -> Reading[None]:
-    draft = block.begin()
+    call = block.begin()
     root = block.schemas[block.name((yield from _read_name(scanner))).name]
-    members, listed = Members(draft.write), schema_parts.properties(root)
+    members, listed = Members(call.write), schema_parts.properties(root)
     while (yield from scanner.take(_START)):
         members.add(key := (yield from _read_name(scanner)))
         yield from read_argument(block, key, partial(_read_value, scanner, listed))

@@ -1,6 +1,7 @@
 """OpenAI-style messages and tools, checked and put into the form that templates expect."""
 
 import json
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -45,10 +46,16 @@ def json_text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def read_messages(messages: Messages, knows_role: Callable[[str], bool]) -> list[Json]:
-    """Content becomes a string, arguments become a dict, and keys that hold nothing go.
+def call_id(data: bytes) -> str:
+    """An id for a tool call: nine letters and digits, the only form that Mistral accepts."""
+    return f"c{zlib.crc32(data):08x}"
 
-    Content with pictures becomes a list of strings and pictures.
+
+def read_messages(messages: Messages, knows_role: Callable[[str], bool]) -> list[Json]:
+    """Check the messages, and put them into the form that templates expect.
+
+    Arguments become a dict, and keys that hold nothing go. Content becomes a string, or with
+    pictures a list of strings and pictures.
     """
     if isinstance(messages, str):
         return [{"role": "user", "content": messages}]
@@ -161,7 +168,7 @@ def _tool(tool: object, where: str) -> Json:
 
 
 def read_tools(tools: object) -> list[Json]:
-    """Each as {"type": "function", "function": {"name": ..., ...}}."""
+    """Check the tools, and give each as {"type": "function", "function": {"name": ..., ...}}."""
     if not isinstance(tools, list | tuple | None):
         raise ArgumentError("The tools must be a list of function definitions.")
     functions = [_tool(tool, f"tools[{i}]") for i, tool in enumerate(tools or ())]

@@ -122,7 +122,7 @@ class Renderer:
     def _variables(self, conversation: Conversation, extra: Json) -> Json:
         """The variables of a conversation with no messages or tools. The caller's own win."""
         vocabulary, effort = self._tokenizer.vocabulary, conversation.reasoning
-        ours: Json = {f"{role}_token": vocabulary.tokens[i] for role, i in vocabulary.roles.items()}
+        ours = vocabulary.template_variables()
         ours |= {
             "documents": None,
             "tools": None,

@@ -19,6 +19,8 @@ TYPE_NAMES: dict[type, set[str]] = {
     type(None): {"null"},
 }
 """The types of JSON Schema that a Python value has."""
+DEFINITIONS = ("$defs", "definitions")
+"""The keywords under which a schema keeps the parts that it refers to."""
 _ALL_TYPES = frozenset[str]().union(*TYPE_NAMES.values())
 _OF_STRINGS = {"pattern", "minLength", "maxLength"}
 _CHOICES = ("anyOf", "oneOf")

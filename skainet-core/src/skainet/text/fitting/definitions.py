@@ -5,10 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from skainet.text.chat.messages import MAX_DEPTH, Json, json_text
-from skainet.text.constraints.schema_parts import referenced
+from skainet.text.constraints.schema_parts import DEFINITIONS, referenced
 
-_DEFINITIONS = ("$defs", "definitions")
-_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", *_DEFINITIONS)
+_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", *DEFINITIONS)
 _BRANCHES = ("anyOf", "oneOf", "allOf")
 _SCHEMAS = ("items", "prefixItems", "additionalProperties", "if", "then", "else", *_BRANCHES)
 _MAX_SCHEMAS = 2000  # references can multiply a schema's size at every level
@@ -49,7 +48,7 @@ def inlined(tool: Json) -> Json:
         n_schemas += 1
         if n_schemas > _MAX_SCHEMAS or depth > MAX_DEPTH // 2:
             raise LookupError("the references do not end")
-        rest = {key: value for key, value in schema.items() if key not in ("$ref", *_DEFINITIONS)}
+        rest = {key: value for key, value in schema.items() if key not in ("$ref", *DEFINITIONS)}
         if "$ref" in schema:
             if not isinstance(target := referenced(root, schema["$ref"]), dict):
                 raise LookupError("a reference leads nowhere")

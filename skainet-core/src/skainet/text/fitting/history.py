@@ -1,16 +1,10 @@
 """Past calls and their results, rewritten for templates that cannot take them as they are."""
 
 import re
-import zlib
 from collections.abc import Callable, Iterator
 
 from skainet.text.calls import JsonList, Pythonic
-from skainet.text.chat.messages import Json
-
-
-def call_id(data: bytes) -> str:
-    """Nine letters and digits, the only form that Mistral's templates accept."""
-    return f"c{zlib.crc32(data):08x}"
+from skainet.text.chat.messages import Json, call_id
 
 
 def with_results_matched(messages: list[Json]) -> list[Json]:

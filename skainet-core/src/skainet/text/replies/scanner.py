@@ -25,6 +25,14 @@ class Scanner:
         self.record: list[str] | None = None
         """If set, collects the text that is consumed."""
 
+    @classmethod
+    def of_whole(cls, text: str) -> "Scanner":
+        """A scanner of text that has all arrived, so that its readers never wait."""
+        scanner = cls()
+        scanner.feed(text)
+        scanner.has_ended = True
+        return scanner
+
     def feed(self, text: str) -> None:
         self._text, self._at = self._text[self._at :] + text, 0
 

@@ -15,8 +15,6 @@ class StopMatcher:
         self._held = ""
         self.matched: str | None = None
         """The stop string that ended the text, once one has."""
-        self.rest = ""
-        """What followed it in the last piece."""
 
     def push(self, text: str) -> str:
         """The text that is now known to come before any stop."""
@@ -26,7 +24,7 @@ class StopMatcher:
         hits = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
         if hits:
             end, start = min(hits)
-            self.matched, self.rest, self._held = text[start:end], text[end:], ""
+            self.matched, self._held = text[start:end], ""
             return text[:start]
         safe = min(_start_of_partial(text, stop) for stop in self._stops)
         self._held = text[safe:]
