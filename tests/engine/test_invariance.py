@@ -11,7 +11,7 @@ import tiny
 from skainet.engine.job import Work
 from skainet.engine.sampling.sampler import Sampler
 from skainet.engine.scheduler import DecoderScheduler
-from skainet.engine.speculation.calibration import Calibration
+from skainet.engine.speculation.acceptance import AcceptanceRates
 from skainet.engine.speculation.lookup import PromptLookup
 from skainet.engine.speculation.policy import Speculator
 from skainet.runtime.caches.manager import CacheManager
@@ -218,7 +218,7 @@ def test_a_models_own_drafter_changes_no_bit(
 
     monkeypatch.setattr(PromptLookup, "propose", lambda *_: {})
     for method in ("chance", "expected_gain"):  # so that it is never given up on
-        monkeypatch.setattr(Calibration, method, lambda *_: 0.6)
+        monkeypatch.setattr(AcceptanceRates, method, lambda *_: 0.6)
     options |= {"cache_tokens": [CONTEXT, 2048][seed], "prefix_store": tmp_path if seed else None}
     with load(source, threads=seed + 1, **options) as model, ThreadPoolExecutor(6) as pool:
         batch = model.generate_batch(prompts, **few)

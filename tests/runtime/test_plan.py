@@ -42,8 +42,8 @@ def test_the_parts_are_the_files_and_the_caches_sizes(synthetic_model):
 def test_views_of_one_tensor_count_once():
     stored = skainet.PackedTensor.from_array(np.zeros((8, 4)), "fused")
     views = stored.rows(0, 2), stored.rows(2, 8), stored.reshaped(4, 8), stored
-    assert weights.mapped_bytes(views, {"fused": stored}) == 128
-    assert weights.mapped_bytes(views[:1], {"fused": stored}) == 32
+    assert weights.view_bytes(views, {"fused": stored}) == 128
+    assert weights.view_bytes(views[:1], {"fused": stored}) == 32
 
 
 @pytest.mark.parametrize("quantize", [None, "Q8_0"])

@@ -18,7 +18,7 @@ class Stream:
         self._job, self._stepper = job, stepper
         self._model = model  # keeps it open: a model closes once nothing refers to it
         self._reader = Reader(job)
-        job.is_watched = True
+        job.is_streamed = True
         self._end_job = weakref.finalize(self, stepper.cancel, [job])
 
     @property
@@ -29,7 +29,7 @@ class Stream:
     async def result(self) -> Completion:
         """Wait for the end and return the whole completion, without waking for each token."""
         job = self._job
-        job.is_watched = False
+        job.is_streamed = False
         self._stepper.resume(job)
         try:
             await job.changed.wait_async(lambda: job.is_done)

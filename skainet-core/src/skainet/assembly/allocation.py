@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -25,15 +25,20 @@ _log = logging.getLogger(__name__)
 _TEXT_GRAPHS = ("decoder", "encoder")
 
 Caches = dict[CacheSpec, NDArray[Any]]
-Allocated = tuple[Program, Caches]
-"""A program and its caches."""
+
+
+class Allocated(NamedTuple):
+    """A program and its caches."""
+
+    program: Program
+    caches: Caches
 
 
 def allocate(prepared: Prepared) -> Allocated:
     """Allocate a model that has one graph."""
     programs, caches = allocate_model(prepared)
     (program,) = programs.values()
-    return program, caches
+    return Allocated(program, caches)
 
 
 def allocate_model(prepared: Prepared) -> tuple[dict[str, Program], Caches]:

@@ -24,7 +24,7 @@ class BoundGraphs:
 
     @cached_property
     def mapped_bytes(self) -> int:
-        return weights.viewed_bytes(self.lowered.values(), self.checkpoints)
+        return weights.mapped_bytes(self.lowered.values(), self.checkpoints)
 
     @cached_property
     def copied_bytes(self) -> int:

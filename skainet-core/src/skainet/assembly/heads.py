@@ -54,6 +54,7 @@ def _with_own_head(
 
 
 def warn_unused(fault: object) -> None:
+    """Log why the model's prediction head is left out."""
     _log.warning("The model's prediction head is not used. %s", fault)
 
 

@@ -82,7 +82,7 @@ class Prepared:
 
     @cached_property
     def _least_graphs(self) -> BoundGraphs:
-        """The same, before the memory that is left goes to further sequences."""
+        """The graphs before the memory that is left goes to further sequences."""
         lowered = {name: self._lower(name) for name in self.description.graphs}
         layout = self._cache_layout(next(iter(lowered.values())))
         backend = self.options.get("backend")
@@ -144,6 +144,7 @@ class Prepared:
 
     @cached_property
     def _least_plan(self) -> MemoryPlan:
+        """The plan of `_least_graphs`, with the draft model or the head, against the budget."""
         whole = self._least_graphs
         graphs = replace(whole, lowered={n: g for n, g in whole.lowered.items() if n != "head"})
         draft = self.draft.bare_plan if self.draft else None

@@ -8,7 +8,7 @@ from functools import partial
 
 from skainet.assembly.allocation import Allocated, allocate, allocate_model
 from skainet.assembly.prepared import Prepared
-from skainet.engine.embedding import EncoderScheduler
+from skainet.engine.encoder_scheduler import EncoderScheduler
 from skainet.engine.scheduler import DecoderScheduler
 from skainet.engine.speculation.draft_model import DraftModel
 from skainet.engine.speculation.drafter import Drafter
@@ -37,9 +37,9 @@ def start(prepared: Prepared, watch: Watch) -> tuple[Tokenizer, Stepper]:
         if prepared.committed:  # its temporaries must be gone before the whole plan is resident
             wait([building])
         programs, caches = allocate_model(prepared)
-    tokenizer, allocated = building.result(), (next(iter(programs.values())), caches)
+    tokenizer, allocated = building.result(), Allocated(next(iter(programs.values())), caches)
     if prepared.description.is_encoder:
-        return tokenizer, _encoder_stepper(prepared, allocated, watch)
+        return tokenizer, _encoder_stepper(prepared, allocated.program, watch)
     return tokenizer, _decoder_stepper(prepared, allocated, programs.get("head"), tokenizer, watch)
 
 
@@ -51,8 +51,7 @@ def _build_tokenizer(prepared: Prepared) -> Tokenizer:
         return Tokenizer(vocabulary)
 
 
-def _encoder_stepper(prepared: Prepared, allocated: Allocated, watch: Watch) -> Stepper:
-    program, _ = allocated
+def _encoder_stepper(prepared: Prepared, program: Program, watch: Watch) -> Stepper:
     windows = prepared.cache_layout.pages
     return Stepper([program], partial(EncoderScheduler, program.lowered.limits, windows), watch)
 
@@ -64,10 +63,10 @@ def _decoder_stepper(
     tokenizer: Tokenizer,
     watch: Watch,
 ) -> Stepper:
-    program, new_caches = allocated[0], _cache_factory(prepared, allocated)
+    program, new_caches = allocated.program, _cache_factory(prepared, allocated)
     n_draft_vocab = prepared.draft.description.n_vocab if prepared.draft else 0
     budget = prepared.cache_layout.retained_bytes
-    drafting, clusters = _allocate_draft(prepared, tokenizer), prepared.description.clusters
+    draft, clusters = _allocate_draft(prepared, tokenizer), prepared.description.clusters
 
     def new_scheduler() -> DecoderScheduler:
         caches = new_caches()
@@ -75,8 +74,8 @@ def _decoder_stepper(
         drafters: list[Drafter] = []
         if batch_invariant:  # the width of a draft depends on timing
             drafters.append(PromptLookup())
-        if drafting:
-            model = DraftModel(drafting[0], CacheManager(drafting[1], budget), n_draft_vocab)
+        if draft:
+            model = DraftModel(draft.program, CacheManager(draft.caches, budget), n_draft_vocab)
             drafters.append(ModelDrafter(model, program.results))
         if head:
             predictor = PredictionHead(head, program.results, caches, clusters)
@@ -86,12 +85,12 @@ def _decoder_stepper(
             program.lowered.limits, caches, speculator, batch_invariant=batch_invariant
         )
 
-    guessing = drafting[0] if drafting else head
-    return Stepper([program, guessing] if guessing else [program], new_scheduler, watch)
+    drafting = draft.program if draft else head
+    return Stepper([program, drafting] if drafting else [program], new_scheduler, watch)
 
 
 def _cache_factory(prepared: Prepared, allocated: Allocated) -> Callable[[], CacheManager]:
-    """What makes the model's cache manager, with a prefix store if the user has named one."""
+    """A factory for the model's cache manager, with a prefix store if the user has named one."""
     (program, arrays), layout = allocated, prepared.cache_layout
     sizes = layout.retained_bytes, layout.least_units
     if "prefix_store" not in prepared.options:

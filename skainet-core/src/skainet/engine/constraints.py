@@ -25,7 +25,7 @@ def _refusal(matcher: "LLMatcher") -> ConstraintError:
 
 
 class Constraint:
-    """One generation's way through a grammar."""
+    """The state of one generation in a grammar."""
 
     def __init__(self, start: "LLMatcher", numbers: NumberLimit | None) -> None:
         self._start, self._numbers = start, numbers

@@ -38,6 +38,23 @@ class SharedResources:
     scores: VocabularyScores
 
 
+def _end_ids(tokenizer: Tokenizer, chat: ChatPrompt | None) -> Collection[int]:
+    """The tokens that end the output. A raw prompt may be one that fills in the middle."""
+    return tokenizer.eos_ids if chat else tokenizer.eos_ids | infill_end_ids(tokenizer.vocabulary)
+
+
+def _detokenizer(
+    tokenizer: Tokenizer, prompt: Prompt, chat: ChatPrompt | None, stops: Sequence[str]
+) -> Detokenizer:
+    """A detokenizer that spells out the control tokens which `stops` or a chat's parser need."""
+    in_stops = tokenizer.control.spelled_in(stops)
+    return Detokenizer(
+        tokenizer,
+        after=prompt.ids if not chat or chat.continues else (),
+        markers=in_stops | chat.markers if chat else in_stops,
+    )
+
+
 class Generation(Job):
     """Continues a raw prompt, or answers `chat`.
 
@@ -73,23 +90,13 @@ class Generation(Job):
         self.created = time.perf_counter()
         self._tokenizer = tokenizer = shared.tokenizer
         self._constraint = constraint
-        self._eos_ids: Collection[int] = tokenizer.eos_ids
-        if not chat:
-            self._eos_ids = tokenizer.eos_ids | infill_end_ids(tokenizer.vocabulary)
-        if options.ignore_eos and not constraint:
-            self._eos_ids = ()
+        self._eos_ids = () if options.ignore_eos and not constraint else _end_ids(tokenizer, chat)
         most = shared.context if options.max_tokens is None else options.max_tokens
         self._end = min(shared.context, len(prompt) + most)
         self._stops = StopMatcher(() if chat else options.stop)
         # In a chat, stop strings apply to the answer alone, and it takes a parser to find that.
         self._stop_parser = self.parser() if options.stop else None
-        # A stop string can match a control token only if that token is spelled out.
-        in_stops = tokenizer.control.spelled_in(options.stop if special else ())
-        self._detokenizer = Detokenizer(
-            tokenizer,
-            after=prompt.ids if not chat or chat.continues else (),
-            markers=in_stops | chat.markers if chat else in_stops,
-        )
+        self._detokenizer = _detokenizer(tokenizer, prompt, chat, options.stop if special else ())
 
     def parser(self) -> ReplyParser | None:
         """Make a parser for the text of the output, or None if the prompt is raw."""
@@ -108,7 +115,7 @@ class Generation(Job):
 
     @property
     def is_backlogged(self) -> bool:
-        return self.is_watched and len(self.output) - self.n_read >= MAX_UNREAD
+        return self.is_streamed and len(self.output) - self.n_read >= MAX_UNREAD
 
     @property
     def longest_draft(self) -> int:
@@ -141,7 +148,7 @@ class Generation(Job):
             if self.is_done or index >= len(draft) or draft[index] != self.tokens[-1]:
                 break
             self.n_accepted += is_guessed
-        if self.is_watched:
+        if self.is_streamed:
             self.changed.notify()
 
     def _advance(self, results: Results, row: int) -> None:

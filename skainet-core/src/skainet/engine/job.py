@@ -32,8 +32,8 @@ class Job(ABC):
     """Whether those tokens end with the user's message, not with a tool's result."""
     cached_tokens: int | None = None
     """How many tokens the caches already had when the job first ran."""
-    is_watched = False
-    """Whether somebody reads each token as it comes."""
+    is_streamed = False
+    """Whether its reader takes each token as it comes."""
     is_seeded = False
     """Whether its caller expects the same tokens every time."""
     is_isolated = False
@@ -128,7 +128,7 @@ class Work:
     sequence: CachedSequence | None = None
     """A decoder's sequence, which the segment continues."""
     is_fork: bool = False
-    """Whether it is a job's second work, in a twin of its sequence, to try a draft's runner-up."""
+    """Whether it is a job's second work, in a fork of its sequence, to try a draft's runner-up."""
     is_taken: bool = False
     """Whether the job has chosen that runner-up, and gone on from this work's last row."""
 

@@ -24,6 +24,7 @@ class TokenLogprob:
 
 
 def not_finite(what: str) -> ModelFileError:
+    """The error for results that hold NaN or infinity."""
     return ModelFileError(
         f"The model gave {what} that are not finite, so its weights are damaged; "
         "download or convert it again."
@@ -42,12 +43,15 @@ def check_finite(results: Results, row: int) -> None:
 
 
 def logprob(results: Results, row: int, token: int) -> float:
+    """A token's natural-log probability in a row of results."""
     return min(0.0, float(results["logits"][row, token]) - log_total(results, row))
 
 
 def token_logprob(
     results: Results, row: int, token: int, n_alternatives: int, tokenizer: Tokenizer
 ) -> TokenLogprob:
+    """A token's `TokenLogprob`, with this many of the likeliest tokens."""
+
     def entry(token: int, top: tuple[TokenLogprob, ...] = ()) -> TokenLogprob:
         spelling = tokenizer.token_bytes(token, special=True)
         return TokenLogprob(token, logprob(results, row, token), spelling, top)

@@ -98,8 +98,8 @@ class SamplingOptions(SimpleNamespace):
 
     def updated(self, options: Mapping[str, Any], n_vocab: int) -> Self:
         """A copy with a caller's options in place of these. A bad one raises `ArgumentError`."""
-        for name in options.keys() - OPTIONS.keys():
-            raise unknown_option(name, OPTIONS)
+        if unknown := options.keys() - OPTIONS.keys():
+            raise unknown_option(min(unknown), OPTIONS)
         given = {name: value for name, value in options.items() if value is not None}
         if "json_schema" in given and "regex" in given:
             raise ArgumentError("Give either json_schema or regex, not both.")
@@ -107,7 +107,7 @@ class SamplingOptions(SimpleNamespace):
         return type(self)(**vars(self) | checked)
 
     def for_choice(self, index: int) -> Self:
-        """The options of one of a prompt's choices: with one seed, they would all be the same."""
+        """The options of one of a prompt's choices, each of which has a seed of its own."""
         if self.seed is None or not index:
             return self
         return type(self)(**vars(self) | {"seed": self.seed + index})

@@ -24,7 +24,7 @@ def _key(job: Job) -> _Key | None:
 
 
 class PictureQueue:
-    """For the stepper's thread, except that any may call `cancel_if_unwanted`."""
+    """The jobs that wait for pictures. Only `cancel_if_unwanted` is for other threads."""
 
     def __init__(self) -> None:
         self._jobs: weakref.WeakKeyDictionary[Job, None] = weakref.WeakKeyDictionary()
@@ -72,7 +72,7 @@ class PictureQueue:
             self._credit -= max(time.perf_counter() - started, 1e-6)
 
     def _run_piece(self) -> bool:
-        """False if there is none to run."""
+        """Run one piece of a picture. Return False if there is none."""
         waiting: dict[_Key, list[Job]] = {}
         for job in self._jobs:
             if (key := _key(job)) in self._recent:

@@ -19,7 +19,7 @@ from skainet.runtime.caches.prefixes import shared_length
 from skainet.runtime.caches.sequences import CachedSequence
 
 SMALL_CHUNK = 128
-"""The rows for prompts while somebody watches tokens arrive, and an isolated job's chunk."""
+"""The rows for prompts while a decoding job is streamed, and an isolated job's chunk."""
 
 
 @dataclass(slots=True)
@@ -79,7 +79,7 @@ class DecoderScheduler:
         n_rows = len(self._step)
         budget = _TokenBudget(self._limits.rows - n_rows, self._limits.outputs - n_rows)
         if n_rows < len(running):
-            if any(request.job.is_watched for request in self._step):
+            if any(request.job.is_streamed for request in self._step):
                 budget.rows = min(budget.rows, SMALL_CHUNK)
             self._plan_prompts(budget)
         step, self._step = list(self._step.values()), {}

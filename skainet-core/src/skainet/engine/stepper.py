@@ -27,7 +27,7 @@ class Stepper:
     def __init__(
         self, programs: Sequence[Program], new_scheduler: Callable[[], Scheduler], watch: Watch
     ) -> None:
-        """It runs the first of `programs`, and closes them all. `watch` has the files they map."""
+        """Run the first of `programs`, and close them all. `watch` has the files they map."""
         self.watch = watch
         self._program, self._programs = programs[0], programs
         self._new_scheduler = new_scheduler
@@ -196,7 +196,7 @@ class Stepper:
                 self.cancel(list(self._jobs), error)
 
     def _take_arrivals(self, scheduler: Scheduler) -> bool:
-        """Pass new jobs to the scheduler. False if the thread has nothing more to do."""
+        """Pass new jobs to the scheduler. Return whether there is anything left to do."""
         backlogged = scheduler.sweep()
         self._pictures.sweep()
         with self._lock:
@@ -256,7 +256,7 @@ class Stepper:
                     work.job.end(error.with_traceback(None) if is_expected else error)
 
     def _restart_in_child(self) -> None:
-        """A fork copies no thread, and may have caught ours halfway through changing the caches."""
+        """Start afresh after a fork, which copies no thread and may have caught ours mid-step."""
         jobs = list(self._jobs)
         self._reset()
         for job in jobs:

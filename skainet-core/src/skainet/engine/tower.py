@@ -19,7 +19,7 @@ _WAIT_SECONDS = 0.005
 
 
 def _first_tile(tiles: Iterator[Inputs]) -> Generator[bool, None, Inputs]:
-    """Get it on another thread, as a photo takes too long to decode and scale in one piece."""
+    """Prepare the first tile on another thread, as decoding a photo is too long for one piece."""
     tile: Future[Inputs] = Future()
 
     def prepare() -> None:

@@ -1,4 +1,4 @@
-"""Counts that users give: of threads, tokens and bytes."""
+"""Parses and checks the counts that users give, and words sizes for messages."""
 
 import re
 from numbers import Integral

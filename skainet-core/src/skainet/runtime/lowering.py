@@ -14,6 +14,8 @@ from skainet.tensors import PackedTensor
 
 @dataclass(frozen=True)
 class LoweredRun:
+    """A run with its provider's kernels."""
+
     provider: Provider
     run: Run
     kernels: tuple[Kernel, ...]

@@ -13,6 +13,8 @@ ALIGNMENT = 64
 
 @dataclass(frozen=True)
 class SlabLayout:
+    """Each value's offset in the slab, and the slab's size."""
+
     offsets: Mapping[Value, int]
     nbytes: int
 

@@ -21,7 +21,7 @@ Resident = Literal["all", "read whole", "none"]
 """Which mapped weights are in memory after the load: "read whole" leaves out looked-up tables."""
 
 
-def mapped_bytes(tensors: Iterable[PackedTensor], stored: Mapping[str, PackedTensor]) -> int:
+def view_bytes(tensors: Iterable[PackedTensor], stored: Mapping[str, PackedTensor]) -> int:
     """The bytes of the files that these tensors are views of. Views of one tensor count once."""
     viewed: Counter[str] = Counter()
     for tensor in tensors:
@@ -32,11 +32,11 @@ def mapped_bytes(tensors: Iterable[PackedTensor], stored: Mapping[str, PackedTen
     )
 
 
-def viewed_bytes(graphs: Iterable[Lowered], checkpoints: Sequence[Checkpoint]) -> int:
-    """The `mapped_bytes` of several graphs. A name is capped only if one checkpoint has it."""
+def mapped_bytes(graphs: Iterable[Lowered], checkpoints: Sequence[Checkpoint]) -> int:
+    """The bytes of the files that these graphs read in place."""
     names = Counter(name for each in checkpoints for name in each.tensors)
     stored = {n: t for each in checkpoints for n, t in each.tensors.items() if names[n] == 1}
-    return mapped_bytes({tensor for each in graphs for tensor in each.mapped_tensors}, stored)
+    return view_bytes({tensor for each in graphs for tensor in each.mapped_tensors}, stored)
 
 
 def copied_bytes(graphs: Collection[Lowered]) -> int:
@@ -103,7 +103,7 @@ def bring_in(
         _map_in(lowered, resident)
     if trace:
         sizes = {
-            "mapped weights": viewed_bytes(graphs, checkpoints),
+            "mapped weights": mapped_bytes(graphs, checkpoints),
             "copied weights": copied_bytes(graphs),
         }
         owner = next(iter(graphs)).graph

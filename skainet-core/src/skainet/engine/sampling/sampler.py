@@ -67,7 +67,7 @@ class Sampler:
         return self._from_candidates(results, row, draws)
 
     def guess(self, ids: Ints, logits: Floats, position: int) -> Guess | None:
-        """Foretell `choose` from a draft's best logits, with the random numbers that it will use.
+        """Predict `choose` from a draft's best logits, with the random numbers that it will use.
 
         None if they are not finite, or if this model lacks their tokens.
         """

@@ -37,9 +37,9 @@ def drop_forks(step: Sequence[Work], caches: CacheManager) -> Iterable[tuple[Cac
         if not work.is_fork:
             chosen[work.job] = work.sequence, work
         elif work.is_taken:
-            heir, _ = chosen[work.job]
-            caches.drop_fork(work.sequence, heir)
-            chosen[work.job] = heir, work
+            original, _ = chosen[work.job]
+            caches.drop_fork(work.sequence, original)
+            chosen[work.job] = original, work
         else:
             caches.drop_fork(work.sequence)
     return chosen.values()

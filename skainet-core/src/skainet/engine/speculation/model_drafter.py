@@ -10,7 +10,7 @@ import numpy as np
 from skainet.engine.generation import Generation
 from skainet.engine.job import Job, Results, Work
 from skainet.engine.sampling.sampler import Guess
-from skainet.engine.speculation.calibration import GUESS_PRIOR, RUNNER_UP_PRIOR, Calibration
+from skainet.engine.speculation.acceptance import GUESS_PRIOR, RUNNER_UP_PRIOR, AcceptanceRates
 from skainet.engine.speculation.drafter import Draft
 from skainet.engine.speculation.predictor import Predictor
 from skainet.engine.speculation.prices import Prices
@@ -53,7 +53,7 @@ class ModelDrafter:
 
     def __init__(self, predictor: Predictor, main_results: Results) -> None:
         self._predictor, self._main_ids = predictor, main_results["top_ids"]
-        self._first, self._second = Calibration(GUESS_PRIOR), Calibration(RUNNER_UP_PRIOR)
+        self._first, self._second = AcceptanceRates(GUESS_PRIOR), AcceptanceRates(RUNNER_UP_PRIOR)
         self._pending: dict[Generation, _Guesses] = {}
         self._known: set[Job] = set()  # the jobs whose prompts the shortlist has seen
         self._salts: set[str] = set()  # of the jobs that the shortlist has last served

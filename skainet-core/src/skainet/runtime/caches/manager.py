@@ -39,7 +39,7 @@ class CacheManager:
         retained_bytes: int,
         least_units: Mapping[CacheSpec, int] | None = None,
     ) -> None:
-        """Beyond its `least_units`, a cache is used only once several sequences are open."""
+        """Pool the arrays. Beyond its `least_units`, a cache serves only several open sequences."""
 
         def pool(specs: Sequence[CacheSpec]) -> Pool:
             return Pool([arrays[spec] for spec in specs], (least_units or {}).get(specs[0]))
@@ -86,14 +86,14 @@ class CacheManager:
         return sequence
 
     def keep_shared(self, sequence: CachedSequence, lengths: Iterable[int]) -> None:
-        """Keep reusable the shortest worthwhile one of the prefixes that other prompts share."""
+        """Plan a snapshot at the shortest worthwhile prefix that other prompts share."""
         if self._uses_snapshots:
             shortest = len(sequence) + WORTH_SHARING
             if length := min((n for n in lengths if n >= shortest), default=0):
                 sequence.snapshots[length] = False
 
     def keep_for_follower(self, sequence: CachedSequence, length: int) -> int:
-        """Keep reusable about `length` tokens that a waiting prompt shares. Return how many."""
+        """Plan a snapshot near `length`, for a prompt that waits for it. Return its length."""
         if self._uses_snapshots:
             near = (n for n in sequence.snapshots if length - WORTH_SHARING <= n <= length)
             length = max(near, default=length)
@@ -101,7 +101,7 @@ class CacheManager:
         return length
 
     def keep_history(self, sequence: CachedSequence, length: int, *, starts_turn: bool) -> None:
-        """Keep reusable, room permitting, what a conversation's next prompt will begin with."""
+        """Plan an optional snapshot of what a conversation's next prompt will begin with."""
         length = sequence.key.round_down(length)
         if self._uses_snapshots and length > len(sequence):
             sequence.snapshots.setdefault(length, True)
@@ -169,7 +169,7 @@ class CacheManager:
         sequence.slide()
 
     def fork(self, sequence: CachedSequence, n_rows: int) -> CachedSequence | None:
-        """A sequence's twin for one step, with its next rows writable, if there is room.
+        """Copy a sequence for one step, with its next rows writable. None if there is no room.
 
         `drop_fork` must follow before the sequence itself is changed.
         """
@@ -180,11 +180,11 @@ class CacheManager:
         fork.truncate(0)
         return None
 
-    def drop_fork(self, fork: CachedSequence, heir: CachedSequence | None = None) -> None:
-        """Free a fork. An `heir`, its twin, first takes what the fork's rows have written."""
-        if heir is not None:
-            for mine, theirs in zip(heir.tables, fork.tables, strict=True):
-                mine.blocks, theirs.blocks = theirs.blocks, mine.blocks
+    def drop_fork(self, fork: CachedSequence, original: CachedSequence | None = None) -> None:
+        """Free a fork. Given its `original`, that first takes what the fork's rows wrote."""
+        if original is not None:
+            for target, source in zip(original.tables, fork.tables, strict=True):
+                target.blocks, source.blocks = source.blocks, target.blocks
         fork.truncate(0)
 
     def abort(self, sequence: CachedSequence) -> None:

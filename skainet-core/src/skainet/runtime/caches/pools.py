@@ -18,7 +18,7 @@ class Pool:
     """
 
     def __init__(self, arrays: Sequence[NDArray[Any]], n_least: int | None = None) -> None:
-        """It hands out only `n_least` blocks until it is widened; by default, all of them."""
+        """Hand out only `n_least` blocks until it is widened; by default, all of them."""
         self._arrays = arrays
         self._ref_counts: list[int] = []  # for each block that has ever been allocated
         self._freed: list[int] = []  # a heap

@@ -14,7 +14,7 @@ _PER_CONVERSATION = 4
 
 
 class RetainedPrefixes:
-    """Evicts the least recently used. With `uses_snapshots`, a sequence is of use only whole."""
+    """An LRU cache of sequences. With `uses_snapshots`, a sequence is of use only whole."""
 
     def __init__(self, budget_bytes: int, *, uses_snapshots: bool) -> None:
         self._budget, self._uses_snapshots = budget_bytes, uses_snapshots
@@ -30,14 +30,14 @@ class RetainedPrefixes:
             if can_cover and _is_prefix(kept, sequence):
                 if kept.turn_start == len(sequence):
                     sequence.turn_start = kept.turn_start
-                self._shorten(kept, len(kept))
+                self._drop(kept)
         self._touch_turn_starts(sequence)
         for kept in self._kept[:]:  # many may finish at once, while more of their batch wait
             if _is_batch_prefix(kept, sequence):
                 self._touch(kept)
         self._kept.append(sequence)
         for kept in self._kept[: -self._n_affordable()]:
-            self._shorten(kept, len(kept))
+            self._drop(kept)
 
     def note_reuse(self, source: CachedSequence, sequence: CachedSequence) -> None:
         """Count `source` as used by `sequence`, if that reuses at least half of it."""
@@ -79,6 +79,9 @@ class RetainedPrefixes:
             self._touch(min(starts, key=len))
             self._touch(max(starts, key=len))
 
+    def _drop(self, kept: CachedSequence) -> None:
+        self._shorten(kept, len(kept))
+
     def _shorten(self, kept: CachedSequence, n_tokens: int) -> None:
         kept.truncate(max(0, len(kept) - n_tokens))
         if not kept.tokens:
@@ -97,11 +100,8 @@ class RetainedPrefixes:
             for table in kept.tables:
                 seen.setdefault(table.pool, set()).update(table.held)
             is_over = sum(p.block_bytes * len(blocks) for p, blocks in seen.items()) > self._budget
-            if (
-                is_over
-                and count
-                and not (count < _PER_CONVERSATION and _is_prefix(kept, latest[0]))
-            ):
+            is_exempt = not count or (count < _PER_CONVERSATION and _is_prefix(kept, latest[0]))
+            if is_over and not is_exempt:
                 return count
         return len(latest)
 

@@ -46,8 +46,8 @@ class CachedSequence:
         """Become the first `length` tokens of `source`, which must be reusable, without a copy."""
         self.tokens = source.tokens[:length]
         self.n_tentative = source._n_tentative_at(length)
-        for mine, theirs in zip(self.tables, source.tables, strict=True):
-            mine.share_from(theirs, length)
+        for table, source_table in zip(self.tables, source.tables, strict=True):
+            table.share_from(source_table, length)
         self.slide()
 
     def reserve(self, n_rows: int) -> int:

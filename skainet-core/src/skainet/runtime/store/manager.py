@@ -13,7 +13,7 @@ from skainet.runtime.program import Segment
 from skainet.runtime.store.folder import EntryFolder
 from skainet.runtime.store.names import EntryNames
 from skainet.runtime.store.restoring import StoredPrefixes
-from skainet.runtime.store.saving import SequenceSaver, checkpoints_between
+from skainet.runtime.store.saving import SequenceSaver, snapshots_between
 from skainet.runtime.store.writer import BlockWriter
 
 
@@ -28,7 +28,7 @@ class PrefixStore:
         self._writer: BlockWriter | None = None
 
     def new_writer(self) -> BlockWriter:
-        """A writer in place of the last, whose blocks are about to be used for other tokens."""
+        """Replace the writer, as the last one's blocks are about to be used for other tokens."""
         if self._writer:
             self._writer.unpin_all()
         self._writer = BlockWriter(self.folder, self._is_stale)
@@ -81,9 +81,9 @@ class StoringCacheManager(CacheManager):
         False if the open sequences leave no room.
         """
         if match.source is not None:  # first, as making room in any pool may evict the source
-            for table, theirs in zip(sequence.tables, match.source.tables, strict=True):
+            for table, source_table in zip(sequence.tables, match.source.tables, strict=True):
                 if table.keeps_every_position:
-                    table.share_from(theirs, match.length // PAGE_TOKENS * PAGE_TOKENS)
+                    table.share_from(source_table, match.length // PAGE_TOKENS * PAGE_TOKENS)
         for number, table in enumerate(sequence.tables):
             needed = len(table.needed_at(len(sequence))) - len(table.blocks)
             held = set(table.held).union(*(other.tables[number].held for other in self._open))
@@ -107,11 +107,11 @@ class StoringCacheManager(CacheManager):
     def keep_history(self, sequence: CachedSequence, length: int, *, starts_turn: bool) -> None:
         super().keep_history(sequence, length, starts_turn=starts_turn)
         saver = self._savers[sequence]
-        wanted = checkpoints_between(len(sequence), length) if self._uses_snapshots else {length}
-        for checkpoint in map(sequence.key.round_down, wanted):
-            if checkpoint > len(sequence) and checkpoint not in sequence.snapshots:
-                sequence.snapshots[checkpoint] = True
-                saver.checkpoints.add(checkpoint)
+        wanted = snapshots_between(len(sequence), length) if self._uses_snapshots else {length}
+        for end in map(sequence.key.round_down, wanted):
+            if end > len(sequence) and end not in sequence.snapshots:
+                sequence.snapshots[end] = True
+                saver.own_snapshots.add(end)
         if self._uses_snapshots:  # so that the snapshot that it starts from counts as used
             saver.save_prefix(len(sequence))
 
@@ -125,7 +125,7 @@ class StoringCacheManager(CacheManager):
         saver = self._savers[sequence]
         for length in sorted(n for n in sequence.snapshots if n <= len(sequence)):
             saver.save_prefix(length)
-            if length in saver.checkpoints and sequence.snapshots[length]:
+            if length in saver.own_snapshots and sequence.snapshots[length]:
                 del sequence.snapshots[length]
         super()._take_snapshots(sequence, is_crowded)
 

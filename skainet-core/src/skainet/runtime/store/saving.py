@@ -7,13 +7,13 @@ from skainet.runtime.caches.sequences import CachedSequence
 from skainet.runtime.store.names import EntryNames
 from skainet.runtime.store.writer import BlockWrite, BlockWriter
 
-_CHECKPOINT_GAP = 2 * PAGE_TOKENS
-"""A checkpoint costs a step and a whole state, so it must save reading this many tokens."""
+_SNAPSHOT_GAP = 2 * PAGE_TOKENS
+"""A stored snapshot costs a step and a whole state, so it must save reading this many tokens."""
 _NS_PER_PAGE = 100
 """Each page counts as older than the one before, so that eviction takes a prefix from its end."""
 
 
-def checkpoints_between(start: int, end: int) -> set[int]:
+def snapshots_between(start: int, end: int) -> set[int]:
     """Where to store a window or a state while a prompt is read from `start` to `end`.
 
     Nobody knows yet where a later prompt will part from this one. At distances that double from
@@ -21,7 +21,7 @@ def checkpoints_between(start: int, end: int) -> set[int]:
     """
     distances = [PAGE_TOKENS << n for n in range((end // PAGE_TOKENS).bit_length())]
     lengths = {*distances, *(end - distance for distance in distances)}
-    return {length for length in lengths if start + _CHECKPOINT_GAP <= length < end}
+    return {length for length in lengths if start + _SNAPSHOT_GAP <= length < end}
 
 
 class SequenceSaver:
@@ -31,7 +31,7 @@ class SequenceSaver:
         self._sequence, self._names, self._writer = sequence, names, writer
         self._used_ns = time.time_ns()
         self._n_saved = 0  # the whole pages of full attention
-        self.checkpoints: set[int] = set()
+        self.own_snapshots: set[int] = set()
         """The lengths among the sequence's snapshots that only the store wants."""
 
     def save_pages(self) -> None:

@@ -39,7 +39,7 @@ class BlockWriter:
     """A queue of blocks to write. Only its caller's thread changes the pools."""
 
     def __init__(self, folder: EntryFolder, is_stale: Callable[[], bool]) -> None:
-        """Nothing is written once `is_stale` says that the model's files have changed."""
+        """Write to `folder`, until `is_stale` says that the model's files have changed."""
         self._folder, self._is_stale = folder, is_stale
         self._executor = ThreadPoolExecutor(1, "skainet-store")
         self._process = os.getpid()

@@ -15,7 +15,7 @@ _LEAST_BY_CHANCE = 0.6  # over so few trials, luck alone seldom gives less of th
 _PROOF = 3  # hits among them; a predictor with fewer has not shown that it is of use
 
 
-class Calibration:
+class AcceptanceRates:
     """The share of hits in each bin of confidence, and how often each bin comes up.
 
     Bins learn slowly, so all are marked down while far fewer guesses hit than they promise.
