@@ -17,6 +17,7 @@ This holds eight tasks' worth at the usual sizes; a longer cache takes more roun
 
 
 def can_lower(op: ops.Op) -> bool:
+    """Whether the native kernels can run this op, with its encodings and sizes."""
     match op:
         case ops.Embed() | ops.Matmul() | ops.ExpertMatmul():
             return op.tensors[0].encoding.name in _native.Encoding.__members__
@@ -30,6 +31,7 @@ def can_lower(op: ops.Op) -> bool:
 
 
 def lower(run: Run, build: str) -> list[NativeKernel]:
+    """The kernels that compute a run of nodes, fused where they can be."""
     products = ProductLowering(build, run.limits)
     angles: dict[tuple[ops.Rope, Domain], Value] = {}
     kernels: list[NativeKernel] = []

@@ -34,6 +34,8 @@ def _encoding(matmul: Node) -> _native.Encoding:
 
 
 class ProductLowering:
+    """Turns the matrix products of one run into kernels."""
+
     def __init__(self, build: str, limits: Limits) -> None:
         self._build = build
         self._limits = limits

@@ -13,6 +13,8 @@ _VALUES_PER_CALL = 1 << 24  # a fraction of a second, after which Ctrl-C and oth
 
 
 class NativeQuantizer(Quantizer):
+    """Encodes matrices with the C++ kernels, on the shared threads."""
+
     def __init__(self, build: str, threads: int) -> None:
         self._pool = shared_pool()
         self._kernels = _native.Quantizer(build, self._pool, threads)

@@ -38,6 +38,8 @@ class Target:
 
 @dataclass(frozen=True, eq=False)
 class NativeKernel(Kernel):
+    """A kernel, as the function that appends it to a C++ program."""
+
     domain: Domain
     append: Callable[[Target], None]
 

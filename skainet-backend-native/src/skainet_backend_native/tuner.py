@@ -40,7 +40,7 @@ class _Round:
     def __init__(self, challengers: Sequence[Tuning], pairs: Pairs) -> None:
         self._challengers, self._pairs = challengers, pairs
         self._fields = np.array(challengers, np.int32)
-        self._alive = np.arange(len(challengers))
+        self._remaining = np.arange(len(challengers))
         self._sums = np.zeros((4, len(challengers)))  # of w, w^2, w * gain and w * gain^2
         self._n_steps, self._seconds = 0, 0.0
         self.winner: Tuning | None = None
@@ -49,14 +49,16 @@ class _Round:
     def is_over(self) -> bool:
         is_long = self._seconds >= _ROUND_SECONDS and self._n_steps >= _ROUND_STEPS.start
         is_long = is_long or self._n_steps >= _ROUND_STEPS.stop
-        return bool(self.winner) or not len(self._alive) or is_long
+        return bool(self.winner) or not len(self._remaining) or is_long
 
-    def deal(self, table: NDArray[np.int32]) -> None:
+    def assign(self, table: NDArray[np.int32]) -> None:
         """Give challengers their kernels. They swap sides, and then move on to the next pair."""
         side, shift = self._n_steps % 2, self._n_steps // 2
         self._tried, self._controls = self._pairs[:, side], self._pairs[:, 1 - side]
-        self._dealt = self._alive[(np.arange(len(self._pairs)) + shift) % len(self._alive)]
-        table[self._tried] = self._fields[self._dealt]
+        self._assigned = self._remaining[
+            (np.arange(len(self._pairs)) + shift) % len(self._remaining)
+        ]
+        table[self._tried] = self._fields[self._assigned]
 
     def observe(self, nanoseconds: NDArray[np.int64]) -> None:
         self._n_steps += 1
@@ -66,19 +68,19 @@ class _Round:
         # A kernel counts by its length. Noise only adds time, so the shorter reading is the truer.
         weights = np.minimum(tried, control)
         terms = (weights, weights**2, weights * gains, weights * gains**2)
-        self._sums += [np.bincount(self._dealt, term, len(self._challengers)) for term in terms]
+        self._sums += [np.bincount(self._assigned, term, len(self._challengers)) for term in terms]
         self._judge()
 
     def _judge(self) -> None:
-        total, squares, gain, gain_squares = self._sums[:, self._alive] + 1e-9
+        total, squares, gain, gain_squares = self._sums[:, self._remaining] + 1e-9
         mean = gain / total
         variance = np.maximum(gain_squares / total - mean**2, _LEAST_DEVIATION**2)
         # Unequal weights leave total^2 / squares comparisons, one of which goes to the variance.
         error = _CONFIDENCE * np.sqrt(variance / np.maximum(total**2 / squares - 1, 1e-9))
         certain = mean - error
         if certain.max() > _LEAST_GAIN and self._n_steps > 1:  # so it has been on both sides
-            self.winner = self._challengers[self._alive[certain.argmax()]]
-        self._alive = self._alive[mean + error > _LEAST_GAIN]
+            self.winner = self._challengers[self._remaining[certain.argmax()]]
+        self._remaining = self._remaining[mean + error > _LEAST_GAIN]
 
 
 class Tuner:
@@ -123,11 +125,11 @@ class Tuner:
             self._round, self._rest_left = None, self._next_rest
             self._next_rest = min(2 * self._next_rest, _LONGEST_REST)
         else:
-            self._round.deal(self.table)
+            self._round.assign(self.table)
 
     def _begin_round(self) -> None:
         if len(pairs := self._pairs()):
             self._round = _Round(list(self._alternatives(self.best)), pairs)
-            self._round.deal(self.table)
+            self._round.assign(self.table)
         else:
             self._rest_left = np.inf

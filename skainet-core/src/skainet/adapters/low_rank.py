@@ -12,6 +12,8 @@ Pick = Ints | slice
 
 
 class Factors(NamedTuple):
+    """The two matrices whose product an adapter adds to a weight."""
+
     b: Floats
     """(rows, rank), with the adapter's scale in it."""
     a: Floats

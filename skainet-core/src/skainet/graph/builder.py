@@ -156,10 +156,12 @@ class Builder:
     def route(
         self, scores: Value, n_chosen: int, *, normalize: bool = True, given: Value | None = None
     ) -> tuple[Value, Value]:
-        """Choose experts by `scores`. Their shares are `given`, or else the scores' softmax."""
+        """Choose the experts with the best `scores`: their ids, and their shares in the sum.
+
+        The shares are `given`, or else the scores' softmax.
+        """
         inputs = (scores, given) if given else (scores,)
         _require(inputs[-1].width == scores.width, "route", *inputs)
-        """Choose the best experts: their ids, and their weights in the sum."""
         ids, shares = Value(n_chosen, dtype="int32"), Value(n_chosen)
         self._nodes.append(Node(ops.Route(n_chosen, normalize), inputs, (ids, shares)))
         self._n_experts[ids] = scores.width

@@ -95,7 +95,8 @@ class _Gatherer:
         return {name: found[operands] for name, operands in self._operands.items()}
 
 
-def can_write(graph: Graph) -> bool:
+def can_generate(graph: Graph) -> bool:
+    """Whether the model predicts tokens, and so can write its own calibration text."""
     return "top_ids" in graph.results
 
 
@@ -112,32 +113,32 @@ def calibrate(
     matrices: Mapping[str, PackedTensor],
     sequences: Sequence[list[int]],
     *,
-    write_to: int,
+    generate_to: int,
     eos_ids: Collection[int],
     packer: Packer,
     advance: Callable[[int], object],
 ) -> dict[str, Statistics]:
     """The statistics of those of `matrices` that the graph multiplies by, under their names.
 
-    The model continues each sequence, in place, until it has `write_to` tokens, and may not end
+    The model continues each sequence, in place, until it has `generate_to` tokens, and may not end
     it. Its text is read only once: as it is written. `advance` is told of each step's tokens.
     """
     graph = graph.with_quantized_caches()  # half the memory, for noise that the sums do not show
     gatherer = _Gatherer(graph, matrices, packer.quantizer)
-    if can_write(graph):
+    if can_generate(graph):
         firsts = [sequence[:1] for sequence in sequences[:_FEWEST_SEQUENCES]]
         for results, _ in forward.steps(gatherer.graph, firsts, 1, len(firsts), packer.threads):
             gatherer.add_first_tokens(results)
-    length = max(write_to, *map(len, sequences))
+    length = max(generate_to, *map(len, sequences))
     room = max(_CACHE_BYTES, _CACHE_SHARE * sum(tensor.nbytes for tensor in graph.tensors))
     affordable = int(room / max(1, forward.sequence_bytes(graph, length)))
     at_once = next((n for n in (forward.MOST_SEQUENCES, 32) if n <= affordable), _FEWEST_SEQUENCES)
-    at_once = min(at_once, len(sequences)) if write_to else 1
+    at_once = min(at_once, len(sequences)) if generate_to else 1
     rng = np.random.default_rng(_SEED)
     for results, ends in forward.steps(gatherer.graph, sequences, length, at_once, packer.threads):
         gatherer.add(results)
         for index, row in ends.items():
-            if len(sequences[index]) < write_to:
+            if len(sequences[index]) < generate_to:
                 sequences[index].append(_sample(results, row, eos_ids, rng))
         advance(len(next(iter(results.values()))))
     return gatherer.statistics()

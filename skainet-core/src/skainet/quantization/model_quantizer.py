@@ -17,7 +17,7 @@ from skainet.errors import ArgumentError
 from skainet.formats import Checkpoint
 from skainet.quantization.budget import cheapest_within, stored_bytes
 from skainet.quantization.recipe import ImatrixFile, Recipe
-from skainet.quantization.source_model import Stage, Subject
+from skainet.quantization.source_model import SourceModel, StageProgress
 from skainet.quantization.statistics import Statistics
 from skainet.tensors import Bytes, Encoding, Ints, PackedTensor
 
@@ -27,7 +27,7 @@ _UNMEASURED = "Q4_K"
 _ROWS_OF_OLDER_IMATRIX = 1000
 
 
-class Quantizing:
+class ModelQuantizer:
     """One conversion's matrices, under their GGUF names, and what is learnt about them."""
 
     def __init__(
@@ -36,7 +36,7 @@ class Quantizing:
         matrices: Mapping[str, PackedTensor],
         recipe: Recipe,
         threads: int,
-        stage: Stage,
+        stage: StageProgress,
     ) -> None:
         if is_head_alone(checkpoint) or not registry().available():  # it cannot be run
             recipe = replace(recipe, calibration=False)
@@ -90,8 +90,8 @@ class Quantizing:
         return PackedTensor(name, matrix.shape, encoding, read, f"{matrix.encoding} to {encoding}")
 
     @cached_property
-    def _subject(self) -> Subject:
-        return Subject(self._checkpoint, self._encodable, self._packer, self._stage)
+    def _source(self) -> SourceModel:
+        return SourceModel(self._checkpoint, self._encodable, self._packer, self._stage)
 
     @cached_property
     def _statistics(self) -> dict[str, Statistics]:
@@ -99,7 +99,7 @@ class Quantizing:
         if isinstance(source, ImatrixFile):
             found = _from_imatrix(source, self._encodable)
         elif source:
-            found = self._subject.statistics(source if isinstance(source, str) else None)
+            found = self._source.statistics(source if isinstance(source, str) else None)
         else:
             found = {}
         return {name: each for name, each in found.items() if each.is_usable}
@@ -121,7 +121,7 @@ class Quantizing:
     def _choices(self, name: str) -> list[Encoding]:
         """The encodings worth considering for a matrix, smallest first and up to its own."""
         matrix = self._matrices[name]
-        if name not in self._subject.tensor_names:
+        if name not in self._source.tensor_names:
             return [fitting(_UNMEASURED, matrix)]
         ladder = dict.fromkeys(fitting(each, matrix) for each in _LADDER)
         own_bytes = stored_bytes(matrix)
@@ -132,7 +132,7 @@ class Quantizing:
     ) -> dict[str, Encoding]:
         statistics = self._statistics
         costs = {name: {each[0]: 0.0} for name, each in choices.items()}
-        costs |= self._subject.costs(
+        costs |= self._source.costs(
             {name: each for name, each in choices.items() if len(each) > 1},
             lambda name: self._weighted(name, statistics.get(name)),
             statistics,

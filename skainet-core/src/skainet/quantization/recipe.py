@@ -17,6 +17,8 @@ Calibration = str | os.PathLike[str] | bool | None
 
 @dataclass(frozen=True)
 class ImatrixFile:
+    """An importance matrix that llama.cpp made, by tensor name."""
+
     path: Path
     sums: Mapping[str, Sums]
 

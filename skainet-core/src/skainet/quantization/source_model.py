@@ -14,7 +14,7 @@ from skainet.backends.packing import Packer
 from skainet.errors import ArgumentError, SkainetError
 from skainet.formats import Checkpoint
 from skainet.graph import Graph
-from skainet.quantization.calibration import calibrate, can_write
+from skainet.quantization.calibration import calibrate, can_generate
 from skainet.quantization.openings import openings
 from skainet.quantization.sensitivity import Costs, Prober, probe_groups
 from skainet.quantization.statistics import Statistics
@@ -32,19 +32,21 @@ _PIECE = 8192
 """Characters. No more of a text is tokenized than this for each window."""
 _PROBE_SEQUENCES, _PROBE_TOKENS = 2, 64
 
-Stage = Callable[[str, int, str], contextlib.AbstractContextManager[Callable[[int], object]]]
+StageProgress = Callable[
+    [str, int, str], contextlib.AbstractContextManager[Callable[[int], object]]
+]
 """Shows a stage's progress: given its name, its total and its unit, yields what advances it."""
 
 
-class Subject:
-    """Nothing is built or run until it is needed."""
+class SourceModel:
+    """Runs the unquantised model. Nothing is built or run until it is needed."""
 
     def __init__(
         self,
         checkpoint: Checkpoint,
         matrices: Mapping[str, PackedTensor],
         packer: Packer,
-        stage: Stage,
+        stage: StageProgress,
     ) -> None:
         self._checkpoint, self._packer, self._stage = checkpoint, packer, stage
         self._matrices = matrices
@@ -53,8 +55,8 @@ class Subject:
 
     @cached_property
     def graph(self) -> Graph:
-        """Its matrices have their GGUF names."""
-        return self._description.graph(self._fitting(_TEXT_WINDOW))
+        """The model's graph, whose matrices have their GGUF names."""
+        return self._description.graph(self._within_context(_TEXT_WINDOW))
 
     @cached_property
     def tensor_names(self) -> frozenset[str]:
@@ -65,17 +67,17 @@ class Subject:
 
         The statistics of a few tokens are worse than none, and leave nothing to probe on.
         """
-        self._sequences, write_to = self._windows(text) if text else [], 0
+        self._sequences, generate_to = self._windows(text) if text else [], 0
         if sum(map(len, self._sequences)) < SEQUENCE_TOKENS:
-            write_to = self._fitting(SEQUENCE_TOKENS) if can_write(self.graph) else 0
-            self._sequences += self._openings(n_sequences or self._n_sequences(write_to))
-        total = sum(max(write_to, len(each)) for each in self._sequences)
+            generate_to = self._within_context(SEQUENCE_TOKENS) if can_generate(self.graph) else 0
+            self._sequences += self._openings(n_sequences or self._n_sequences(generate_to))
+        total = sum(max(generate_to, len(each)) for each in self._sequences)
         with self._stage("Calibrating", total, "token") as advance:
             return calibrate(
                 self.graph,
                 self._matrices,
                 self._sequences,
-                write_to=write_to,
+                generate_to=generate_to,
                 eos_ids=self._tokenizer.eos_ids if self._tokenizer else (),
                 packer=self._packer,
                 advance=advance,
@@ -118,11 +120,11 @@ class Subject:
             return Tokenizer(self._checkpoint.read_vocabulary())
         return None
 
-    def _fitting(self, length: int) -> int:
+    def _within_context(self, length: int) -> int:
         return min(length, self._description.default_context)
 
     def _embedded(self, ids: list[int]) -> list[int]:
-        """Without tokens that have no embedding, such as a picture's."""
+        """The ids that have an embedding, which a picture's marker may lack."""
         return [token for token in ids if token < self._description.n_vocab]
 
     def _openings(self, count: int) -> list[list[int]]:
@@ -131,7 +133,7 @@ class Subject:
         if not known:
             rng = np.random.default_rng(0)
             known = rng.integers(self._description.n_vocab, size=(count, 8)).tolist()
-        longest = self._fitting(SEQUENCE_TOKENS)
+        longest = self._within_context(SEQUENCE_TOKENS)
         # A template's long preamble must leave room for the model to write.
         return [
             ids[:1] + ids[1:][-(longest // 2) :] if len(ids) > longest // 2 else ids[:]
@@ -143,7 +145,7 @@ class Subject:
         pieces = (text[at : at + _PIECE] for at in _spread(range(0, len(text), _PIECE)))
         ids = self._embedded(tokenizer.encode("".join(pieces), add_bos=False, special=True))
         first = tokenizer.with_bos([]) if tokenizer.vocabulary.add_bos else []
-        size = max(1, self._fitting(_TEXT_WINDOW) - len(first))
+        size = max(1, self._within_context(_TEXT_WINDOW) - len(first))
         if not ids:
             raise ArgumentError("The calibration text has no tokens of this model.")
         return [first + ids[start : start + size] for start in _spread(range(0, len(ids), size))]

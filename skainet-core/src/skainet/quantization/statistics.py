@@ -99,10 +99,10 @@ class Statistics:
         span = squares.shape[1]
         order = np.argsort(-(squares + first**2), kind="stable").astype(np.int32)
         matrices = np.empty((n_spans, span, span), np.float32)
-        for matrix, lower, turns, row in zip(matrices, moments, order, first, strict=True):
-            products = lower.take(_triangle(span)[turns].take(turns, axis=1))
+        for matrix, lower, columns, row in zip(matrices, moments, order, first, strict=True):
+            products = lower.take(_triangle(span)[columns].take(columns, axis=1))
             np.divide(products, typical * count, out=matrix)
-            matrix += np.outer(row[turns], row[turns])
+            matrix += np.outer(row[columns], row[columns])
         # Few rows show correlations by chance, so they are damped more.
         damping = (_DAMPING + span / count) * squares + _FIRST_DAMPING * first**2 + floor
         diagonals = matrices.reshape(n_spans, -1)[:, :: span + 1]

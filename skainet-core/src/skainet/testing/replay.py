@@ -38,6 +38,7 @@ Steps = Sequence[Sequence[Piece]]
 
 
 def all_at_once(case: Case) -> Steps:
+    """One step that holds all rows of all sequences."""
     return [[Piece(sequence, range(length)) for sequence, length in enumerate(case.lengths)]]
 
 
@@ -47,6 +48,7 @@ def _needs_whole_sequences(case: Case) -> bool:
 
 
 def row_by_row(case: Case) -> Steps:
+    """A step for each row, or for each sequence if the case's ops need them whole."""
     pieces = all_at_once(case)[0]
     if _needs_whole_sequences(case):
         return [[piece] for piece in pieces]
@@ -93,6 +95,8 @@ def rolled_back(case: Case) -> Steps:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What running a case gave."""
+
     results: dict[str, NDArray[Any]]
     """By sequence and then by position, whatever the steps were."""
     caches: dict[CacheSpec, NDArray[Any]]

@@ -37,7 +37,7 @@ from skainet.formats.holes import refuse_holes
 from skainet.formats.sources import local_path
 from skainet.formats.watch import Watch
 from skainet.quantization.budget import stored_bytes
-from skainet.quantization.model_quantizer import Quantizing
+from skainet.quantization.model_quantizer import ModelQuantizer
 from skainet.quantization.recipe import Calibration, Recipe
 from skainet.runtime.threads import thread_count
 from skainet.tensors import PackedTensor
@@ -116,8 +116,8 @@ def _contents(
     if is_recoded:
         other_bytes = header_bytes(temporary, metadata, tensors) if recipe.size else 0
         other_bytes += sum(stored_bytes(tensors[name]) for name in tensors.keys() - matrices)
-        quantizing = Quantizing(checkpoint, matrices, recipe, thread_count(), stage_bar)
-        tensors |= quantizing.tensors(other_bytes)
+        quantizer = ModelQuantizer(checkpoint, matrices, recipe, thread_count(), stage_bar)
+        tensors |= quantizer.tensors(other_bytes)
         metadata |= typed(gguf_output.encoding_keys(tensors, None if recipe.size else recipe.name))
     return metadata, tensors
 
