@@ -94,6 +94,21 @@ def write_split_gguf(path):
     return sorted(path.parent.glob(f"{path.stem}-*-of-00003.gguf"))
 
 
+def write_imatrix(path, squares):
+    tensors = {f"{name}.in_sum2": values[None] for name, values in squares.items()}
+    tensors |= {f"{name}.counts": np.full((1, 1), 1000, np.float32) for name in squares}
+    return write_gguf(path, {"general.type": "imatrix"}, tensors)
+
+
+def write_older_imatrix(path, squares):
+    entries = (
+        struct.pack(f"<i{len(name)}sii", len(name), name.encode(), 2, len(sums)) + sums.tobytes()
+        for name, sums in squares.items()
+    )
+    path.write_bytes(struct.pack("<i", len(squares)) + b"".join(entries))
+    return path
+
+
 def hf_weights():
     """transformers turns the halves of a head, where GGUF and llama2.c turn neighbours."""
     weights = {}

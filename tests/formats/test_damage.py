@@ -8,9 +8,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from fuzz.edits import edited_json
+from fuzz.harness import Draw
 
 from formats import samples
-from formats.exercise import complaint, with_json_edit
+from formats.exercise import complaint
 
 MEMORY_CAP = 8 << 20
 ESCAPE = "\x1b]0;x\x07\x9b2J"
@@ -293,12 +295,12 @@ def test_random_damage_is_refused_cleanly_or_is_harmless(tmp_path, kind, name, h
 )
 def test_random_edits_of_json_are_refused_cleanly_or_are_harmless(tmp_path, name):
     path = samples.write_folder(tmp_path, shards=2) / name
-    sound, draw, n_refused = path.read_bytes(), random.Random(0), 0
+    sound, draw, n_refused = path.read_bytes(), Draw(0), 0
     for _ in range(150):
         if path.suffix == ".json":
-            path.write_bytes(with_json_edit(sound, draw))
+            path.write_bytes(edited_json(sound, draw))
         else:
             header, weights = samples.split_safetensors(sound)
-            path.write_bytes(samples.join_safetensors(with_json_edit(header, draw), weights))
+            path.write_bytes(samples.join_safetensors(edited_json(header, draw), weights))
         n_refused += complaint(tmp_path) is not None
     assert n_refused > 50

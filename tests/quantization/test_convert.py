@@ -146,23 +146,13 @@ def squares_after_norms():
     }
 
 
-def write_imatrix(path, squares):
-    tensors = {f"{name}.in_sum2": values[None] for name, values in squares.items()}
-    tensors |= {f"{name}.counts": np.full((1, 1), 1000, np.float32) for name in squares}
-    keys = {"general.architecture": "llama", "general.type": "imatrix"}
-    return samples.write_gguf(path, keys, tensors)
-
-
 def test_both_formats_of_an_imatrix_give_one_file(wide, tmp_path):
     squares = squares_after_norms()
-    entries = (
-        struct.pack(f"<i{len(name)}sii", len(name), name.encode(), 2, WIDTH) + values.tobytes()
-        for name, values in squares.items()
-    )
-    (older := tmp_path / "imatrix.dat").write_bytes(struct.pack("<i", 10) + b"".join(entries))
+    newer = samples.write_imatrix(tmp_path / "i.gguf", squares)
+    older = samples.write_older_imatrix(tmp_path / "imatrix.dat", squares)
     a, b, plain = (
         skainet.convert(wide, tmp_path / f"{index}.gguf", quantize="Q4_K", calibration=given)
-        for index, given in enumerate([write_imatrix(tmp_path / "i.gguf", squares), older, False])
+        for index, given in enumerate([newer, older, False])
     )
     assert a.read_bytes() == b.read_bytes()
     for name in ("blk.0.attn_q.weight", "blk.1.ffn_up.weight"):
@@ -185,7 +175,7 @@ def test_bad_calibrations_are_refused(wide, tmp_path):
         tmp_path / "blank.txt": "no text",
         tmp_path / "cut.dat": "whole importance matrix",
         wide: "no importance matrix",
-        write_imatrix(tmp_path / "narrow.gguf", narrow): "another model.*attn_q",
+        samples.write_imatrix(tmp_path / "narrow.gguf", narrow): "another model.*attn_q",
         7: "must be a text file",
     }
     for given, cause in causes.items():

@@ -1,10 +1,21 @@
 """Every expected failure. A message is one sentence that names the cause, and a hint if any."""
 
+import re
 from collections.abc import Collection
+
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_LONGEST_MESSAGE = 4000
 
 
 class SkainetError(Exception):
     """The base of every expected failure."""
+
+    def __str__(self) -> str:
+        """The message as one line that is safe to print, whatever it quotes of a user's input."""
+        message, half = super().__str__(), _LONGEST_MESSAGE // 2
+        if len(message) > _LONGEST_MESSAGE:
+            message = f"{message[:half]}...{message[-half:]}"
+        return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], " ".join(message.splitlines()))
 
 
 class ArgumentError(SkainetError, ValueError):
