@@ -18,6 +18,7 @@ _SLICE = 1 << 16
 
 
 def checked_ids(ids: Ids, n_vocab: int) -> list[int]:
+    """Check that the ids are in the vocabulary and not empty, and make them a list."""
     if not (tokens := token_list(ids, n_vocab)):
         raise ArgumentError("The prompt is empty; give at least one token.")
     return tokens
@@ -31,6 +32,7 @@ def checked_list(items: Iterable[Item], name: str) -> list[Item]:
 
 
 def check_fits(n_tokens: int, context: int, *, with_answer: bool = False) -> None:
+    """Refuse a prompt that is longer than the context, or leaves no room for an answer."""
     if n_tokens + with_answer > context:
         room = ", which must hold the answer too" if n_tokens == context else ""
         raise _too_long(f"{n_tokens} tokens", n_tokens, context, room)

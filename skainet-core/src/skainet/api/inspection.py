@@ -81,7 +81,7 @@ def has_vision(model: Checkpoint) -> bool:
     with suppress(SkainetError):
         if projectors.missing_files(model):
             return True
-        if model.config.get("vision_config") or projectors.find_projector(model):
+        if projectors.has_tower(model):
             from skainet.assembly.preparation import prepare
             from skainet.assembly.tower import PreparedTower
 

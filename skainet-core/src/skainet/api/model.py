@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skainet.api.inputs import Ids, checked_list
+from skainet.api.pictures import PictureProcessor
 from skainet.api.progress import Progress, reporting
 from skainet.api.reading import completion_of
 from skainet.api.requests import ChatOptions, RawOptions, RequestProcessor
@@ -99,16 +100,14 @@ class Model:
     @cached_property
     def plan(self) -> MemoryPlan:
         """The memory plan that it was loaded with. A vision tower is planned on first use."""
-        processor = self._open_resources and self._open_resources.processor
-        if isinstance(processor, RequestProcessor):
-            return processor.pictures.plan
-        return self._text_plan
+        pictures = self._pictures
+        return pictures.plan if pictures else self._text_plan
 
     @property
     def has_vision(self) -> bool:
         """Whether it has a vision tower that can be run, so that messages may have images."""
-        processor = self._open_resources and self._open_resources.processor
-        return isinstance(processor, RequestProcessor) and processor.pictures.has_tower
+        pictures = self._pictures
+        return pictures is not None and pictures.has_tower
 
     @cached_property
     def fingerprint(self) -> str:
@@ -120,6 +119,7 @@ class Model:
 
     @property
     def tokenizer(self) -> Tokenizer:
+        """The model's tokenizer."""
         return self._resources.tokenizer
 
     def generate(self, prompt: str | Ids, **options: Unpack[RawOptions]) -> Completion:
@@ -277,19 +277,8 @@ class Model:
 
         A pair that is longer than the context is an error, unless `truncate` is true.
         """
-        resources = self._resources
-        reranker = resources.processor if isinstance(resources.processor, Reranker) else None
-        if self.task == "generate":
-            reranker = yes_no_reranker(
-                resources.tokenizer, resources.stepper, self.n_vocab, self.context_length
-            )
-        if not reranker:
-            raise ArgumentError(
-                f"{self.name} {_DOES[self.task]} and does not rerank; load a reranker, such as "
-                "cross-encoder/ms-marco-MiniLM-L6-v2."
-            )
         with reporting(progress, "document") as report:
-            return reranker.rerank(query, documents, top_n, truncate, prompt_name, report)
+            return self._reranker.rerank(query, documents, top_n, truncate, prompt_name, report)
 
     @property
     def _resources(self) -> Resources:
@@ -313,6 +302,25 @@ class Model:
                 "model, such as sentence-transformers/all-MiniLM-L6-v2."
             )
         return processor
+
+    @property
+    def _reranker(self) -> Reranker:
+        resources = self._resources
+        if isinstance(resources.processor, Reranker):
+            return resources.processor
+        parts = resources.tokenizer, resources.stepper, self.n_vocab, self.context_length
+        if self.task == "generate" and (reranker := yes_no_reranker(*parts)):
+            return reranker
+        raise ArgumentError(
+            f"{self.name} {_DOES[self.task]} and does not rerank; load a reranker, such as "
+            "cross-encoder/ms-marco-MiniLM-L6-v2."
+        )
+
+    @property
+    def _pictures(self) -> PictureProcessor | None:
+        """None for an encoder, and once the model is closed."""
+        processor = self._open_resources and self._open_resources.processor
+        return processor.pictures if isinstance(processor, RequestProcessor) else None
 
     @property
     def _scorer(self) -> Scorer:

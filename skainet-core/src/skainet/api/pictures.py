@@ -45,7 +45,7 @@ def _prepare_tower(prepared: Prepared) -> PreparedTower:
 
 @dataclass(frozen=True, eq=False)
 class _PictureRows:
-    """The `RowSource` of a picture."""
+    """The `RowSource` of a picture: it encodes the picture with the model's tower."""
 
     picture: Picture
     tower: PreparedTower
@@ -65,7 +65,7 @@ class _PictureRows:
 
 
 class PictureProcessor:
-    """A model's `PictureFormat`. It does nothing until the first picture. Threads may share it."""
+    """A model's `PictureFormat`. It prepares the tower on first use. Threads may share it."""
 
     def __init__(self, prepared: Prepared, tokenizer: Tokenizer, watch: Watch) -> None:
         self._prepared, self._tokenizer, self._watch = prepared, tokenizer, watch

@@ -1,4 +1,4 @@
-"""Turns prompts, messages and options into jobs, in the caller's thread, which gets any error."""
+"""Turns prompts, messages and options into jobs, in the caller's thread."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeGuard
@@ -84,8 +84,8 @@ class RequestProcessor:
         self, prompts: Sequence[str | Ids], options: Mapping[str, Any], n: int = 1
     ) -> list[Generation]:
         """Make `n` jobs for each prompt, with no template."""
-        for name in _CHAT_ONLY & options.keys():
-            raise ArgumentError(f"{name} needs a chat template; use `chat` or `stream_chat`.")
+        if names := _CHAT_ONLY & options.keys():
+            raise ArgumentError(f"{min(names)} needs a chat template; use `chat` or `stream_chat`.")
         sampling = self._sampling_options(options, without=_RAW_ONLY)
         answer = _answer_expression(sampling)
         grammar = answer and f"start: {answer}"
@@ -108,8 +108,8 @@ class RequestProcessor:
         self, conversations: Sequence[Messages], options: Mapping[str, Any], n: int = 1
     ) -> list[Generation]:
         """Make `n` jobs for each conversation, through the chat template."""
-        for name in _RAW_ONLY & options.keys():
-            raise ArgumentError(f"{name} is for a raw prompt; use `generate` or `stream`.")
+        if names := _RAW_ONLY & options.keys():
+            raise ArgumentError(f"{min(names)} is for a raw prompt; use `generate` or `stream`.")
         template_options = {name: options[name] for name in _CHAT_ONLY & options.keys()}
         sampling = self._sampling_options(options, without=_CHAT_ONLY)
         answer = _answer_expression(sampling)
@@ -128,9 +128,8 @@ class RequestProcessor:
 
         What every template must show is checked even before rendering.
         """
-        tools = (
-            None if template_options.get("tool_choice") == "none" else template_options.get("tools")
-        )
+        shows_tools = template_options.get("tool_choice") != "none"
+        tools = template_options.get("tools") if shows_tools else None
         texts = texts_in([_always_shown(messages), tools], "The messages and tools")
         self.refuse_if_huge(*(text.strip() for text in texts))
         if isinstance(messages, list | tuple):

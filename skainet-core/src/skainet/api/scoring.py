@@ -2,13 +2,14 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from skainet.api.inputs import Ids, check_fits, checked_ids, checked_list
+from skainet.api.progress import Report
 from skainet.api.requests import RequestProcessor
 from skainet.api.results import Perplexity, Score
 from skainet.engine.evaluation import Evaluation
@@ -58,6 +59,8 @@ def perplexity_windows(ids: list[int], window: int, tokenizer: Tokenizer) -> Ite
 
 
 class Scorer:
+    """Answers `Model.logits`, `score`, `choose` and `perplexity`."""
+
     def __init__(self, requests: RequestProcessor, stepper: Stepper) -> None:
         self._requests, self._stepper = requests, stepper
         self._tokenizer = requests.tokenizer
@@ -103,7 +106,7 @@ class Scorer:
         return {name: shares[ids] for name, ids in zip(names, spellings, strict=True)}
 
     def perplexity(
-        self, text: str | Ids, window: int | None, progress: Callable[[int, int], object] | None
+        self, text: str | Ids, window: int | None, progress: Report | None
     ) -> Perplexity:
         context, tokenizer = self._requests.context, self._tokenizer
         window = min(PERPLEXITY_WINDOW, context) if window is None else window

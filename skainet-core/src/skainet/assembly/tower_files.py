@@ -16,7 +16,7 @@ def has_tower_at_hand(prepared: Prepared) -> bool:
     model = prepared.checkpoint
     if prepared.description.task != "generate" or projectors.missing_files(model):
         return False
-    return bool(model.config.get("vision_config") or projectors.find_projector(model))
+    return projectors.has_tower(model)
 
 
 def rows_seen_together(prepared: Prepared) -> int:

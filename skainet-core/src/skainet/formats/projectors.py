@@ -17,6 +17,11 @@ ARCHITECTURE = "clip"
 FILE_TYPE = "mmproj"
 
 
+def has_tower(model: Checkpoint) -> bool:
+    """Whether a model has a vision tower inside it, or a projector beside it."""
+    return bool(model.config.get("vision_config") or find_projector(model))
+
+
 def tower_source(model: Checkpoint) -> Checkpoint | None:
     """The checkpoint that holds a model's tower, if it has one. What is missing is downloaded."""
     has_fetched = fetch_missing_files(model)

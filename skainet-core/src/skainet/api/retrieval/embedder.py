@@ -60,7 +60,7 @@ class Embedder(Retriever):
         return checked_count("dimensions", dimensions, width)
 
     def _passages(self, prompt: str, inputs: Sequence[str | Ids]) -> Iterator[Passage]:
-        """Token ids are taken as they are, with no prompt and no markers."""
+        """Frame and tokenize the texts. Token ids are taken as they are."""
         texts = [self._prepared(each, "The text") for each in inputs if isinstance(each, str)]
         framed = iter(self._framing.texts(prompt, texts, self.context))
         for each in inputs:

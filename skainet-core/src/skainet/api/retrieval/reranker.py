@@ -28,7 +28,7 @@ class Reranker(Retriever):
     """Answers `Model.rerank`."""
 
     def _message_format(self) -> str:
-        """A template that is made for pairs is used even if no file says so."""
+        """The stated format, or "flat" for a template that is made for pairs."""
         stated = self.settings.message_format
         return "flat" if stated == "none" and has_pair_template(self.tokenizer) else stated
 

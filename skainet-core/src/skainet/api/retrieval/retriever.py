@@ -53,7 +53,7 @@ class Retriever:
         return "".join(map(str.lower, text)) if self.settings.lowercase else text
 
     def _check_fits(self, passage: Passage, index: int, what: str, hint: str) -> None:
-        """`what` has a place for the number of the text."""
+        """Refuse a passage that is too long. `what` has a place for the number of its text."""
         if passage.full_length > self.context:
             raise ContextLengthError(
                 f"{what.format(index + 1)} has {passage.full_length} tokens, but the context is "
