@@ -11,7 +11,7 @@ from PIL import Image
 from starlette.responses import Response
 
 from skainet_cli.server import admission
-from skainet_cli.server.log import Recording
+from skainet_cli.server.log import RequestLogger
 from skainet_cli.server.metrics import Metrics
 from skainet_cli.server.pictures import MAX_PICTURES
 from skainet_cli.server.sizes import MAX_TEXT_BYTES
@@ -175,7 +175,7 @@ def test_the_bodies_of_all_requests_together_are_bounded(monkeypatch):
         await Response()(scope, receive, send)
 
     async def statuses():
-        app = Recording(admission.Admission(slow, 3, metrics := Metrics()), metrics)
+        app = RequestLogger(admission.Admission(slow, 3, metrics := Metrics()), metrics)
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client:
             post = partial(client.post, "http://localhost/", content=bytes(90))
             return [
