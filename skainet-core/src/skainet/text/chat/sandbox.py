@@ -152,11 +152,20 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters.update(filters)
         self.filters.update({name: _guarded(name, f) for name, f in self.filters.items()})
         self.filters.update(_each=_each, _sized=_sized)
+        self._safe_attributes: set[tuple[type, str]] = set()
 
     def instrumented(self, tree: nodes.Template) -> nodes.Template:
         _Instrumenter().visit(tree)
         tree.set_environment(self)
         return tree
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Jinja's verdict, which goes by the type. Asking each time took a third of a rendering."""
+        if (type(obj), attr) not in self._safe_attributes:
+            if not super().is_safe_attribute(obj, attr, value):
+                return False
+            self._safe_attributes.add((type(obj), attr))
+        return True
 
     def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
         raise SecurityError(f"it reaches for the forbidden attribute {attribute!r}")

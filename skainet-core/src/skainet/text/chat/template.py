@@ -12,6 +12,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 
 from skainet.errors import TemplateError
+from skainet.text.chat.loops import break_idle_loops
 from skainet.text.chat.sandbox import Budget, OverBudgetError, Sandbox, limited
 
 MAX_TEMPLATE_LENGTH = 200_000
@@ -94,6 +95,7 @@ class Template:
         with _blaming_the_template():
             tree = sandbox.parse(source)
             self.variables = frozenset(name.name for name in tree.find_all(nodes.Name))
+            break_idle_loops(tree)
             self._compiled = sandbox.from_string(sandbox.instrumented(tree))
 
     def mentions(self, word: str) -> bool:
