@@ -1,5 +1,6 @@
 """Finding strings in text that arrives in pieces."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 
 
@@ -11,7 +12,9 @@ class StopMatcher:
     """
 
     def __init__(self, stops: Iterable[str]) -> None:
-        self._stops = tuple(stops)
+        self._stops = _reachable(stops)
+        self._initials = {stop[0] for stop in self._stops}
+        self._longest = max(map(len, self._stops), default=0)
         self._held = ""
         self.matched: str | None = None
         """The stop string that ended the text, once one has."""
@@ -21,12 +24,20 @@ class StopMatcher:
         if not self._stops:
             return text
         text = self._held + text
-        hits = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
+        hits, safe = [], len(text)
+        for at in [at for at, character in enumerate(text) if character in self._initials]:
+            # In sorted order, a stop that begins `rest` is just before it, and one that it
+            # begins is just after. So the number of stops hardly matters.
+            rest = text[at : at + self._longest]
+            place = bisect_right(self._stops, rest)
+            if place and rest.startswith(stop := self._stops[place - 1]):
+                hits.append((at + len(stop), at))
+            elif place < len(self._stops) and self._stops[place].startswith(rest):
+                safe = min(safe, at)
         if hits:
             end, start = min(hits)
             self.matched, self._held = text[start:end], ""
             return text[:start]
-        safe = min(_start_of_partial(text, stop) for stop in self._stops)
         self._held = text[safe:]
         return text[:safe]
 
@@ -36,9 +47,10 @@ class StopMatcher:
         return held
 
 
-def _start_of_partial(text: str, stop: str) -> int:
-    """Where the longest end of `text` begins that could grow into `stop`."""
-    at = text.find(stop[0], max(0, len(text) - len(stop) + 1))
-    while at >= 0 and not stop.startswith(text[at:]):
-        at = text.find(stop[0], at + 1)
-    return at if at >= 0 else len(text)
+def _reachable(stops: Iterable[str]) -> list[str]:
+    """The stops in sorted order, less those that begin with another, which would win."""
+    kept: list[str] = []
+    for stop in sorted(stops):
+        if not (kept and stop.startswith(kept[-1])):
+            kept.append(stop)
+    return kept
