@@ -15,7 +15,7 @@ from skainet.engine.speculation.policy import Speculator
 from skainet.errors import ArgumentError
 from skainet.graph import Limits
 from skainet.runtime.caches.manager import WORTH_SHARING, CacheManager
-from skainet.runtime.caches.prefixes import shared_length
+from skainet.runtime.caches.prefixes import shared_length, start_alike
 from skainet.runtime.caches.sequences import CachedSequence
 
 SMALL_CHUNK = 128
@@ -217,7 +217,8 @@ class DecoderScheduler:
         """Wait for a request that is about to evaluate `shortest` or more of this one's tokens."""
         job, leader, length = request.job, None, shortest - 1
         for other in self._queue.running.values():
-            if other.sequence is not None and not other.is_decoding:
+            is_prefilling = other.sequence is not None and not other.is_decoding
+            if is_prefilling and start_alike(other.job.tokens, job.tokens, length + 1):
                 shared = shared_length(other.job, job, job.wanted_from)
                 if shared > length and other.rows_until(shared):
                     leader, length = other, shared

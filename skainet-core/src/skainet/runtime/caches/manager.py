@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from skainet.graph import MAX_ROLLBACK, CacheSpec, KVCache
 from skainet.runtime.caches.pools import Pool
-from skainet.runtime.caches.prefixes import KeyedTokens, PrefixKey, shared_length
+from skainet.runtime.caches.prefixes import KeyedTokens, PrefixKey, shared_length, start_alike
 from skainet.runtime.caches.retention import RetainedPrefixes
 from skainet.runtime.caches.sequences import CachedSequence
 from skainet.runtime.program import Segment
@@ -67,6 +67,8 @@ class CacheManager:
         """The retained or open sequence that covers most of a prompt's first `most` tokens."""
         source, best, longest = None, 0, 0
         for sequence in (*self._retained, *self._open):
+            if best == most or not start_alike(prompt.tokens, sequence.tokens, best + 1):
+                continue
             shared = shared_length(prompt, sequence, most)
             longest = max(longest, shared)
             if shared > best and (reusable := sequence.reusable(shared)) > best:

@@ -56,6 +56,14 @@ def common_length(a: Tokens, b: Tokens) -> int:
     return int(differs.argmax()) or n
 
 
+def start_alike(a: Tokens, b: Tokens, n: int) -> bool:
+    """Whether two runs have the same first `n` ids, of one or more.
+
+    It rules out most pairs for a fraction of what `shared_length` costs.
+    """
+    return len(a) >= n <= len(b) and a[n - 1] == b[n - 1] and a[:n] == b[:n]
+
+
 def shared_length(a: KeyedTokens, b: KeyedTokens, most: int) -> int:
     """The length of the prefix that two sequences may share, up to `most`.
 

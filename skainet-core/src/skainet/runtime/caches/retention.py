@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from skainet.graph import PAGE_TOKENS
 from skainet.runtime.caches.pools import Pool
-from skainet.runtime.caches.prefixes import shared_length
+from skainet.runtime.caches.prefixes import shared_length, start_alike
 from skainet.runtime.caches.sequences import CachedSequence
 
 MAX_RETAINED = 64
@@ -111,6 +111,5 @@ def _is_batch_prefix(short: CachedSequence, long: CachedSequence) -> bool:
 
 
 def _is_prefix(short: CachedSequence, long: CachedSequence) -> bool:
-    n = len(short.tokens)  # the last token alone rules out most pairs, and costs far less
-    may_be = n <= len(long.tokens) and short.tokens[-1] == long.tokens[n - 1]
-    return may_be and shared_length(short, long, n) == n
+    n = len(short.tokens)
+    return start_alike(short.tokens, long.tokens, n) and shared_length(short, long, n) == n
