@@ -79,6 +79,20 @@ def test_draws_follow_the_textbook_distribution(options, spread, is_masked):
     assert np.abs(counts[order].cumsum() / N_DRAWS - chances.cumsum()).max() < 2.3 / N_DRAWS**0.5
 
 
+@pytest.mark.parametrize("options", [{"temperature": 0}, {"top_k": 20, "top_p": 0.9}], ids=str)
+@pytest.mark.parametrize(("rank", "bias"), [(30, -math.inf), (0, -math.inf), (30, 9)])
+def test_a_ban_of_an_unlikely_token_needs_only_the_candidates(options, rank, bias):
+    logits = np.random.default_rng(0).normal(size=N_VOCAB).astype(np.float32)
+    biases = {int(np.argsort(-logits)[rank]): bias}
+    settings = SamplingOptions(temperature=1, seed=7, logit_bias=biases).updated(options, N_VOCAB)
+    sampler = Sampler(settings, PROMPT, VocabularyScores(N_VOCAB))
+    results, no_mask = results_of(logits, settings.temperature), b"\xff" * N_VOCAB
+    expected = [sampler.choose(results, 0, position, no_mask) for position in range(50)]
+    if rank and bias < 0:
+        del results["logits"]
+    assert [sampler.choose(results, 0, position) for position in range(50)] == expected
+
+
 def test_penalties_count_the_output(model, ids):
     prompt = ids(12)
     penalties = {"repetition_penalty": 1.3, "presence_penalty": 0.4, "frequency_penalty": -0.9}

@@ -23,16 +23,16 @@ class Penalties:
         self._seen = array("i", set(prompt) if options.repetition_penalty != 1 else ())
         self._counts = array("f", [0]) * len(self._seen)
         self._index_of = {token: index for index, token in enumerate(self._seen)}
+        only_lowers = not _has_penalties(options) and max(biases.values(), default=0) <= 0
+        self._lowered = frozenset(biases) if only_lowers else None
 
     @staticmethod
     def are_set(options: SamplingOptions) -> bool:
-        return bool(
-            options.logit_bias
-            or options.suppress_tokens
-            or options.repetition_penalty != 1
-            or options.presence_penalty
-            or options.frequency_penalty
-        )
+        return bool(options.logit_bias or options.suppress_tokens or _has_penalties(options))
+
+    def only_lower_others(self, tokens: Iterable[int]) -> bool:
+        """Whether the logits of these tokens stay as they are, and no other one rises."""
+        return self._lowered is not None and self._lowered.isdisjoint(tokens)
 
     def count(self, token: int) -> None:
         index = self._index_of.setdefault(token, len(self._seen))
@@ -50,3 +50,9 @@ class Penalties:
         values -= counts * options.frequency_penalty + np.sign(counts) * options.presence_penalty
         logits[seen] = values
         logits[self._biased] += self._biases
+
+
+def _has_penalties(options: SamplingOptions) -> bool:
+    return bool(
+        options.repetition_penalty != 1 or options.presence_penalty or options.frequency_penalty
+    )

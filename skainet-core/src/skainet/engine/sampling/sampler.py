@@ -60,7 +60,7 @@ class Sampler:
     def choose(self, results: Results, row: int, position: int, mask: bytes | None = None) -> int:
         """Sample the output token at `position`. This changes no state; `count` does."""
         draws = uniforms(self._seed, position)
-        if mask is not None or self._penalties:
+        if mask is not None or self._may_penalties_matter(results, row):
             return self._from_vocabulary(results["logits"][row], mask, draws)
         if not self.temperature:
             return int(results["top_ids"].item(row, 0))
@@ -90,6 +90,14 @@ class Sampler:
             index = self._draw_sorted(kept, sum(kept), draws)
         other, total = int(not index), sum(weights)
         return Guess(tokens[index], weights[index] / total, tokens[other], weights[other] / total)
+
+    def _may_penalties_matter(self, results: Results, row: int) -> bool:
+        """They do not if the draw is among a number of the best tokens, and those stay the best."""
+        if not self._penalties:
+            return False
+        ids, n_best = results["top_ids"][row], self._top_k if self.temperature else 1
+        is_among_best = 0 < n_best <= len(ids)
+        return not (is_among_best and self._penalties.only_lower_others(ids[:n_best].tolist()))
 
     def _are_others_negligible(self, weights: list[float]) -> bool:
         return weights[-1] * (self._scores.n_vocab - len(weights)) < _NEGLIGIBLE
