@@ -112,6 +112,8 @@ def test_a_download_without_its_processor_files_opens_offline(released_download)
     folder, ids = towers.model("gemma3")[0], np.arange(3, 30)
     released_download(folder, REPO)
     np.testing.assert_array_equal(logits(REPO, ids), logits(folder, ids))
+    with skainet.load(REPO) as model, pytest.raises(skainet.SourceError, match="preprocessor"):
+        model.chat(towers.conversation(), max_tokens=1)
 
 
 def test_a_gguf_download_without_its_projector_opens_offline(released_download, tmp_path):
