@@ -18,21 +18,15 @@ def native():
 @pytest.fixture(scope="session")
 def real_model(native):
     """SmolLM2-135M-Instruct, shared by all tests; do not close it."""
-    try:
-        model = skainet.load(needs.REAL_MODEL, backend=native)
-    except skainet.SourceError as error:
-        needs.missing(f"{needs.REAL_MODEL} ({error})")
-    with model:
+    with needs.model(needs.REAL_MODEL, backend=native) as model:
         yield model
 
 
 @pytest.fixture(scope="session")
 def seeing_model(native):
     """The name of SmolVLM, once it has been downloaded."""
-    try:
+    with needs.downloading(needs.SEEING_MODEL):
         skainet.pull(needs.SEEING_MODEL)
-    except skainet.SourceError as error:
-        needs.missing(f"{needs.SEEING_MODEL} ({error})")
     return needs.SEEING_MODEL
 
 

@@ -1,11 +1,14 @@
 """What some tests need beyond the project. They skip without it, except in CI, where they fail."""
 
+import contextlib
 import importlib
 import os
 import shutil
 from pathlib import Path
 
 import pytest
+
+import skainet
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
@@ -36,6 +39,20 @@ def outside(cases):
 
 def program(name):
     return shutil.which(name) or missing(f"the program {name}")
+
+
+@contextlib.contextmanager
+def downloading(name):
+    """Around a call that may have to fetch this model from the hub."""
+    try:
+        yield
+    except skainet.SourceError as error:
+        missing(f"{name} ({error})")
+
+
+def model(source, **options):
+    with downloading(source):
+        return skainet.load(source, **options)
 
 
 def module(name):

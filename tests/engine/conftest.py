@@ -104,8 +104,7 @@ def fixed_costs(monkeypatch):
         costs.unit_seconds = 1.0
 
     monkeypatch.setattr(StepCosts, "observe", observe)
-    price = property(lambda _: 0.05, lambda *_: None)
-    monkeypatch.setattr(ModelDrafter, "step_seconds", price, raising=False)
+    monkeypatch.setattr(ModelDrafter, "step_seconds", 0.05)
 
 
 @pytest.fixture

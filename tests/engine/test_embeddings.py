@@ -16,11 +16,7 @@ TEXTS = ["", "Hi", "Ünïcödé and 漢字!", *(LONG[:length] for length in rang
 
 @pytest.fixture(scope="module")
 def encoder(native):
-    try:
-        model = skainet.load(NAME, backend=native)
-    except skainet.SourceError as error:
-        needs.missing(f"{NAME} ({error})")
-    with model:
+    with needs.model(NAME, backend=native) as model:
         yield model
 
 

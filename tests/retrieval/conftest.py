@@ -15,10 +15,7 @@ def load():
     with contextlib.ExitStack() as stack:
 
         def loaded(source, **options):
-            try:
-                model = stack.enter_context(skainet.load(source, threads=1, **options))
-            except skainet.SourceError as error:
-                needs.missing(f"{source} ({error})")
+            model = stack.enter_context(needs.model(source, threads=1, **options))
             assert {binding.provider for binding in model.bindings} == {"native"}
             return model
 

@@ -127,10 +127,8 @@ def serving(native, tmp_path_factory):
 @pytest.fixture(scope="session")
 def smol_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "SmolLM2-135M-Instruct-Q8_0.gguf"
-    try:
+    with needs.downloading(needs.REAL_MODEL):
         skainet.convert(needs.REAL_MODEL, path, quantize="Q8_0")
-    except skainet.SourceError as error:
-        needs.missing(f"{needs.REAL_MODEL} ({error})")
     return path
 
 
@@ -172,11 +170,8 @@ def seeing(serving, tiny_folder):
 
 @pytest.fixture(scope="session")
 def encoder():
-    try:
-        with skainet.load(scripted.ENCODER) as model:
-            yield model
-    except skainet.SourceError as error:
-        needs.missing(f"{scripted.ENCODER} ({error})")
+    with needs.model(scripted.ENCODER) as model:
+        yield model
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ import pytest
 
 import needs
 import skainet
+from manual.pages import blocks
 from server.scripted import ANSWER, ARGUMENTS, RESULT, WEATHER
 
 FRANCE = "What is the capital of France?"
@@ -50,8 +51,7 @@ def test_the_answer_is_that_of_the_python_api(smol, smol_file):
 
 
 def test_the_manuals_example(smol, capsys):
-    page = (needs.ROOT / "docs" / "server.md").read_text(encoding="utf-8")
-    example = page.partition("```python")[2].partition("```")[0]
+    example = blocks(needs.ROOT / "docs" / "server.md", "python")[0]
     exec(example.replace("http://127.0.0.1:8000", smol.url), {})
     assert "Paris" in capsys.readouterr().out
 

@@ -81,9 +81,9 @@ def test_a_stream_has_the_same_text(smol):
 
 
 def test_embeddings_are_those_of_the_python_api(smol, encoder):
-    texts = [f"Sentence {i}. " * 30 for i in range(50)]  # more than one group
+    texts = [f"Sentence {i}. " * 30 for i in range(16)]  # more than one batch
     answer = smol.client.embeddings.create(model="any", input=texts, encoding_format="float")
-    assert [entry.index for entry in answer.data] == list(range(50))
+    assert [entry.index for entry in answer.data] == list(range(16))
     np.testing.assert_array_equal([entry.embedding for entry in answer.data], encoder.embed(texts))
     assert answer.usage.prompt_tokens == sum(len(encoder.tokenizer.encode(text)) for text in texts)
 

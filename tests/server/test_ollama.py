@@ -8,6 +8,7 @@ import pytest
 
 import needs
 import skainet
+from manual.pages import blocks
 from server.scripted import ANSWER, ARGUMENTS, ENCODER, GREETING, RESULT, THOUGHT, WEATHER
 
 QUESTION = "What is the capital of France?"
@@ -140,7 +141,6 @@ def test_llama_servers_own_paths(fleet):
 
 
 def test_the_recipes_of_the_manual(smol, capsys):
-    page = (needs.ROOT / "docs" / "clients.md").read_text(encoding="utf-8")
-    example = page.partition("```python")[2].partition("```")[0]
+    example = blocks(needs.ROOT / "docs" / "clients.md", "python")[0]
     exec(example.replace("http://127.0.0.1:8000", smol.url), {})
     assert capsys.readouterr().out.count("The capital of France is Paris") == 3
