@@ -51,10 +51,12 @@ def quoted(value: object) -> str:
 
 
 def damaged(path: Path, cause: str) -> ModelFileError:
+    """The error for a file whose contents are wrong."""
     return ModelFileError(f"{path} is damaged: {cause}; download or convert it again.")
 
 
 def truncated(path: Path, what: str, end: int, size: int) -> ModelFileError:
+    """The error for a file that ends before `what` does."""
     return ModelFileError(
         f"{path} is truncated: {what} ends at byte {end:,}, beyond the file's {size:,} bytes; "
         "download it again."

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from skainet.errors import SkainetError
+from skainet.errors import SkainetError, SourceError
 from skainet.formats.files import read_json
 from skainet.formats.gguf.names import heads_for, projectors_for
 
@@ -18,6 +18,14 @@ MAIN = "main"
 OWN_FOLDER = ".skainet"
 """What we keep in a repository's folder, where other clients do not look."""
 _PREFIX = "models--"
+
+
+def not_saved(what: str | Path, error: OSError) -> SourceError:
+    """The error for a cache that is full or read-only."""
+    return SourceError(
+        f"{what} cannot be saved in the cache ({error.strerror}); make room, or set HF_HOME "
+        "to a folder that can take it."
+    )
 
 
 def repository_of(path: Path) -> str | None:

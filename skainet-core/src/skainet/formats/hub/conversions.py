@@ -10,9 +10,8 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from skainet.errors import SourceError
 from skainet.formats.gguf.names import quantisation
-from skainet.formats.hub.cache import OWN_FOLDER, repository_of
+from skainet.formats.hub.cache import OWN_FOLDER, not_saved, repository_of
 from skainet.formats.in_use import wait_until_unused
 
 _DRAFT = ".partial"
@@ -61,7 +60,4 @@ def make_once(path: Path, write: Callable[[Path], object]) -> None:
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
-        raise SourceError(
-            f"{path} cannot be saved in the cache ({error.strerror}); make room, or set HF_HOME "
-            "to a folder that can take it."
-        ) from error
+        raise not_saved(path, error) from error

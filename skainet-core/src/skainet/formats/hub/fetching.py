@@ -12,7 +12,7 @@ from skainet.errors import SkainetError, SourceError
 from skainet.formats.checkpoint import Checkpoint
 from skainet.formats.files import quoted
 from skainet.formats.gguf.names import choices, model_names, quantisation, shard_names
-from skainet.formats.hub.cache import RepositoryCache, Snapshot, repository_of
+from skainet.formats.hub.cache import RepositoryCache, Snapshot, not_saved, repository_of
 from skainet.formats.hub.conversions import conversion_name
 from skainet.formats.hub.preview import preview_remote_gguf
 from skainet.formats.hub.selection import Request, settings_files
@@ -167,10 +167,7 @@ def _download(repo: str, commit: str, name: str) -> None:
         huggingface_hub.hf_hub_download(repo, name, revision=commit)
     except Exception as error:
         if isinstance(error, OSError) and error.errno in _CACHE_FAULTS:
-            raise SourceError(
-                f"{repo} cannot be saved in the cache ({error.strerror}); make room, or set "
-                "HF_HOME to a folder that can take it."
-            ) from error
+            raise not_saved(repo, error) from error
         raise _refusal(repo, error) or SourceError(
             f"The download of {name} from {repo} was interrupted ({_summary(error)}); check the "
             "network connection and try again, which keeps the files that are complete."

@@ -1,6 +1,6 @@
 """llama2.c's float32 checkpoints, under GGUF's keys and tensor names.
 
-Its RoPE turns neighbouring values, as GGUF's Llama does, so the weights stay mapped as they are.
+Its RoPE pairs neighbouring values, as GGUF's Llama does, so the weights stay mapped as they are.
 """
 
 import mmap
