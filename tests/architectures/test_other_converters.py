@@ -15,9 +15,7 @@ STRAY = PackedTensor.from_array(np.zeros(2))
 
 def tiny_model(name):
     """Its GGUF, some ids, and their logits."""
-    folder = tiny.model(name)
-    expected = np.load(folder / "expected.npz")
-    return open_checkpoint(folder / "model.gguf"), expected["ids"], expected["logits"]
+    return open_checkpoint(tiny.model(name, "model.gguf")), *tiny.expected(name)
 
 
 def test_ollamas_names_for_gemmas_rope_bases(error_of):

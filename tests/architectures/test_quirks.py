@@ -22,8 +22,7 @@ TEXT = "It's 12345 o'clock,\n\n  señor \N{SNOWMAN}!"
 
 
 def with_reference(name, file="model.gguf"):
-    expected = np.load(tiny.model(name, "expected.npz"))
-    return open_checkpoint(tiny.model(name, file)), expected["ids"], expected["logits"]
+    return open_checkpoint(tiny.model(name, file)), *tiny.expected(name)
 
 
 def rewritten(name, folder, **keys):

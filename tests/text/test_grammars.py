@@ -11,6 +11,7 @@ import pytest
 import skainet
 from skainet.text import ChatFormat, Detokenizer, grammar_tokenizer
 from skainet.text.constraints.schemas import schema_expression
+from tiny.tool_support import allows
 
 
 class Place(pydantic.BaseModel):
@@ -87,14 +88,6 @@ def test_a_schema_constrains_only_the_answer(family, chat_tokenizer):
     assert any(reply.reasoning for reply in replies)
 
 
-def allows(tokenizer, prompt, reply):
-    guide = grammar_tokenizer(tokenizer, tokenizer.size, tokenizer.eos_ids)
-    matcher = llguidance.LLMatcher(guide, prompt.grammar(), log_level=0)
-    assert not matcher.is_error(), matcher.get_error()
-    ids = tokenizer.encode_parts(tokenizer.control.split(reply), continues=True)
-    return matcher.consume_tokens(ids) and matcher.is_accepting()
-
-
 DAYS = {"properties": {"days": {"type": "integer", "maximum": 9}}, "required": ["days"]}
 STRICT = [{"type": "function", "function": {"name": "f", "parameters": DAYS, "strict": True}}]
 HERMES = '<tool_call>\n{"name": "f", "arguments": {"days": 2}}\n</tool_call>'
@@ -116,19 +109,19 @@ def test_a_strict_tool_leaves_text_free_and_calls_valid(family, chat_tokenizer):
     chat = ChatFormat(tokenizer)
     prompt = chat.prompt("Go", tools=STRICT, template_kwargs={"enable_thinking": False})
     for text in "", "Is 1 < 2 {or} [not]?\n", "<tool":
-        assert allows(tokenizer, prompt, text)
-        assert allows(tokenizer, prompt, text + call)
-        assert not allows(tokenizer, prompt, text + call.replace("2", "20"))
-        assert not allows(tokenizer, prompt, text + call.replace("days", "weeks"))
+        assert allows(tokenizer, prompt.grammar(), text)
+        assert allows(tokenizer, prompt.grammar(), text + call)
+        assert not allows(tokenizer, prompt.grammar(), text + call.replace("2", "20"))
+        assert not allows(tokenizer, prompt.grammar(), text + call.replace("days", "weeks"))
     assert chat.prompt("Go", tools=STRICT, tool_choice="none").grammar() is None
 
 
 def test_a_strict_call_without_an_opener_is_valid_too(chat_tokenizer):
     tokenizer, call = chat_tokenizer("llama32"), CALLS["llama32"].removeprefix("<|python_tag|>")
     prompt = ChatFormat(tokenizer).prompt("Go", tools=STRICT)
-    assert allows(tokenizer, prompt, call)
-    assert not allows(tokenizer, prompt, call.replace("2", "20"))
-    assert not allows(tokenizer, prompt, " " + call.replace("2", "20"))
+    assert allows(tokenizer, prompt.grammar(), call)
+    assert not allows(tokenizer, prompt.grammar(), call.replace("2", "20"))
+    assert not allows(tokenizer, prompt.grammar(), " " + call.replace("2", "20"))
 
 
 @pytest.mark.parametrize(("family", "opener"), [("qwen3", "<think>"), ("qwen35", "")])
@@ -138,8 +131,8 @@ def test_strict_calls_follow_free_reasoning(family, opener, chat_tokenizer):
     prompt = ChatFormat(tokenizer).prompt("Go", tools=STRICT, template_kwargs=extra)
     thought = f"{opener}\nA <tool_call> will do.\n</think>\n\n"
     for answer in "No.", call, f"Both.\n{call}\n{call}\n", f"{call} and {call}":
-        assert allows(tokenizer, prompt, thought + answer)
-    assert not allows(tokenizer, prompt, f"{thought}{call}\n{call.replace('2', '20')}")
+        assert allows(tokenizer, prompt.grammar(), thought + answer)
+    assert not allows(tokenizer, prompt.grammar(), f"{thought}{call}\n{call.replace('2', '20')}")
 
 
 def test_a_free_reply_has_no_grammar(chat_tokenizer):
@@ -160,8 +153,8 @@ def test_parameters_are_found_behind_references(family, schema, chat_tokenizer):
     prompt = ChatFormat(tokenizer).prompt(
         "Go", tools=[{"name": "f", "parameters": schema}], **options
     )
-    assert allows(tokenizer, prompt, call)
-    assert not allows(tokenizer, prompt, call.replace("2", "20"))
+    assert allows(tokenizer, prompt.grammar(), call)
+    assert not allows(tokenizer, prompt.grammar(), call.replace("2", "20"))
 
 
 def test_forced_text_gets_no_leading_space(tiny_tokenizer):

@@ -2,12 +2,12 @@
 
 import json
 
-import llguidance
 import pytest
 
 import skainet
-from skainet.text import ChatFormat, grammar_tokenizer
+from skainet.text import ChatFormat
 from tiny import fixed_reply
+from tiny.tool_support import allows
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOLS = [{"name": "weather", "description": "Looks outside.", "parameters": CITY}]
@@ -40,14 +40,6 @@ def parsed(prompt, reply, **options):
     streamed.finish()
     assert whole.message() == streamed.message()
     return whole.reasoning, whole.content, [(c.name, c.arguments) for c in whole.tool_calls]
-
-
-def allows(tokenizer, grammar, reply):
-    guide = grammar_tokenizer(tokenizer, tokenizer.size, tokenizer.eos_ids)
-    matcher = llguidance.LLMatcher(guide, grammar, log_level=0)
-    assert not matcher.is_error(), matcher.get_error()
-    ids = tokenizer.encode_parts(tokenizer.control.split(reply), continues=True)
-    return matcher.consume_tokens(ids) and matcher.is_accepting()
 
 
 def rendered(tokenizer, messages="Go", **options):

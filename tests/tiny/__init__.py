@@ -30,6 +30,12 @@ def model(name, *parts):
     return _generate(name).joinpath(*parts)
 
 
+def expected(name):
+    """Some ids for a tiny model, and the logits that transformers gives for them."""
+    with np.load(model(name, "expected.npz")) as arrays:
+        return arrays["ids"], arrays["logits"]
+
+
 def scratch(name):
     """A path for generated files that last as long as the tests run."""
     return Path(_GENERATED.name, name)

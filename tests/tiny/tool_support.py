@@ -88,6 +88,15 @@ def parsed(tokenizer, prompt, ids):
     return [(f["name"], json.loads(f["arguments"])) for f in found], parser.content.strip()
 
 
+def allows(tokenizer, grammar, reply):
+    """Whether a grammar takes the whole of a reply."""
+    guide = grammar_tokenizer(tokenizer, tokenizer.size, tokenizer.eos_ids)
+    matcher = llguidance.LLMatcher(guide, grammar, log_level=0)
+    assert not matcher.is_error(), matcher.get_error()
+    ids = tokenizer.encode_parts(tokenizer.control.split(reply), continues=True)
+    return matcher.consume_tokens(ids) and matcher.is_accepting()
+
+
 def check_reply(tokenizer, reply, calls):
     """The reply is parsed to exactly these calls, with and without a grammar, which allows it."""
     guide = grammar_tokenizer(tokenizer, tokenizer.size, tokenizer.eos_ids)

@@ -2,10 +2,8 @@
 
 import json
 import shutil
-import tempfile
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -15,7 +13,6 @@ import tiny
 from tiny import checkpoints, weights
 
 N_ANSWER_TOKENS = 4
-_GENERATED = tempfile.TemporaryDirectory(prefix="skainet-tests-", ignore_cleanup_errors=True)
 
 
 @dataclass(frozen=True)
@@ -223,7 +220,7 @@ def model(name):
     That is the `ids` of the prompt, the logits of each token of the greedy answer in `outputs`,
     and in `pixels` the `pixel_sums` of all pictures.
     """
-    folder = Path(_GENERATED.name, name)
+    folder = tiny.scratch("towers") / name
     write_processor(name, folder)
     checkpoints.write(f"seeing {name}", case(name), folder)
     return folder, dict(np.load(checkpoints.reference_path(f"seeing {name}")))
@@ -232,6 +229,6 @@ def model(name):
 @cache
 def converted(name):
     """The model as our converter writes it, with its projector beside it. All tests share it."""
-    folder = Path(_GENERATED.name, f"{name}-gguf")
-    folder.mkdir()
+    folder = tiny.scratch("towers") / f"{name}-gguf"
+    folder.mkdir(parents=True)
     return skainet.convert(model(name)[0], folder / "m.gguf")
