@@ -11,6 +11,12 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "The kernels need GCC 11 or clang 14, or later; on Windows, clang-cl.")
 endif()
 
+# The checks below would find neither architecture, and leave only the portable kernels.
+list(LENGTH CMAKE_OSX_ARCHITECTURES n_architectures)
+if(n_architectures GREATER 1)
+  message(FATAL_ERROR "Build for one architecture at a time, as with ARCHFLAGS=\"-arch arm64\".")
+endif()
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
@@ -56,6 +62,9 @@ pybind11_add_module(_native NO_EXTRAS
   cpp/python/matmul_kernels.cc cpp/python/module.cc cpp/python/other_kernels.cc
   cpp/python/quantize_kernels.cc)
 target_link_libraries(_native PRIVATE Threads::Threads)
+if(APPLE)  # libc++ exports its templates, which dyld would merge with those of other libraries
+  target_link_options(_native PRIVATE LINKER:-exported_symbol,_PyInit__native)
+endif()
 install(TARGETS _native LIBRARY DESTINATION skainet_backend_native)
 
 include(CheckCXXSourceCompiles)

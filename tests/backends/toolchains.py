@@ -1,16 +1,19 @@
 """Builds the native backend with other compilers and flags, and runs tests on the result."""
 
+import hashlib
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import needs
 import skainet
 
 NATIVE = needs.ROOT / "skainet-backend-native"
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "skainet-ci"
 
 
 def run(*command, **options):
@@ -18,6 +21,25 @@ def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, f"{command} gave {done.returncode}:\n{done.stdout}{done.stderr}"
     return done.stdout
+
+
+def cached_folder(name, contents, make):
+    """A folder in the user's cache, which `make` is given to create once for each `contents`."""
+    folder = _CACHE / f"{name}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:12]}"
+    if not folder.exists():
+        _CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="partial.", dir=_CACHE) as work:
+            make(Path(work, name))
+            Path(work, name).rename(folder)
+    return folder
+
+
+def install_from_conda_forge(folder, platform, *arguments):
+    """Unpack packages for another system. pip is left out, as its set-up would run their Python."""
+    source = "--platform", platform, "--override-channels", "-c", "conda-forge"
+    without_pip = os.environ | {"CONDA_ADD_PIP_AS_PYTHON_DEPENDENCY": "false"}
+    micromamba = needs.program("micromamba")
+    run(micromamba, "create", "-qy", "-p", folder, *source, *arguments, env=without_pip)
 
 
 def compiler_cache():
