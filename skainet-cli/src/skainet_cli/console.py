@@ -39,14 +39,14 @@ def is_closed_pipe(error: OSError) -> bool:
 
 def _add_console_mode(stream: TextIO, flags: int) -> bool:
     """Switch on these flags of a Windows console. False if the stream is not one."""
-    assert sys.platform == "win32"
-    import ctypes
-    import msvcrt
+    if sys.platform == "win32":
+        import ctypes
+        import msvcrt
 
-    kernel32, mode = ctypes.windll.kernel32, ctypes.c_uint32()
-    with contextlib.suppress(OSError, ValueError):  # it is in memory, or closed
-        handle = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno()))
-        if kernel32.GetConsoleMode(handle, ctypes.byref(mode)):
-            kernel32.SetConsoleMode(handle, mode.value | flags)
-            return True
+        kernel32, mode = ctypes.windll.kernel32, ctypes.c_uint32()
+        with contextlib.suppress(OSError, ValueError):  # it is in memory, or closed
+            handle = ctypes.c_void_p(msvcrt.get_osfhandle(stream.fileno()))
+            if kernel32.GetConsoleMode(handle, ctypes.byref(mode)):
+                kernel32.SetConsoleMode(handle, mode.value | flags)
+                return True
     return False
