@@ -14,7 +14,7 @@ import pytest
 import needs
 import skainet
 from skainet_cli.commands import embed as embed_module
-from tiny import retrievers
+from tiny import retrievers, stages
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -191,3 +191,11 @@ def test_a_model_of_another_task_says_so(skainet_command, ranking, tiny):
     assert "does not rerank" in skainet_command("rerank", tiny, "a", "b", status=1).stderr
     for command in ("embed", "run"):
         assert "is a reranker" in skainet_command(command, RERANKER, "a", status=1).stderr
+
+
+def test_rerank_takes_a_prompt_by_name(skainet_command, tmp_path):
+    source = stages.reranker(tmp_path / "m")
+    with skainet.load(source, threads=1) as model:
+        (plain,), (named,) = (model.rerank("a", ["b"], prompt_name=n) for n in (None, "law"))
+    result = skainet_command("rerank", source, "a", "b", "--prompt-name", "law", "--json")
+    assert json.loads(result.stdout)[0]["score"] == named.score != plain.score

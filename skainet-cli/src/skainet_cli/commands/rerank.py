@@ -1,6 +1,7 @@
 """`skainet rerank`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,6 +16,7 @@ from skainet_cli.terminal import one_line, print_json, say
 @click.argument("documents", metavar="[DOCUMENT]...", nargs=-1)
 @corpus_options
 @click.option("-n", "--top-n", type=POSITIVE, metavar="N", help="Print only the best N.")
+@click.option("--prompt-name", metavar="NAME", help="One of the model's prompts, for the query.")
 @click.option("--truncate", is_flag=True, help="Cut a query and document that are too long.")
 @json_option
 def rerank(
@@ -23,9 +25,8 @@ def rerank(
     documents: tuple[str, ...],
     input_path: Path | None,
     field: str | None,
-    top_n: int | None,
-    truncate: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
     """Order documents by how well they answer a query, with a reranker.
 
@@ -40,7 +41,7 @@ def rerank(
         texts = list(corpus.texts)
     contents = [text.content for text in texts]
     with spec.load() as model, corpus.naming_lines(texts):
-        ranking = model.rerank(query, contents, top_n=top_n, truncate=truncate)
+        ranking = model.rerank(query, contents, **options)
     if as_json:
         print_json(
             [{"index": r.index, "score": r.score, "document": contents[r.index]} for r in ranking]
