@@ -9,7 +9,7 @@ import pytest
 import needs
 import skainet
 from server.scripted import ENCODER
-from tiny import retrievers
+from tiny import retrievers, stages
 
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 QUERY = "What is the cat called?"
@@ -146,3 +146,17 @@ def test_a_yes_no_decoder_beside_an_embedder_with_prompts(serving, encoder, tmp_
             body = {"input": "a cat", "prompt_name": name}
             answer = server.http.post("/v1/embeddings", json=body).json()
             assert answer["usage"]["prompt_tokens"] == n_tokens
+
+
+def test_dimensions_may_exceed_the_models_default(serving, tmp_path):
+    with skainet.load(source := stages.embedder(tmp_path / "m"), threads=1) as model:
+        start = model.embed("A cat.", dimensions=25)[0]
+        assert model.max_dimensions == stages.WIDTH
+    with serving(source, "--threads", 1) as server:
+        usual, longer, too_long = (
+            server.http.post("/api/embed", json={"input": "A cat.", "dimensions": n}).json()
+            for n in (None, 25, stages.WIDTH + 1)
+        )
+    np.testing.assert_allclose(usual["embeddings"], [start[: stages.DEFAULT_WIDTH]], atol=1e-6)
+    np.testing.assert_allclose(longer["embeddings"], [start / np.linalg.norm(start)], atol=1e-6)
+    assert f"have {stages.WIDTH} dimensions" in too_long["error"]

@@ -104,11 +104,15 @@ def _refuse_foreign_ids(tokenizer: skainet.Tokenizer, ids: list[int]) -> None:
 def _vectors(
     model: skainet.Model, request: EmbeddingRequest, as_json: Callable[[Vector], str], check: Check
 ) -> list[str]:
-    dimensions, width = request.dimensions, model.embed([]).shape[1]
+    dimensions, width = request.dimensions, model.max_dimensions
     if dimensions is not None and not 1 <= dimensions <= width:
         raise invalid("dimensions", f"the model's vectors have {width} dimensions")
     vectors = model.embed(
-        request.texts, truncate=request.truncate, prompt_name=request.prompt_name, progress=check
+        request.texts,
+        truncate=request.truncate,
+        prompt_name=request.prompt_name,
+        dimensions=None if dimensions is None else width,
+        progress=check,
     )
     return list(map(as_json, vectors if dimensions is None else _shortened(vectors, dimensions)))
 

@@ -257,6 +257,11 @@ class Model:
         with reporting(progress, "text") as report:
             return self._embedder.embed(texts, truncate, prompt_name, dimensions, report)
 
+    @property
+    def max_dimensions(self) -> int:
+        """The most `dimensions` that `embed` takes. A model may give fewer by default."""
+        return self._embedder.max_dimensions
+
     def count_embedded_tokens(
         self, texts: str | Iterable[str | Ids], *, prompt_name: str | None = None
     ) -> list[int]:

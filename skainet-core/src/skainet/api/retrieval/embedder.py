@@ -53,8 +53,12 @@ class Embedder(Retriever):
         prompt = self._prompt(prompt_name)
         return [next(self._passages(prompt, [each])).full_length for each in _listed(texts)]
 
+    @property
+    def max_dimensions(self) -> int:
+        return len(self.readout.columns)
+
     def _width(self, dimensions: int | None) -> int:
-        width = len(self.readout.columns)
+        width = self.max_dimensions
         if dimensions is None:
             return min(self.settings.dimensions or width, width)
         return checked_count("dimensions", dimensions, width)
