@@ -296,3 +296,18 @@ def test_bad_options_are_named(load, store, tmp_path):
     ):
         with pytest.raises(skainet.ArgumentError, match="prefix_store"):
             load(**options)
+
+
+def test_a_read_only_disk_gives_its_prefixes(ask, ids, store, monkeypatch, caplog):
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    expected = ask("llama", ids(100)).logprobs
+    (store / "skainet-prefixes").chmod(0o755)  # as a copy into an image may leave it
+    for name in ("os.mkdir", "os.utime", "os.unlink", "pathlib.Path.chmod", "tempfile.mkstemp"):
+        monkeypatch.setattr(name, read_only)
+    again = ask("llama", ids(100))
+    assert (again.usage.cached_tokens, again.logprobs) == (99, expected)
+    assert caplog.text.count("Read-only file system") == 1
+    with pytest.raises(skainet.ArgumentError, match=r"^prefix_store cannot use .*Read-only"):
+        ask("llama", ids(100), prefix_store=store / "new")

@@ -35,6 +35,8 @@ def open_folder(options: LoadOptions) -> EntryFolder:
     limit = parse_size(options.get("prefix_store_size") or DEFAULT_STORE_BYTES)
     try:
         return EntryFolder(Path(path).expanduser(), limit)
+    except ArgumentError:
+        raise
     except (RuntimeError, ValueError) as error:  # an unknown ~user, or a NUL
         raise ArgumentError(f"prefix_store cannot be {quoted(str(path))}: {error}") from None
 

@@ -56,7 +56,8 @@ class EntryFolder:
         try:
             self._create()
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            is_readable = error.errno == errno.EROFS and self._path.is_dir()
+            if not (is_readable or error.errno in (errno.ENOSPC, errno.EDQUOT)):
                 raise ArgumentError(
                     f"prefix_store cannot use {parent} ({error.strerror}); name a folder that you "
                     "can write to."
