@@ -93,8 +93,7 @@ def plan(
         return found
     from skainet.api.conversion.size_advice import fitting_size
 
-    size = fitting_size(found, prepared.checkpoint, prepared.description.n_vocab)
-    return replace(found, convert_size=size)
+    return replace(found, convert_size=fitting_size(found, prepared))
 
 
 def _plan_unconverted(

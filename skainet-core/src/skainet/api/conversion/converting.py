@@ -61,9 +61,10 @@ def convert(
     """Write any source that `load` takes as one GGUF file, and return that file's path.
 
     `quantize` names an encoding or a mixture, such as "Q8_0" or "Q4_K_M". `size` is the most that
-    the file may take, such as "1.1G"; each matrix then gets its encoding by its measured effect.
-    With neither, matrices stay as they are. Under 8 bits the model is calibrated on text that it
-    writes itself, unless `calibration` is a text file, an imatrix file or False.
+    the file and any beside it may take together, such as "1.1G"; each matrix then gets its encoding
+    by its measured effect. With neither, matrices stay as they are. Under 8 bits the model is
+    calibrated on text that it writes itself, unless `calibration` is a text file, an imatrix file
+    or False.
 
     `adapter` is a PEFT LoRA, in a folder or on the hub, to merge first. Given `report`, the file is
     compared with its source at the end, and `report` is called with the result.
@@ -85,12 +86,16 @@ def convert(
                 checkpoint = merged(base, lora, file, exact=str(quantize).upper() == "F32")
             _check_replaceable(path, checkpoint, overwrite)
             head = None if is_head_alone(checkpoint) else describe_with_head(checkpoint)[1]
-            metadata, tensors = _contents(checkpoint, base, recipe, temporary, head is checkpoint)
-            with projector_beside(path, checkpoint, beside, overwrite, check_source) as projector:
+            with_head = head is checkpoint
+            tower = projector_beside(path, checkpoint, beside, overwrite, check_source)
+            with tower as (projector, spent):
+                if recipe.size and head and not with_head:
+                    spent += _head_bytes(head, beside, temporary)
+                metadata, tensors = _contents(checkpoint, base, recipe, temporary, with_head, spent)
                 gguf_output.write(temporary, metadata, tensors, checkpoint, check_source)
                 _check_replaceable(path, checkpoint, overwrite)  # it may have appeared meanwhile
         companions = [projector]
-        if head and head is not checkpoint:
+        if head and not with_head:
             head_path = gguf_output.path_beside(path, "mtp")
             companions.append(_convert_head(head, head_path, beside, overwrite))
         if report:
@@ -99,9 +104,17 @@ def convert(
 
 
 def _contents(
-    checkpoint: Checkpoint, base: Checkpoint, recipe: Recipe, temporary: Path, with_head: bool
+    checkpoint: Checkpoint,
+    base: Checkpoint,
+    recipe: Recipe,
+    temporary: Path,
+    with_head: bool = False,
+    spent: int = 0,
 ) -> tuple[dict[str, GGUFValue], dict[str, PackedTensor]]:
-    """The file's keys and tensors. `base` is the checkpoint before any adapter was merged."""
+    """The file's keys and tensors. `base` is the checkpoint before any adapter was merged.
+
+    `spent` is how much of the recipe's size goes to other files.
+    """
     matrices: dict[str, PackedTensor] = {}
     architecture, settings, tensors = to_gguf(checkpoint, matrices.setdefault, with_head=with_head)
     refuse_holes(base, tensors.values())
@@ -114,7 +127,7 @@ def _contents(
     if is_recoded or checkpoint.format != "gguf" or checkpoint is not base:
         metadata |= typed(gguf_output.encoding_keys(tensors))
     if is_recoded:
-        other_bytes = header_bytes(temporary, metadata, tensors) if recipe.size else 0
+        other_bytes = spent + header_bytes(temporary, metadata, tensors) if recipe.size else 0
         other_bytes += sum(stored_bytes(tensors[name]) for name in tensors.keys() - matrices)
         quantizer = ModelQuantizer(checkpoint, matrices, recipe, thread_count(), stage_bar)
         tensors |= quantizer.tensors(other_bytes)
@@ -130,6 +143,15 @@ def _gguf_metadata(checkpoint: Checkpoint, base: Checkpoint) -> dict[str, GGUFVa
     size_key = f"{base.architecture}.vocab_size"
     changed = {size_key: checkpoint.config.get(size_key), **exported(checkpoint.read_vocabulary())}
     return {key: kept[key] for key in kept if not key.startswith("tokenizer.")} | typed(changed)
+
+
+def _head_bytes(head: Checkpoint, quantize: str | None, temporary: Path) -> int:
+    """The size of the file that `_convert_head` will write. No matrix is read."""
+    try:
+        metadata, tensors = _contents(head, head, Recipe.checked(quantize, None, False), temporary)
+    except SkainetError:  # it will write none, and say why
+        return 0
+    return header_bytes(temporary, metadata, tensors) + sum(map(stored_bytes, tensors.values()))
 
 
 def _convert_head(

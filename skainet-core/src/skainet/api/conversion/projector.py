@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,8 @@ _FLOAT_TYPES = ("F32", "F16", "BF16")
 @contextmanager
 def projector_beside(
     out: Path, model: Checkpoint, quantize: str | None, overwrite: bool, check_source: Check
-) -> Iterator[Path | None]:
-    """Write the model's tower, if any, to the path yielded. It appears if the block succeeds.
+) -> Iterator[tuple[Path | None, int]]:
+    """Write the model's tower, if any; yield its path and size. It appears if the block succeeds.
 
     Any quantisation gives it Q8_0: a tower is small, and fewer bits would make it no quicker.
     """
@@ -41,7 +41,7 @@ def projector_beside(
         _log.warning("The converted model will take only text. %s", error)
         source = contents = None
     if not (source and contents):
-        yield None
+        yield None, 0
         return
 
     def is_conversion(existing: Path) -> bool:
@@ -54,8 +54,16 @@ def projector_beside(
     metadata |= typed(gguf_output.encoding_keys(tensors))
     with atomically(path) as temporary:
         gguf_output.write(temporary, metadata, tensors, source, check_source)
-        yield path
+        yield path, temporary.stat().st_size
         gguf_output.check_replaceable(path, source, overwrite, is_conversion)
+
+
+def quantized_tensors(model: Checkpoint) -> dict[str, PackedTensor]:
+    """The tensors of a quantised model's projector. Nothing is read or downloaded."""
+    with suppress(SkainetError):
+        if not projectors.missing_files(model) and (source := projectors.tower_source(model)):
+            return _contents(source, recode_at_load("Q8_0", 1))[1]
+    return {}
 
 
 def _contents(

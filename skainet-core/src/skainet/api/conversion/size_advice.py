@@ -1,7 +1,9 @@
 """The `--size` to convert a model to, so that it fits a plan's budget."""
 
+from skainet.api.conversion import projector
 from skainet.architectures import to_gguf
 from skainet.architectures.mixtures import fitting
+from skainet.assembly.prepared import Prepared
 from skainet.errors import UnsupportedModelError
 from skainet.formats import Checkpoint
 from skainet.quantization.budget import stored_bytes
@@ -14,23 +16,34 @@ _SHARE = 0.98
 _HEADER_BYTES, _BYTES_PER_TOKEN, _BYTES_PER_TENSOR = 20_000, 80, 80
 
 
-def fitting_size(plan: MemoryPlan, checkpoint: Checkpoint, n_vocab: int) -> str | None:
+def fitting_size(plan: MemoryPlan, prepared: Prepared) -> str | None:
     """A size such as "1.1G" at which the model would fit, if it can be made that small."""
-    size = int(_SHARE * (plan.budget_bytes - plan.text_bytes + plan.weight_bytes))
+    model, head, n_vocab = prepared.checkpoint, prepared.head, prepared.description.n_vocab
+    # A tower is part of the size, but takes no memory until there is a picture.
+    tower = list(map(stored_bytes, projector.quantized_tensors(model).values()))
+    size = int(_SHARE * (plan.budget_bytes - plan.text_bytes + plan.weight_bytes)) + sum(tower)
     size -= size % 10 ** max(0, len(str(size)) - 3)  # three digits
     try:
-        if size < _least_bytes(checkpoint, n_vocab):
-            return None
+        least = _file_bytes(_sizes(model, "Q2_K"), n_vocab) + _file_bytes(tower, 0)
+        if head and head is not model:
+            least += _file_bytes(_sizes(head, "Q8_0"), n_vocab)
     except UnsupportedModelError:  # GGUF cannot hold it
+        return None
+    if size < least:
         return None
     return f"{size / 1e9:g}G" if size >= 1e9 else f"{size / 1e6:g}M"
 
 
-def _least_bytes(checkpoint: Checkpoint, n_vocab: int) -> int:
+def _sizes(checkpoint: Checkpoint, encoding: str) -> list[int]:
+    """The bytes of each tensor, with matrices in this encoding unless theirs is smaller."""
     matrices: dict[str, PackedTensor] = {}
     _, _, tensors = to_gguf(checkpoint, matrices.setdefault)
     sizes = {name: stored_bytes(tensor) for name, tensor in tensors.items()}
     for name, matrix in matrices.items():
-        sizes[name] = min(sizes[name], stored_bytes(matrix, fitting("Q2_K", matrix)))
-    header = _HEADER_BYTES + n_vocab * _BYTES_PER_TOKEN + len(tensors) * _BYTES_PER_TENSOR
-    return header + sum(sizes.values())
+        sizes[name] = min(sizes[name], stored_bytes(matrix, fitting(encoding, matrix)))
+    return list(sizes.values())
+
+
+def _file_bytes(sizes: list[int], n_vocab: int) -> int:
+    header = _HEADER_BYTES + n_vocab * _BYTES_PER_TOKEN + len(sizes) * _BYTES_PER_TENSOR
+    return header + sum(sizes) if sizes else 0
