@@ -18,6 +18,7 @@ from skainet.quantization.budget import cheapest_within
 from skainet.quantization.sensitivity import near_median
 from skainet.quantization.statistics import Statistics
 from skainet.tensors import PackedTensor, encoding_named
+from tiny import heads, idefics3
 
 WIDTH, IDS = 256, [1, *range(259, 265), *range(40, 96)]
 
@@ -168,6 +169,7 @@ def test_bad_calibrations_are_refused(wide, tmp_path):
     (tmp_path / "blank.txt").write_text(" \n")
     (tmp_path / "cut.dat").write_bytes(struct.pack("<ii", 3, 50) + b"blk")
     narrow = {"blk.0.attn_q.weight": np.ones(64, np.float32)}
+    unsound = {"output.weight": np.full(WIDTH, np.nan, np.float32)}
     (tmp_path / "wide.txt").write_text("Saved by Notepad.", "utf-16")
     causes = {
         tmp_path / "wide.txt": "save the calibration text as UTF-8",
@@ -176,6 +178,7 @@ def test_bad_calibrations_are_refused(wide, tmp_path):
         tmp_path / "cut.dat": "whole importance matrix",
         wide: "no importance matrix",
         samples.write_imatrix(tmp_path / "narrow.gguf", narrow): "another model.*attn_q",
+        samples.write_imatrix(tmp_path / "nan.gguf", unsound): "sums of 'output.weight' are neg",
         7: "must be a text file",
     }
     for given, cause in causes.items():
@@ -323,3 +326,33 @@ def test_q4_k_m_trims_only_an_output_that_would_take_8_bits(columns, expected):
     matrix = PackedTensor.from_array(np.zeros((64, columns)))
     chosen = MIXTURES["Q4_K_M"].encodings({"output.weight": matrix, "blk.0.ffn_up.weight": matrix})
     assert [each.name for each in chosen.values()] == expected.split()
+
+
+@pytest.mark.parametrize("kind", ["mmproj", "mtp"])
+def test_a_size_counts_the_file_beside_the_model(tmp_path, kind):
+    source = idefics3.model()[0] if kind == "mmproj" else heads.split("assistant") / "model.gguf"
+    with pytest.raises(skainet.ArgumentError, match="least size is") as refusal:
+        skainet.convert(source, tmp_path / "m.gguf", size="10k")
+    assert not list(tmp_path.iterdir())
+    least = int(str(refusal.value).split()[-3].replace(",", ""))
+    skainet.convert(source, tmp_path / "m.gguf", size=least, calibration=False)
+    sizes = {path.name: path.stat().st_size for path in tmp_path.iterdir()}
+    assert sizes.keys() == {"m.gguf", f"{kind}-m.gguf"}
+    assert sum(sizes.values()) == least
+
+
+def test_the_size_that_plan_suggests_has_room_for_a_tower(tmp_path):
+    source = idefics3.model()[0]
+    whole = skainet.plan(source)
+    budget = whole.text_bytes - whole.weight_bytes * 3 // 4
+    size = skainet.plan(source, budget=budget).convert_size
+    out = skainet.convert(source, tmp_path / "m.gguf", size=size, calibration=False)
+    plan = skainet.plan(out, budget=budget)
+    assert plan.fits
+    assert plan.weight_bytes > 0.85 * whole.weight_bytes / 4
+
+
+@pytest.mark.parametrize(("square", "count"), [(1, 1e-42), (1e-42, 1e3), (np.nan, 1), (1, 0)])
+def test_sums_that_give_no_mean_are_not_used(square, count):
+    squares, counts = np.full((1, 32), square, np.float32), np.float32([count])
+    assert not Statistics(squares, counts).is_usable

@@ -90,8 +90,9 @@ def rows(
                 yield number, dict(zip(names, cells, strict=False)), fault
             number = header.number + reader.line_num + 1
     except csv.Error as error:
+        cause = "text follows a closing quote" if "expected after" in str(error) else error
         raise click.ClickException(
-            f"The row at line {number} of {file_name} cannot be read ({error}); put a cell that "
+            f"The row at line {number} of {file_name} cannot be read ({cause}); put a cell that "
             "has quotes between quotes, and double those inside it."
         ) from None
 

@@ -25,6 +25,7 @@ from skainet.formats import Checkpoint
 from skainet.tensors import F32, Bytes, Encoding, PackedTensor, encoding_named
 
 _UNTIED = {"tie_word_embeddings": False, "tie_embedding": False}
+_LARGEST_WEIGHT = float(np.finfo(np.float16).max)
 
 
 @dataclass
@@ -177,10 +178,11 @@ def _merged_rows(adapter: Adapter, pieces: list[_Piece], encoding: Encoding) -> 
             yield from replace(tensor).slices(encoding)
             continue
         matrix = tensor if tensor.shape == change.shape else tensor.reshaped(*change.shape)
-        for values in change.added_to(matrix):
-            if not np.isfinite(values).all():
-                raise ModelFileError(
-                    f"{tensor.name} has values that are not finite once {adapter.folder} is "
-                    "merged into it, so one of the two is damaged."
-                )
-            yield encoding.encode(values)
+        with np.errstate(all="ignore"):  # an overflow is reported below
+            for values in change.added_to(matrix):
+                if not np.abs(values).max() <= _LARGEST_WEIGHT:
+                    raise ModelFileError(
+                        f"{tensor.name} has values that are not finite, or too large for F16, once "
+                        f"{adapter.folder} is merged into it, so one of the two is damaged."
+                    )
+                yield encoding.encode(values)

@@ -1,6 +1,6 @@
 """Runs a family's forward pass over a checkpoint of either dialect, and describes the result."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -77,6 +77,7 @@ def describe_recoded(
     built_head = build_head(head, recode) if head else None
     # Beyond the default context LongRoPE has other factors, and so the model other graphs.
     short = _finish(family, net, outputs, built_head)
+    _check_positions(short.values(), (head or checkpoint).name)
     long = cache(lambda: _finish(*build(checkpoint, recode, long_context=True), built_head))
 
     def graph(name: str, context: int) -> Graph:
@@ -139,6 +140,15 @@ def _finish(
         return {"decoder": net.finish(**results)}
     hidden, drafting = link(head, family.name, net, outputs.hidden, outputs.logits)
     return {"decoder": net.finish(**results, hidden=hidden), "head": drafting}
+
+
+def _check_positions(graphs: Iterable[Graph], name: str) -> None:
+    """Refuse M-RoPE in some layers or in a head alone: a step has one kind of position."""
+    for inputs in (graph.index_inputs for graph in graphs):
+        if len({each.name for each in inputs}) < len(inputs):
+            raise ModelFileError(
+                f"{name} has a rope.dimension_sections that does not fit the model's other layers."
+            )
 
 
 def _from_hf(

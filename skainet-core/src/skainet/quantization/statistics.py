@@ -22,6 +22,8 @@ _FIRST_DAMPING = 1e-4
 """For the first token's activations, which are nearly the same in every text."""
 _USUAL_PEAK = 8
 """The largest square in a block of activations that has no outliers, over the mean square."""
+_LEAST_SQUARE = 1e-30
+"""Activations with no larger mean square are as good as zero in float32."""
 _PRIOR_ROWS = 32
 """An expert's statistics are blended with this many rows' worth of the average expert's."""
 
@@ -51,9 +53,9 @@ class Statistics:
 
     @property
     def is_usable(self) -> bool:
-        """Whether any row has come, and every sum is finite."""
-        arrays = self.squares, self.counts
-        return all(np.isfinite(each).all() and each.min() >= 0 and each.any() for each in arrays)
+        """Whether any row that is not zero has come, and every sum is finite."""
+        n_rows, largest = float(self.counts.sum()), float(self.squares.max())
+        return n_rows >= 1 and _LEAST_SQUARE < largest / n_rows < np.inf
 
     def reordered(self, columns: Ints) -> "Statistics":
         """For the same matrix with its columns in another order, which breaks up the spans."""

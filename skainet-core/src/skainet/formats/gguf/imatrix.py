@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from skainet.errors import ArgumentError
-from skainet.formats.files import damaged, reading
+from skainet.formats.files import damaged, quoted, reading
 from skainet.formats.gguf.reading import read_gguf_tensors
 from skainet.tensors import Floats
 
@@ -16,6 +16,7 @@ Sums = tuple[Floats, Floats | None]
 The older format has no counts, and its sums are all of the same number of rows."""
 
 _SQUARES, _COUNTS = ".in_sum2", ".counts"
+_LARGEST_SUM = 1e30  # well inside float32, in which they are added up
 
 
 def is_imatrix(path: Path) -> bool:
@@ -27,6 +28,15 @@ def is_imatrix(path: Path) -> bool:
 
 def read_imatrix(path: Path) -> dict[str, Sums]:
     """The sums of each matrix, by its name."""
+    entries = _read_entries(path)
+    for name, (squares, counts) in entries.items():
+        values = squares if counts is None else np.concatenate([squares, counts])
+        if not ((values >= 0) & (values < _LARGEST_SUM)).all():
+            raise damaged(path, f"the sums of {quoted(name)} are negative or not finite")
+    return entries
+
+
+def _read_entries(path: Path) -> dict[str, Sums]:
     with reading(path), path.open("rb") as file:
         if file.read(4) != b"GGUF":
             file.seek(0)

@@ -52,7 +52,7 @@ def from_folder(folder: Path, config: Json | None = None) -> Vocabulary:
     try:
         definition = read_definition(path, tokenizer_config, _n_logits(config))
         return _vocabulary(folder, definition, tokenizer_config, config)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"it or its settings have a missing or mistyped entry ({quoted(str(error))})"
         raise damaged(path, cause) from None
 

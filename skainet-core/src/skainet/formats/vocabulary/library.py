@@ -13,6 +13,8 @@ _STAGES = ("normalizer", "pre_tokenizer")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized")
 _ANCHOR = "\U0010fffd"
 """A private-use character, which no vocabulary joins with the text after it."""
+_UNKNOWN_TEXT = f"{_ANCHOR} \U00013000 \U00010b00"
+"""With letters of dead scripts too, since BERT's normalizer drops private-use characters."""
 _LONG_TEXT = 2000  # characters; about a millisecond
 
 
@@ -99,7 +101,7 @@ def _compiled(
         is_version_1 = hasattr(tokenizer, "compile")
         if is_version_1:
             tokenizer = tokenizer.compile()
-        tokenizer.encode(_ANCHOR)  # fails on a model that lacks its own unknown token
+        tokenizer.encode(_UNKNOWN_TEXT)  # fails on a model that lacks its own unknown token
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # it raises plain `Exception`, and a panic is not even that
