@@ -29,22 +29,15 @@ FILES = {
 }
 
 
-def loaded(source):
-    try:
-        return skainet.load(source, threads=1)
-    except skainet.SourceError as error:
-        return needs.missing(f"{source} ({error})")
-
-
 @pytest.fixture(scope="module")
 def embedder():
-    with loaded(EMBEDDER) as model:
+    with needs.model(EMBEDDER, threads=1) as model:
         yield model
 
 
 @pytest.fixture(scope="module")
 def ranking():
-    with loaded(RERANKER) as model:
+    with needs.model(RERANKER, threads=1) as model:
         return model.rerank("Who purrs?", TEXTS)
 
 

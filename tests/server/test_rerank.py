@@ -19,11 +19,8 @@ LONG = "The cat is called Miso. " * 200
 
 @pytest.fixture(scope="module")
 def reranker():
-    try:
-        with skainet.load(RERANKER, threads=1) as model:
-            yield model
-    except skainet.SourceError as error:
-        needs.missing(f"{RERANKER} ({error})")
+    with needs.model(RERANKER, threads=1) as model:
+        yield model
 
 
 @pytest.fixture(scope="module")
