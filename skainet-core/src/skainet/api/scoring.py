@@ -21,6 +21,7 @@ from skainet.errors import ArgumentError
 from skainet.runtime.caches.prefixes import common_length
 from skainet.runtime.counts import checked_count
 from skainet.text import ChatPrompt, Tokenizer
+from skainet.text.tokens.joining import Joiner
 from skainet.text.tokens.tokenizer import check_text
 
 PERPLEXITY_WINDOW = 2048
@@ -79,17 +80,19 @@ class Scorer:
     def score(self, context: str | Ids, continuations: Iterable[str | Ids]) -> list[Score]:
         ids_of = self._requests.ids
         self._requests.refuse_if_huge(context)
-        start = self._tokenizer.encode(context) if isinstance(context, str) else ids_of(context)
+        joiner = Joiner(self._tokenizer, context) if isinstance(context, str) else None
+        start = joiner.ids if joiner else ids_of(context)
         targets = []
         for continuation in checked_list(continuations, "continuations"):
             self._requests.refuse_if_huge(continuation)
-            if isinstance(context, str) and isinstance(continuation, str):
-                ids = self._tokenizer.encode(context + continuation)
-            elif isinstance(continuation, str):
-                check_text(continuation, "A continuation")
-                ids = start + self._tokenizer.encode_parts([continuation], continues=True)
-            else:
+            if not isinstance(continuation, str):
                 ids = start + ids_of(continuation)
+            else:
+                check_text(continuation, "A continuation")
+                if joiner:
+                    ids = joiner.joined(continuation)
+                else:
+                    ids = start + self._tokenizer.encode_parts([continuation], continues=True)
             targets.append(self._target(ids, common_length(array("i", start), array("i", ids))))
         return self._scores(targets)
 
