@@ -345,6 +345,14 @@ def test_pulled_models_are_listed_and_open_offline(gguf_hub, tmp_path):
     assert [open_checkpoint(each.name).path for each in pulled] == [each.path for each in pulled]
 
 
+def test_a_listing_reads_a_model_again_only_once_it_has_changed(folder_hub):
+    config = skainet.pull(REPO).path / "config.json"
+    (first,) = skainet.list_models()
+    assert skainet.list_models()[0] is first
+    config.write_text(json.dumps(json.loads(config.read_bytes()) | {"max_position_embeddings": 77}))
+    assert skainet.list_models()[0].trained_context == 77
+
+
 def test_pull_moves_to_the_newest_commit(folder_hub):
     old = skainet.pull(REPO)
     folder_hub.commit = "b" * 40

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -83,7 +84,7 @@ def list_models() -> list[CachedModel]:
     for repo in cached_repositories():
         for name, path in whole_models(repo).items():
             with suppress(SkainetError):  # the cache is shared with other programs
-                models.append(_describe(name, path))
+                models.append(_describe_once(name, path, _state_of_files(path)))
     runnable = (model for model in models if model.task != "draft")
     return sorted(runnable, key=lambda model: model.name.casefold())
 
@@ -125,6 +126,22 @@ def _request(name: str) -> Request:
     raise ArgumentError(
         f"{quoted(name)} does not name a model on the hub, as owner/repo or owner/repo:Q4_K_M does."
     )
+
+
+def _state_of_files(path: Path) -> frozenset[tuple[object, ...]]:
+    """What changes with any file in a model's folder, or beside its GGUF."""
+    states = set()
+    for each in (path if path.is_dir() else path.parent).rglob("*"):
+        with suppress(OSError):
+            status = each.stat()
+            states.add((each, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return frozenset(states)
+
+
+@lru_cache(maxsize=4096)
+def _describe_once(name: str, path: Path, state_of_files: object) -> CachedModel:
+    """`_describe`, unless the files are as they were. A server lists its models again and again."""
+    return _describe(name, path)
 
 
 def _describe(name: str, path: Path) -> CachedModel:
