@@ -34,7 +34,7 @@ def run_pipelined(
                 progress(n_done, len(texts))
 
     try:
-        for batch in _batches(texts):
+        for batch in batches(texts):
             # The longest go first, so that short ones are left to fill the steps.
             jobs = sorted(make_jobs(batch), key=lambda job: -len(job.tokens))
             jobs[0].call = pending[0].call if pending else 0
@@ -50,7 +50,7 @@ def run_pipelined(
         raise
 
 
-def _batches(texts: Sequence[object]) -> Iterator[range]:
+def batches(texts: Sequence[object]) -> Iterator[range]:
     """The indices of each batch. Each may be twice as large as the one before."""
     start, size, limit = 0, 0, _FIRST_BATCH
     for end, text in enumerate(texts, 1):

@@ -9,7 +9,7 @@ from skainet.api.inputs import Ids, checked_ids, checked_list
 from skainet.api.progress import Report
 from skainet.api.retrieval.retriever import Retriever
 from skainet.engine.embedding import Embedding
-from skainet.engine.pipeline import run_pipelined
+from skainet.engine.pipeline import batches, run_pipelined
 from skainet.errors import ArgumentError
 from skainet.runtime.counts import checked_count
 from skainet.text.passages import Passage
@@ -50,8 +50,12 @@ class Embedder(Retriever):
         return vectors
 
     def count_tokens(self, texts: str | Iterable[str | Ids], prompt_name: str | None) -> list[int]:
-        prompt = self._prompt(prompt_name)
-        return [next(self._passages(prompt, [each])).full_length for each in _listed(texts)]
+        inputs, prompt = _listed(texts), self._prompt(prompt_name)
+        return [
+            passage.full_length
+            for batch in batches(inputs)
+            for passage in self._passages(prompt, inputs[batch.start : batch.stop])
+        ]
 
     @property
     def max_dimensions(self) -> int:
