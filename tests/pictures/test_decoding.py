@@ -32,7 +32,7 @@ def read(source):
 def assert_upright(source):
     """Both as a file and as the PIL image that a user would open from it."""
     for picture in (read(source), read(Image.open(io.BytesIO(source)))):
-        assert picture.size == UPRIGHT.size
+        assert picture.identity.size == UPRIGHT.size
         np.testing.assert_allclose(np.int16(picture.decode()), np.int16(UPRIGHT), atol=3)
 
 
@@ -78,7 +78,9 @@ def test_two_threads_decode_at_once(monkeypatch):
     both, decode = threading.Barrier(2, timeout=10), Picture.decode
     monkeypatch.setattr(Picture, "decode", lambda picture: (both.wait(), decode(picture))[1])
     with ThreadPoolExecutor(2) as pool:
-        assert set(pool.map(lambda image: read(image).size, [UPRIGHT] * 2)) == {UPRIGHT.size}
+        assert set(pool.map(lambda image: read(image).identity.size, [UPRIGHT] * 2)) == {
+            UPRIGHT.size
+        }
 
 
 def test_what_is_transparent_is_white():
@@ -109,7 +111,7 @@ def test_every_source_gives_the_same_picture(tmp_path):
     pictures = [read(each) for each in (path, str(path), data, bytearray(data), UPRIGHT, *urls)]
     for given in (urls[0], {"url": urls[0], "detail": "low"}):
         pictures.append(read_picture({"type": "image_url", "image_url": given}, "a test"))
-    assert len({picture.digest for picture in pictures}) == 1
+    assert len({picture.identity.digest for picture in pictures}) == 1
 
 
 def test_one_pixel_or_the_shape_changes_the_digest():

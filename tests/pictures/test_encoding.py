@@ -11,7 +11,8 @@ import pytest
 import skainet
 from skainet.architectures.vision.pixels import Pixels
 from skainet.engine import picture_queue
-from tiny import idefics3, towers
+from skainet.pictures.decoding import Picture
+from tiny import idefics3, photos, towers
 from tiny.towers import asking, picture
 
 FEW = {"max_tokens": 4, "temperature": 0, "ignore_eos": True, "logprobs": 0}
@@ -43,6 +44,23 @@ def test_no_look_is_shared_across_salts_or_a_cleared_cache(model, looks):
     model.clear_cache()
     model.chat([asking(SMALL)], cache_salt="a", **FEW)
     assert looks.n_tiles == 3 * N_SMALL_TILES
+
+
+def test_a_later_turn_decodes_no_file_again_unless_its_salt_differs(model, monkeypatch):
+    decoded, decode = [], Picture.decode
+    monkeypatch.setattr(Picture, "decode", lambda self: decoded.append(self) or decode(self))
+
+    def ask(seed, salt):
+        decoded.clear()
+        answer = model.chat([photos.asking(photos.photo(seed))], cache_salt=salt, **FEW)
+        return bits(answer), len(decoded)
+
+    answer, n_decodings = ask(0, "a")
+    assert ask(0, "a") == (answer, 0)
+    assert ask(0, "b") == (answer, n_decodings)
+    assert ask(1, "a")[0] != answer
+    model.clear_cache()
+    assert ask(0, "a") == (answer, n_decodings)
 
 
 @pytest.mark.parametrize("family", ["idefics3", "qwen35", "gemma3"])

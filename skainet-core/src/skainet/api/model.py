@@ -91,7 +91,10 @@ class Model:
 
     def clear_cache(self) -> None:
         """Empty the prefix cache, so that later calls reuse nothing of earlier ones."""
-        self._resources.stepper.clear_cache()
+        resources = self._resources
+        resources.stepper.clear_cache()
+        if isinstance(resources.processor, RequestProcessor):
+            resources.processor.clear_cache()
 
     def tuning(self, rows: int = 1) -> dict[str, int | str]:
         """What the kernels have chosen so far for steps of this many rows, to gain speed."""

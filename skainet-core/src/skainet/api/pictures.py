@@ -19,11 +19,14 @@ from skainet.formats.projectors import missing_files
 from skainet.formats.watch import Watch
 from skainet.runtime.plan import MemoryPlan
 from skainet.text import Tokenizer
+from skainet.text.chat.memo import Memo
 
 if TYPE_CHECKING:
     from skainet.assembly.tower import PreparedTower
     from skainet.engine.tower import Inputs
-    from skainet.pictures.decoding import Picture
+    from skainet.pictures.decoding import Identity, Picture
+
+_KNOWN_FILES = 1024
 
 
 def whole_plan(prepared: Prepared) -> MemoryPlan:
@@ -71,6 +74,7 @@ class PictureProcessor:
         self._prepared, self._tokenizer, self._watch = prepared, tokenizer, watch
         self._lock = threading.RLock()
         self._known_tower: PreparedTower | None = None
+        self._known_files: Memo[Identity] = Memo(_KNOWN_FILES, lambda _: 1)
         self._is_closed = False
 
     @property
@@ -90,13 +94,15 @@ class PictureProcessor:
                 return bool(self._tower)
         return bool(missing_files(self._prepared.checkpoint))
 
-    def expand(self, pictures: Sequence[Picture]) -> list[list[str | EmbeddingSpan]]:
+    def expand(
+        self, pictures: Sequence[Picture], salt: str | None
+    ) -> list[list[str | EmbeddingSpan]]:
         """The text and spans of each picture. It stops decoding once far too many rows are due."""
         expansions, n_rows, context = [], 0, self._prepared.context
         for picture in pictures:
             if n_rows > 16 * context:
                 check_fits(n_rows, context)
-            expansions.append(parts := self._expand(picture))
+            expansions.append(parts := self._expand(picture, salt))
             n_rows += sum(len(part.rows) for part in parts if not isinstance(part, str))
         return expansions
 
@@ -105,6 +111,9 @@ class PictureProcessor:
         tower = self._tower
         with self._reading():
             tower.runner()
+
+    def clear_cache(self) -> None:
+        self._known_files.clear()
 
     def close(self) -> None:
         with self._lock:
@@ -128,12 +137,13 @@ class PictureProcessor:
             check_files()
             yield
 
-    def _expand(self, picture: Picture) -> list[str | EmbeddingSpan]:
+    def _expand(self, picture: Picture, salt: str | None) -> list[str | EmbeddingSpan]:
         tower = self._tower
         vision, per_token = tower.description.vision, tower.description.patches_per_token
-        layout = vision.layout(*picture.size)
+        size, of_pixels = self._identity(picture, salt)
+        layout = vision.layout(*size)
         n_rows = sum(part.n_patches for part in layout if not isinstance(part, str)) // per_token
-        digest = hashlib.sha256(tower.digest + picture.digest).digest()
+        digest = hashlib.sha256(tower.digest + of_pixels).digest()
         source, token = _PictureRows(picture, tower, digest, n_rows), self._id(vision.row_token)
         parts: list[str | EmbeddingSpan] = []
         end = 0
@@ -148,6 +158,12 @@ class PictureProcessor:
                 )
             )
         return parts
+
+    def _identity(self, picture: Picture, salt: str | None) -> Identity:
+        """It takes a decoding, which is all the work for a picture whose rows the caches have."""
+        if picture.file is None:
+            return picture.identity
+        return self._known_files.get(salt, picture.file, lambda: picture.identity)
 
     def _id(self, token: str) -> int:
         """The id that stands for a picture's rows. Some have no row in the embedding table."""

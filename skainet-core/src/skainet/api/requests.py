@@ -112,6 +112,7 @@ class RequestProcessor:
             raise ArgumentError(f"{min(names)} is for a raw prompt; use `generate` or `stream`.")
         template_options = {name: options[name] for name in _CHAT_ONLY & options.keys()}
         sampling = self._sampling_options(options, without=_CHAT_ONLY)
+        template_options["salt"] = sampling.cache_salt
         answer = _answer_expression(sampling)
         prompts: dict[int, ChatPrompt] = {}  # a conversation that is repeated is rendered once
 
@@ -137,6 +138,11 @@ class RequestProcessor:
         return self._chat_format.prompt(
             messages, check_size=self.refuse_if_huge, **template_options
         )
+
+    def clear_cache(self) -> None:
+        """Forget the texts and pictures of earlier conversations."""
+        self._chat_format.clear_cache()
+        self.pictures.clear_cache()
 
     def chat_prompt(self, messages: Messages, **template_options: Any) -> ChatPrompt:
         """Render and tokenize a conversation of any length."""

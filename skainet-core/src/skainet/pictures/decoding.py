@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -52,30 +53,34 @@ _UPRIGHT = {  # what undoes each of EXIF's orientations
 }
 
 
+class Identity(NamedTuple):
+    """What a prompt needs to know of a picture."""
+
+    size: tuple[int, int]
+    """The width and height, once it is upright."""
+    digest: bytes
+    """A hash of its pixels, whatever form they came in."""
+
+
 class Picture:
     """A user's picture. A file stays encoded, so that a batch of them takes little memory."""
 
     def __init__(self, source: bytes | Image.Image, name: str) -> None:
         """`name` begins the sentence of an error."""
         self._name = name
-        self._known_identity: tuple[tuple[int, int], bytes] | None = None
+        self._known_identity: Identity | None = None
         read_header(source, name)
         with _blaming(name):
             # The caller may draw on its image, or close it, before the tower gets to it.
             self._source = source if isinstance(source, bytes) else _as_seen(source.copy())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Picture) and self.digest == other.digest
+        return isinstance(other, Picture) and self.identity == other.identity
 
     @property
-    def size(self) -> tuple[int, int]:
-        """The width and height, once it is upright."""
-        return self._identity[0]
-
-    @property
-    def digest(self) -> bytes:
-        """A hash of its pixels, whatever form they came in."""
-        return self._identity[1]
+    def file(self) -> bytes | None:
+        """The contents of its file, if it came as one."""
+        return self._source if isinstance(self._source, bytes) else None
 
     def decode(self) -> Image.Image:
         """The pixels. Of an animation, those of the first frame."""
@@ -85,12 +90,12 @@ class Picture:
             return _as_seen(read_header(self._source, self._name))
 
     @property  # Python 3.11's cached_property would make all threads decode in turn
-    def _identity(self) -> tuple[tuple[int, int], bytes]:
+    def identity(self) -> Identity:
         if not self._known_identity:
             image = self.decode()
             digest = hashlib.sha256(b"%d %d " % image.size)
             digest.update(image.tobytes())
-            self._known_identity = image.size, digest.digest()
+            self._known_identity = Identity(image.size, digest.digest())
         return self._known_identity
 
 

@@ -9,9 +9,9 @@ from skainet.text.chat.efforts import Effort
 from skainet.text.chat.messages import Json, Messages, read_messages, read_tool_choice, read_tools
 from skainet.text.chat.pictures import PictureFormat, PlacedPictures, Rows
 from skainet.text.chat.prompt import ChatPrompt
+from skainet.text.chat.prompt_encoder import PromptEncoder
 from skainet.text.chat.rendering import Conversation, Renderer
 from skainet.text.fitting import prompted_tools
-from skainet.text.tokens.added import Part
 from skainet.text.tokens.tokenizer import Tokenizer
 
 
@@ -21,6 +21,11 @@ class ChatFormat:
     def __init__(self, tokenizer: Tokenizer, pictures: PictureFormat | None = None) -> None:
         self._tokenizer, self._pictures = tokenizer, pictures
         self._renderers: dict[str, Renderer] = {}
+        self._encoder = PromptEncoder(tokenizer)
+
+    def clear_cache(self) -> None:
+        """Forget the ids of earlier prompts' texts."""
+        self._encoder.known_texts.clear()
 
     def prompt(
         self,
@@ -32,11 +37,13 @@ class ChatFormat:
         reasoning: bool | Effort | None = None,
         continue_final_message: bool | None = None,
         check_size: Callable[[str], None] | None = None,
+        salt: str | None = None,
     ) -> ChatPrompt:
         """The prompt for the assistant's next turn. A string is one message from the user.
 
         `template_kwargs` are more variables for the template, and win over those that
         `reasoning` sets. `check_size` sees the rendered text, and may refuse to have it tokenized.
+        Long texts and pictures that have come with this `salt` before are not read again.
         """
         offered = read_tools(tools)
         must_call = read_tool_choice(tool_choice, [tool["function"]["name"] for tool in offered])
@@ -45,18 +52,20 @@ class ChatFormat:
         functions = [tool["function"] for tool in offered]
         schemas = {function["name"]: function.get("parameters", {}) for function in functions}
         if not self._tokenizer.vocabulary.templates:  # a template would not make it see
-            self._placed_pictures(read_messages(messages, lambda _: True))
+            self._placed_pictures(read_messages(messages, lambda _: True), salt)
         renderer = self._renderer(with_tools=bool(offered))
         variables = _read_template_kwargs(template_kwargs)
         history = read_messages(messages, renderer.template.mentions)
         continues = _read_continuation(continue_final_message, history[-1])
-        pictures = self._placed_pictures(history)
+        pictures = self._placed_pictures(history, salt)
         rendering = renderer.render(
             Conversation(history, offered, variables, reasoning, continues, pictures)
         )
         if check_size:
             check_size("".join(part for part in rendering.parts if isinstance(part, str)))
-        ids, history_length = self._encode(rendering.parts, rendering.parts_of_history)
+        ids, history_length = self._encoder.encode(
+            rendering.parts, rendering.parts_of_history, salt
+        )
         picture_rows: Mapping[int, Rows] = {}
         if pictures:
             history_length = len(pictures.with_rows(ids[:history_length])[0])
@@ -82,12 +91,12 @@ class ChatFormat:
             _must_answer=must_answer,
         )
 
-    def _placed_pictures(self, history: list[Json]) -> PlacedPictures | None:
+    def _placed_pictures(self, history: list[Json], salt: str | None) -> PlacedPictures | None:
         if all(isinstance(message["content"], str) for message in history):
             return None
         if not self._pictures:
             raise ArgumentError("Images need a model with a vision tower.")
-        return PlacedPictures(self._pictures)
+        return PlacedPictures(self._pictures, salt)
 
     def _renderer(self, *, with_tools: bool) -> Renderer:
         from skainet.text.chat.template import Template
@@ -102,20 +111,6 @@ class ChatFormat:
         if name not in self._renderers:
             self._renderers[name] = Renderer(self._tokenizer, Template(sources[name]))
         return self._renderers[name]
-
-    def _encode(self, whole: list[Part], past: list[Part]) -> tuple[list[int], int]:
-        """The ids, and how many of them `past`, which lacks the generation prompt, starts with."""
-        differing = (i for i, (a, b) in enumerate(zip(whole, past, strict=False)) if a != b)
-        n_shared = next(differing, min(len(whole), len(past)))
-        # A text is tokenized with the token before it, or it would pass for the start of a prompt.
-        overlap = int(n_shared > 0 and isinstance(whole[n_shared - 1], int))
-        shared = self._tokenizer.encode_parts(whole[:n_shared])
-        rest = self._tokenizer.encode_parts(whole[n_shared - overlap :])[overlap:]
-        if not (ids := shared + rest):
-            raise TemplateError("The model's chat template gives an empty prompt.")
-        if self._tokenizer.vocabulary.add_bos:
-            ids = self._tokenizer.with_bos(ids)
-        return ids, len(ids) - len(rest)
 
 
 def _read_continuation(wanted: object, last: Json) -> bool:

@@ -41,15 +41,17 @@ class PictureFormat(Protocol):
     def marker(self) -> str:
         """The token that its template writes for a picture."""
 
-    def expand(self, pictures: Sequence[Picture]) -> Sequence[Sequence[str | Rows]]:
-        """For each picture, what takes its marker's place."""
+    def expand(
+        self, pictures: Sequence[Picture], salt: str | None
+    ) -> Sequence[Sequence[str | Rows]]:
+        """For each picture, what takes its marker's place. Calls with one `salt` share work."""
 
 
 class PlacedPictures:
     """The pictures of one conversation, on their way from its messages to its ids."""
 
-    def __init__(self, form: PictureFormat) -> None:
-        self._form, self.marker = form, form.marker
+    def __init__(self, form: PictureFormat, salt: str | None) -> None:
+        self._form, self.marker, self._salt = form, form.marker, salt
         self._pictures: list[Picture] = []
         self._expansions: Sequence[Sequence[str | Rows]] = ()
 
@@ -77,7 +79,9 @@ class PlacedPictures:
         Where it takes no image parts, as often in a tool's result, they are spelled in the text.
         """
         order = [int(n) for m in messages for text in _texts(m) for n in _TAG.findall(text)]
-        self._expansions = self._form.expand([self._pictures[number] for number in order])
+        self._expansions = self._form.expand(
+            [self._pictures[number] for number in order], self._salt
+        )
         for candidate in self._candidates(messages, render):
             text = render(candidate)
             is_marked = text is not None and text.count(self.marker) == len(self._pictures)
