@@ -78,6 +78,11 @@ class SlowBackendWarning(UserWarning):
     """A matmul was bound to a slow provider although none was asked for by name."""
 
 
+def closed_error() -> ClosedError:
+    """The error for using a model after `close()`."""
+    return ClosedError("The model has been closed; load it again to use it.")
+
+
 def unknown_option(name: str, known: Collection[str]) -> ArgumentError:
     """The error for a misspelt option, with the nearest known name."""
     import difflib

@@ -93,19 +93,19 @@ class Results:
         changed = {i for i, old in enumerate(self._file) if i in redone and _differ(old, redone[i])}
         if changed:
             path = self._path.resolve()
-            draft = path.with_name(f".{path.name}.partial")
+            temporary = path.with_name(f".{path.name}.partial")
             self._file.seek(0)
             try:
-                with draft.open("wb") as file:
-                    shutil.copymode(path, draft)
+                with temporary.open("wb") as file:
+                    shutil.copymode(path, temporary)
                     for index, old in enumerate(self._file):
                         file.write(redone[index] if index in changed else old)
                     file.flush()
                     os.fsync(file.fileno())
                 self._file.close()  # Windows replaces no file that is open
-                draft.replace(path)
+                temporary.replace(path)
             finally:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
                 if self._file.closed:
                     self._file = _open_locked(self._path)
         self._rewritten_at = time.monotonic()

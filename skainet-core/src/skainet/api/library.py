@@ -115,8 +115,8 @@ def remove(name: str, *, confirm: Callable[[Removal], bool] | None = None) -> Re
         plan.execute()
     except OSError as error:
         raise SourceError(f"{request.name} cannot be removed: {error.strerror}.") from None
-    for path in filter(Path.exists, going):  # the client only logs a refusal
-        raise SourceError(f"{path} cannot be removed; check the permissions of the cache.")
+    if left := next(filter(Path.exists, going), None):  # the client only logs a refusal
+        raise SourceError(f"{left} cannot be removed; check the permissions of the cache.")
     return removal
 
 

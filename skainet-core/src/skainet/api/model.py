@@ -21,8 +21,8 @@ from skainet.api.scoring import Scorer
 from skainet.api.stream import Stream, start_streams
 from skainet.assembly.prepared import Prepared
 from skainet.engine.generation import Generation
-from skainet.engine.stepper import Stepper, closed_error
-from skainet.errors import ArgumentError
+from skainet.engine.stepper import Stepper
+from skainet.errors import ArgumentError, closed_error
 from skainet.formats import Checkpoint
 from skainet.formats.fingerprint import fingerprint_of
 from skainet.runtime.plan import MemoryPlan

@@ -13,8 +13,7 @@ from skainet.api.inputs import check_fits
 from skainet.assembly.prepared import Prepared
 from skainet.assembly.tower_files import has_tower_at_hand
 from skainet.engine.prompt import Embeddings, EmbeddingSpan
-from skainet.engine.stepper import closed_error
-from skainet.errors import ModelFileError, SkainetError
+from skainet.errors import ModelFileError, SkainetError, closed_error
 from skainet.formats.projectors import missing_files
 from skainet.formats.watch import Watch
 from skainet.runtime.plan import MemoryPlan

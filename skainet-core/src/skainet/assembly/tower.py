@@ -13,9 +13,13 @@ from skainet.assembly.prepared import Prepared
 from skainet.assembly.tower_files import tower_checkpoint
 from skainet.backends import bind
 from skainet.engine.picture_queue import RECENT_BYTES
-from skainet.engine.stepper import closed_error
 from skainet.engine.tower import TowerRunner
-from skainet.errors import InsufficientMemoryError, ModelFileError, UnsupportedModelError
+from skainet.errors import (
+    InsufficientMemoryError,
+    ModelFileError,
+    UnsupportedModelError,
+    closed_error,
+)
 from skainet.formats.fingerprint import fingerprint_of
 from skainet.graph import Limits
 from skainet.graph.inputs import LAST_VISIBLE

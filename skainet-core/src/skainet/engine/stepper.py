@@ -10,15 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from skainet.engine.job import Job, Scheduler, Work
 from skainet.engine.picture_queue import PictureQueue
-from skainet.errors import ClosedError, SkainetError
+from skainet.errors import ClosedError, SkainetError, closed_error
 from skainet.formats.watch import Watch
 from skainet.runtime.program import Program
 
 _STEPPERS: "weakref.WeakSet[Stepper]" = weakref.WeakSet()
-
-
-def closed_error() -> ClosedError:
-    return ClosedError("The model has been closed; load it again to use it.")
 
 
 class Stepper:
