@@ -146,19 +146,19 @@ def test_finished_lines_are_kept_and_new_ones_added(finished):
 
 def test_kill_9_at_random_points_loses_and_doubles_nothing(tiny, many_prompts, tmp_path):
     source, out, expected = many_prompts(1500), tmp_path / "out.jsonl", tmp_path / "whole.jsonl"
-    invoke(tiny, source, expected)
+    invoke(tiny, source, expected, "-t1")
     rng, size = random.Random(0), expected.stat().st_size
     out.touch()
     for goal in sorted(rng.sample(range(size // 2), 5)):
         with subprocess.Popen(
-            [sys.executable, "-m", "skainet_cli", "batch", tiny, source, out]
+            [sys.executable, "-m", "skainet_cli", "batch", tiny, source, out, "-t1"]
         ) as job:
             goal = max(goal, out.stat().st_size + 1)
             while out.stat().st_size < goal and job.poll() is None:
                 time.sleep(0.001)
             job.kill()
     assert 0 < out.stat().st_size < size
-    invoke(tiny, source, out)
+    invoke(tiny, source, out, "-t1")
     assert out.read_bytes() == expected.read_bytes()
 
 
