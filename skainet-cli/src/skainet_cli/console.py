@@ -5,6 +5,7 @@ import errno
 import io
 import os
 import sys
+from pathlib import Path
 from typing import TextIO
 
 END_OF_INPUT = "Ctrl-Z" if sys.platform == "win32" else "Ctrl-D"
@@ -35,6 +36,12 @@ def is_closed_pipe(error: OSError) -> bool:
     if sys.platform == "win32" and error.errno == errno.EINVAL:
         return not (error.filename or error.winerror)
     return error.errno == errno.EPIPE
+
+
+def discard_output() -> None:
+    """Send what stdout still holds to the null device, so that Python's last flush succeeds."""
+    with contextlib.suppress(OSError, ValueError), Path(os.devnull).open("wb") as null:
+        os.dup2(null.fileno(), sys.stdout.fileno())
 
 
 def _add_console_mode(stream: TextIO, flags: int) -> bool:

@@ -47,6 +47,7 @@ class _Commands(click.Group):
             ctx.exit(_INTERRUPTED)
         except OSError as error:
             if console.is_closed_pipe(error):  # for which click leaves quietly
+                console.discard_output()
                 raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
             subject = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(one_line(f"{subject}{error.strerror or error}.")) from None

@@ -37,6 +37,15 @@ def has_text() -> bool:
 
 def _is_ready(seconds: float) -> bool:
     try:
+        if sys.platform == "win32":  # whose select takes only sockets
+            import _winapi
+            import msvcrt
+            import time
+
+            pipe, deadline = msvcrt.get_osfhandle(sys.stdin.fileno()), time.monotonic() + seconds
+            while not (n_bytes := _winapi.PeekNamedPipe(pipe)[0]) and time.monotonic() < deadline:
+                time.sleep(0.01)
+            return bool(n_bytes)
         return bool(select.select([sys.stdin.fileno()], [], [], seconds)[0])
-    except (OSError, ValueError):  # it is in memory, or is Windows's, which cannot be asked
+    except (OSError, ValueError):  # it is in memory or, on Windows, has ended or is a file
         return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 import sys
 from typing import Any, BinaryIO
 
@@ -41,7 +42,7 @@ def _piped(is_awaited: bool) -> bytes:
             note('Nothing has come on stdin; put "-" before the words to wait for it.')
             click.get_current_context().call_on_close(_refuse_late_text)
             return b""
-        note("Waiting for stdin; if nothing is to come, run this with < /dev/null.")
+        note(f"Waiting for stdin; if nothing is to come, run this with < {os.devnull}.")
     return piped_bytes()
 
 
