@@ -8,7 +8,7 @@ Most cases run on tiny models, whose own work hides nothing of ours. Commands an
 this process, so no time includes a start.
 """
 
-import argparse
+import gc
 import re
 import sys
 import time
@@ -21,6 +21,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for its t
 from scaling_cases import commands, endpoints, files, generation, retrieval, text
 from scaling_cases.case import Case
 from scaling_cases.models import Models
+from support.command_line import parser_for
 
 MAX_GROWTH = 2
 GROUPS = (text, generation, retrieval, files, commands, endpoints)
@@ -49,6 +50,7 @@ def measure(case: Case, rounds: int, clock: Callable[[], float]) -> Row:
 
     def seconds(size: int) -> float:
         given = case.make(size)
+        gc.collect()  # or the garbage of an earlier case would count
         start = clock()
         case.call(given)
         return clock() - start
@@ -59,7 +61,7 @@ def measure(case: Case, rounds: int, clock: Callable[[], float]) -> Row:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = parser_for(__doc__)
     parser.add_argument("small", type=Path)
     parser.add_argument("large", type=Path)
     parser.add_argument("--only", default="", metavar="PATTERN", help='in "group: name, unit"')

@@ -1,7 +1,7 @@
 """The commands. `serve` has its endpoints; `backends` and `completion` take no input."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -46,7 +46,7 @@ def _model_cases(models: Models) -> Iterator[Case]:
 
 
 def _line_cases(models: Models) -> Iterator[Case]:
-    def case(name: str, size: int, call: object) -> Case:
+    def case(name: str, size: int, call: Callable[[list[str]], None]) -> Case:
         return tenfold(f"skainet {name}", size, "lines", inputs.lines, call)
 
     def on_tiny(name: str, *rest: str, lines: list[str]) -> None:
@@ -83,22 +83,15 @@ def _batch_cases(models: Models) -> Iterator[Case]:
 
 
 def _cache_cases(models: Models) -> Iterator[Case]:
-    def filled(n: int) -> tuple[Path, list[str]]:
-        names = [f"owner/model{number}" for number in range(n)]
-        return hub.write_cache(models.new_folder(), models.tiny_folder, n), names
-
-    def show(given: tuple[Path, list[str]]) -> None:
-        with hub.using_cache(given[0]):
-            run("list")
-
-    def remove(given: tuple[Path, list[str]]) -> None:
-        with hub.using_cache(given[0]):
-            run("rm", "--yes", *given[1])
+    def within(words: list[str], cache: Path) -> None:
+        with hub.using_cache(cache):
+            run(*words)
 
     def pull(folder: Path) -> None:
         with hub.publishing(folder, models.new_folder()):
             run("pull", "owner/model")
 
-    yield tenfold("skainet list", 100, "cached models", filled, show)
-    yield tenfold("skainet rm", 100, "models", filled, remove)
+    for words in (["list"], ["rm", "--yes", "owner/model0"]):
+        call = partial(within, words)
+        yield tenfold(f"skainet {words[0]}", 200, "cached models", models.hub_cache, call)
     yield tenfold("skainet pull", 20, "layers", partial(models.random, width=256), pull)

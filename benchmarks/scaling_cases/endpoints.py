@@ -163,7 +163,7 @@ def _picture_cases(models: Models) -> Iterator[Case]:
 def _listing_cases(models: Models) -> Iterator[Case]:
     @cache
     def server(n: int) -> tuple[Path, Callable[..., Any]]:
-        with hub.using_cache(folder := hub.write_cache(models.new_folder(), models.tiny_folder, n)):
+        with hub.using_cache(folder := models.hub_cache(n)):
             return folder, _serve(models, [])
 
     def request(path: str, body: Json | None, given: tuple[Path, Callable[..., Any]]) -> None:

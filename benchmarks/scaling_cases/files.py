@@ -75,9 +75,6 @@ def _conversion_cases(models: Models) -> Iterator[Case]:
 
 
 def _cache_cases(models: Models) -> Iterator[Case]:
-    def filled(n: int) -> Path:
-        return hub.write_cache(models.new_folder(), models.tiny_folder, n)
-
     def within(call: Callable[[], object], cache: Path) -> None:
         with hub.using_cache(cache):
             call()
@@ -92,8 +89,8 @@ def _cache_cases(models: Models) -> Iterator[Case]:
         "remove": partial(skainet.remove, "owner/model0"),
     }
     for name, call in calls.items():
-        yield tenfold(name, 200, "cached models", filled, partial(within, call))
-    yield tenfold("pull", 200, "cached models", filled, pull)
+        yield tenfold(name, 200, "cached models", models.hub_cache, partial(within, call))
+    yield tenfold("pull", 200, "cached models", models.hub_cache, pull)
 
 
 def _store_cases(models: Models) -> Iterator[Case]:

@@ -131,11 +131,19 @@ def _picture_cases(models: Models) -> Iterator[Case]:
         models.seeing.clear_cache()
         models.seeing.chat([photos.asking(*files)], max_tokens=1)
 
+    def looked_at(megapixels: int) -> list[bytes]:
+        look(files := [inputs.photo(megapixels)])
+        return files
+
+    def ask_again(files: list[bytes]) -> None:
+        models.seeing.chat([photos.asking(*files, text="Why?")], max_tokens=1)
+
     def count(files: list[bytes]) -> None:
         models.seeing.apply_chat_template([photos.asking(*files)])
 
     yield tenfold("read_image", 40, "megapixels", inputs.photo, skainet.read_image)
     yield tenfold("chat, a photo", 40, "megapixels", lambda n: [inputs.photo(n)], look)
+    yield tenfold("chat, the same photo again", 40, "megapixels", looked_at, ask_again)
     yield tenfold(
         "apply_chat_template", 100, "pictures", lambda n: list(map(photos.photo, range(n))), count
     )

@@ -13,7 +13,7 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 
 import skainet
-from scaling_cases import inputs
+from scaling_cases import hub, inputs
 from support.scripted import scripted
 from tiny import chat, fixed_reply, idefics3
 
@@ -77,6 +77,9 @@ class Models(ExitStack):
     @cached_property
     def reranker_folder(self) -> Path:
         return self._narrowed(RERANKER)
+
+    def hub_cache(self, n_models: int) -> Path:
+        return hub.write_cache(self.new_folder(), self.tiny_folder, n_models)
 
     def with_template(self, template: str) -> Path:
         return fixed_reply.write_model(template, LONG_TOKEN, self.new_folder())
