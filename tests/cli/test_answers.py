@@ -2,7 +2,6 @@
 
 import json
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import pytest
 
 import needs
 import skainet
+from cli.terminal import Terminal
 
 SKAINET = [sys.executable, "-m", "skainet_cli"]
 GREEDY = needs.REAL_MODEL, "--temperature=0", "-n24"
@@ -117,20 +117,6 @@ def test_a_closed_pipe_ends_run_in_silence(answering):
     answering.stdout.close()
     answering.wait(30)
     assert answering.stderr.read() == b""
-
-
-class Terminal:
-    def __init__(self, descriptor):
-        self.descriptor, self.unread = descriptor, b""
-
-    def type(self, text):
-        os.write(self.descriptor, text.encode())
-
-    def expect(self, text):
-        while text.encode() not in self.unread:
-            assert select.select([self.descriptor], [], [], 60)[0], self.unread
-            self.unread += os.read(self.descriptor, 4096)
-        self.unread = self.unread.partition(text.encode())[2]
 
 
 @posix

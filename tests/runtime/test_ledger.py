@@ -11,6 +11,7 @@ import tiny
 from skainet.assembly.allocation import allocate
 from skainet.assembly.preparation import prepare
 from skainet.runtime import ledger, weights
+from skainet.runtime.memory import claim
 from skainet.runtime.plan import INTERPRETER_BYTES
 from skainet.runtime.program import Segment
 
@@ -36,6 +37,7 @@ def test_a_plan_counts_what_another_model_has_not_touched(synthetic_model, other
         assert at_first == first.plan.model_bytes - first.plan.copied_weight_bytes
         assert promised(synthetic_model) == at_first - first.plan.mapped_weight_bytes
         assert skainet.plan(other_file, budget="1G").budget_bytes == 10**9
+        claim(caches.values())
         for cache in caches.values():
             cache.fill(0)
         assert promised(other_file) == at_first - first.plan.cache_bytes
