@@ -155,7 +155,8 @@ def _picture_cases(models: Models) -> Iterator[Case]:
 
     def body(megapixels: int) -> Json:
         image = photos.in_base64(inputs.photo(megapixels))
-        return {"model": "", "prompt": inputs.word(8), "images": [image], "max_tokens": 1}
+        question = {"model": "", "prompt": "Why?", "images": [image], "max_tokens": 1}
+        return question | {"cache_salt": inputs.word(8)}  # so that the picture is new
 
     yield tenfold("/api/generate", 40, "megapixels", body, lambda b: server()("/api/generate", b))
 
