@@ -17,6 +17,12 @@ pytestmark = [
 ]
 
 WITH_THREADS = ("test_conformance.py", "test_matmul.py", "test_pool.py")
+ARM_CPUS = {
+    "max,sve=off,pauth=off": "neon-i8mm",  # those two would only slow the emulation
+    "cortex-a76": "neon-dotprod",
+    "cortex-a72": "neon-basic",
+}
+ARM_BUILDS = [*ARM_CPUS.values(), "portable"]
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +45,12 @@ def arm64():
     )
 
 
-@pytest.mark.parametrize(
-    ("cpu", "builds"), [("cortex-a76", ["neon-dotprod", "portable"]), ("cortex-a53", ["portable"])]
-)
-def test_arm64_under_qemu(arm64, cpu, builds):
+@pytest.mark.parametrize(("cpu", "best"), ARM_CPUS.items(), ids=ARM_CPUS.values())
+def test_arm64_under_qemu(arm64, cpu, best):
     root, site = arm64
+    builds = ARM_BUILDS[ARM_BUILDS.index(best) :]
     python = [needs.program("qemu-aarch64"), "-cpu", cpu, "-L", root, root / "usr/bin/python3"]
-    check_native(python, site, root / "wheels", builds=builds, only=f"native-{builds[0]}")
+    check_native(python, site, root / "wheels", builds=builds, only=f"native-{best}")
 
 
 def test_clang():

@@ -5,7 +5,7 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
-#if defined(__x86_64__) && defined(__APPLE__)
+#if defined(__APPLE__)
 #include <sys/sysctl.h>
 #elif defined(__aarch64__) && defined(_WIN32)
 #include <windows.h>
@@ -27,10 +27,11 @@ namespace {
 
 // For each build, under its namespace's name: whether it can run.
 struct Support {
-  bool avx512_bf16, avx512_vnni, avx2_vnni, avx2_fma, neon_dotprod, portable = true;
+  bool avx512_bf16, avx512_vnni, avx2_vnni, avx2_fma, neon_i8mm, neon_dotprod;
+  bool neon_basic = true, portable = true;  // wherever they compile
 };
 
-#if defined(__x86_64__) && defined(__APPLE__)
+#if defined(__APPLE__)
 bool system_has(const char* name) {
   int value = 0;
   size_t size = sizeof value;
@@ -78,11 +79,16 @@ Support detect() {
   Support support{};
 #if defined(__aarch64__) && defined(__APPLE__)
   support.neon_dotprod = true;  // every Mac with an Arm CPU
+  support.neon_i8mm = system_has("hw.optional.arm.FEAT_I8MM");
 #elif defined(__aarch64__) && defined(_WIN32)
   support.neon_dotprod = IsProcessorFeaturePresent(PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE);
+  // PF_ARM_V82_I8MM_INSTRUCTIONS_AVAILABLE, which older SDKs do not name.
+  support.neon_i8mm = IsProcessorFeaturePresent(66);
 #elif defined(__aarch64__) && defined(__linux__)
   support.neon_dotprod = getauxval(AT_HWCAP) >> 20 & 1;  // HWCAP_ASIMDDP
+  support.neon_i8mm = getauxval(AT_HWCAP2) >> 13 & 1;    // HWCAP2_I8MM
 #endif
+  support.neon_i8mm &= support.neon_dotprod;
   return support;
 }
 

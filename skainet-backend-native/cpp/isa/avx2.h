@@ -10,7 +10,7 @@ namespace skainet::SKAINET_BUILD {
 
 // Of 16 registers, a float tile takes 12 for its sums. An integer tile keeps its partial sums in
 // registers and lets its totals, which it touches once a group, live in memory.
-constexpr int kTileVectors = 2;
+constexpr int kTileVectors = 2, kIntegerTileVectors = 2;
 constexpr int kFloatTileRows = 6;
 constexpr int kMostDirectRows = 4;
 #ifdef __AVXVNNI__
@@ -116,6 +116,7 @@ constexpr bool kSignedDot = true;
 template <int kMaxCode>
 struct Dot {
   static constexpr bool kIsWide = false;
+  static constexpr int kWordsTogether = 1;
   static constexpr int kRun = kMaxCode == kSignedCodes ? 1
                               : kMaxCode < 16          ? 8
                               : kMaxCode < 32          ? 4

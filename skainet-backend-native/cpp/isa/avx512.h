@@ -10,7 +10,7 @@ namespace skainet::SKAINET_BUILD {
 
 // Of 32 registers, an integer tile takes 24 for its partial sums and totals, and a float tile 24
 // for its sums. Twelve chains hide a latency of 4 on two pipes.
-constexpr int kTileVectors = 2;
+constexpr int kTileVectors = 2, kIntegerTileVectors = 2;
 constexpr int kIntegerTileRows = 6;
 constexpr int kFloatTileRows = 12;
 constexpr int kMostDirectRows = 4;

@@ -7,7 +7,7 @@
 namespace skainet::SKAINET_BUILD {
 
 // Sized for the 16 registers of SSE2.
-constexpr int kTileVectors = 2;
+constexpr int kTileVectors = 2, kIntegerTileVectors = 2;
 constexpr int kIntegerTileRows = 3;
 constexpr int kFloatTileRows = 4;
 constexpr int kMostDirectRows = 0;  // products cost far more than panels do here

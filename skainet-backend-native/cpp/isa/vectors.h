@@ -14,6 +14,7 @@
 //   dot_pairs                    sum + the dot product of the two int16 in each lane
 //   Dot<kMaxCode>                dot products of the four bytes in each lane, see below
 //   kSignedDot                   whether Dot<kSignedCodes> exists
+//   dot_bfloats, store_bfloats   only where the header defines SKAINET_DOT_BFLOATS
 //   the sizes of the register tiles, and how many rows are too few to be worth a panel
 //
 // Dot<kMaxCode> multiplies codes from 0 to kMaxCode by activations from -127 to 127. `add` may be
@@ -22,6 +23,19 @@
 // int32 already, so a chain may as well start from the total. If not, they wrap around, so a longer
 // chain is right as long as its result fits. `times` multiplies them by a constant.
 // Where one instruction can read four activations for all lanes and `add`, that is `add_splat`.
+//
+// NEON multiplies by one lane of a vector in place of a broadcast, so it takes whole register tiles
+// and not single products. It defines SKAINET_BY_LANE, and adds:
+//
+//   for_lanes, add_by_lane       a product with one lane, whose number is a constant
+//   fma_tile                     four steps of a tile of floats, in order
+//   Dot::add_tile<kWords>        partial[t][v] += the products of code(v, i) with the i-th four of
+//                                inputs(t), for each i. Codes may be less an offset, and so signed
+//   Dot::add_panel_tile          the same, where a panel is to hold kWordsTogether words of a row
+//                                side by side, as `interleave` puts them
+//   Dot::add_32                  two `add`s, whose products may land in any lane
+//   RowReader, sum_each          with that, a product of rows that are not transposed
+//   and shorter ways to do common pairs of things, such as load_half_columns
 #pragma once
 
 #include <cstddef>
@@ -37,7 +51,18 @@
 #define UNROLLED_FOR _Pragma("GCC unroll 64") for
 #define ROLLED_FOR _Pragma("GCC unroll 1") for
 
+// Every (row t, vector v) of a register tile of kRows by kVectors.
+#define FOR_TILE(t, v)                     \
+  UNROLLED_FOR (int t = 0; t < kRows; t++) \
+    UNROLLED_FOR (int v = 0; v < kVectors; v++)
+
 namespace skainet::SKAINET_BUILD {
+
+#ifdef SKAINET_BY_LANE
+constexpr bool kIsByLane = true;
+#else
+constexpr bool kIsByLane = false;
+#endif
 
 constexpr int kLanes = SKAINET_LANES;
 using Floats = float __attribute__((vector_size(4 * kLanes)));
@@ -58,7 +83,7 @@ constexpr int kSignedCodes = -1;  // for kMaxCode: codes are int8
 // The rest of a `Dot` whose partial sums are int32.
 struct WideDot {
   static constexpr bool kIsWide = true;
-  static constexpr int kRun = 8;
+  static constexpr int kRun = 8, kWordsTogether = 1;
   INLINE static Ints factor(Ints scale) { return scale; }
   INLINE static Ints times(Ints partial, int16_t by) { return partial * by; }
   INLINE static Ints widen(Ints total, Ints partial) { return total + partial; }

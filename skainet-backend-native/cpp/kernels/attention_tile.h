@@ -75,6 +75,16 @@ INLINE void add_products(Floats (&tile)[kRows][kTileVectors], const float* a,
     FOR_TILE (t, v) tile[t][v] = fma(splat(a[t * kARow]), row[v], tile[t][v]);
     a++, b += b_step, ahead += kChunk;
   };
+#ifdef SKAINET_BY_LANE
+  static_assert(kChunk == 16);
+  for (; steps >= 4; steps -= 4, a += 4, b += 4 * b_step, ahead += 4 * kChunk) {
+    UNROLLED_FOR (size_t at = 0; at < 4 * kChunk * sizeof *b; at += kCacheLine)
+      prefetch(reinterpret_cast<uintptr_t>(ahead) + at);
+    fma_tile(
+        tile, [&](int v, int i) ALWAYS_INLINE { return quarter_of(b + i * b_step, v); },
+        [&](int t) ALWAYS_INLINE { return load(a + t * kARow); });
+  }
+#else
   // With few rows, the loop's own instructions would be a good part of it.
   if constexpr (Items::kHasScales && kRows <= 4) {
     constexpr int kUnrolled = 8;
@@ -82,6 +92,7 @@ INLINE void add_products(Floats (&tile)[kRows][kTileVectors], const float* a,
       UNROLLED_FOR (int i = 0; i < kUnrolled; i++) step(i * kChunk % kCacheLine == 0);
     }
   }
+#endif
   for (; steps > 0; steps--) step(true);
 }
 

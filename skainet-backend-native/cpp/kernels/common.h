@@ -1,5 +1,5 @@
 // What every kernel starts from: the build's primitives, and small helpers on top of them.
-// Kernels use no template of the standard library, for the reason given in kernel_api.h.
+// Kernels use no function of the standard library, for the reason given in kernel_api.h.
 #pragma once
 
 #include "kernel_api.h"
@@ -82,11 +82,6 @@ INLINE void with_constant(int count, const Body& body) {
   }
   body.template operator()<kMost>();
 }
-
-// Every (row t, vector v) of a register tile of kRows by kVectors.
-#define FOR_TILE(t, v)                     \
-  UNROLLED_FOR (int t = 0; t < kRows; t++) \
-    UNROLLED_FOR (int v = 0; v < kVectors; v++)
 
 INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 3);

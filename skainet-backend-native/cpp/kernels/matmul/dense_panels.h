@@ -60,7 +60,17 @@ struct DensePanel {
       }
     };
     ptrdiff_t n_steps = ceil_div(size, kPerStep);
-    for (ptrdiff_t i = 0; i < n_steps;) {
+    ptrdiff_t i = 0;
+#ifdef SKAINET_BY_LANE
+    lookahead.advance(cost(size / 4 * 4, kRows * kVectors));
+    for (; i + 4 <= n_steps; i += 4) {
+      prefetch_next_rows<kRows, Span::kSize / 4>(x, i / 4);
+      fma_tile(
+          tile, [&](int v, int j) ALWAYS_INLINE { return panels[v].vectors[i + j]; },
+          [&](int t) ALWAYS_INLINE { return load(x[t].values + i); });
+    }
+#endif
+    while (i < n_steps) {
       lookahead.advance(cost(kRun * kPerStep, kRows * kVectors));
       for (ptrdiff_t end = min(n_steps, i + kRun); i < end; i++) step(i);
     }

@@ -36,8 +36,31 @@ class Lookahead {
     }
   }
 
+  // A span of NEON's four rows is no larger than one step of wider vectors, and a loop in the
+  // middle of it would cost a third of its instructions. So there, prefetches wait for its end.
   INLINE void advance(int cost) {
     due_ += rate_ * cost;
+    if constexpr (!kIsByLane) catch_up();
+  }
+
+  INLINE void end_span() {
+    if constexpr (kIsByLane) catch_up();
+  }
+
+  // In place of both, after a span of kBytes that skipped the panel: asks for as much as was read.
+  template <int kBytes>
+  INLINE void keep_pace() {
+    if (prefetch_ == Prefetch::l2) {
+      ask_for<2, kBytes>();
+    } else if (prefetch_ == Prefetch::l1_twice) {
+      ask_for<3, kBytes>();
+    } else {
+      ask_for<0, kBytes>();
+    }
+    address_ += kBytes;
+  }
+
+  INLINE void catch_up() {
     uintptr_t end = start_ + (due_ >> kFraction);
     if (prefetch_ == Prefetch::l2) {
       for (; address_ < end; address_ += kCacheLine) prefetch_to_l2(address_);
@@ -49,6 +72,14 @@ class Lookahead {
   }
 
  private:
+  template <int kLocality, int kBytes>
+  INLINE void ask_for() const {
+    const char* start = reinterpret_cast<const char*>(address_);
+    asm("" : "+r"(start) : "i"(kLocality));  // or GCC works out each address before the choice
+    UNROLLED_FOR (int at = 0; at < kBytes; at += kCacheLine)
+      __builtin_prefetch(start + at, 0, kLocality);
+  }
+
   // Zen 5 seems to drop prefetches that come in a burst. Asking for each line twice, well apart,
   // and spacing the requests by a multiplication's latency each read about 7% faster there.
   template <int kLocality>

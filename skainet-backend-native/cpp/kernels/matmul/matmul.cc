@@ -112,7 +112,9 @@ void matmul(const Matmul& args, const Context& context) {
     auto multiply = [&](const Tile& tile, Extent next, TileRow* sums, const Epilogue* epilogue) {
       if (worker.prefetched != tile.extent.data) {
         Lookahead::jump_to(tile.first_read(), tuning);
-        Lookahead(tile.first_read(), 1, tuning).advance(1);
+        Lookahead all(tile.first_read(), 1, tuning);
+        all.advance(1);
+        all.end_span();
       }
       with_encoding(tile.weight->encoding, [&]<class E>() {
         multiply_tile<E>(tile, operand, next, tuning, sums, epilogue);

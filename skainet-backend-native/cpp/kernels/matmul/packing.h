@@ -41,10 +41,12 @@ struct Packing {
         UNROLLED_FOR (int first = 0; first < Panel::kWords; first += 8) {
           Words codes[8];
           UNROLLED_FOR (int i = 0; i < 8; i++) codes[i] = Scheme::stored(E::code(block, first + i));
+          Scheme::arrange(codes);
           UNROLLED_FOR (int i = 0; i < 8; i++) panel.codes[index][first + i] = codes[i];
         }
       });
     }
+    lookahead.end_span();
     shared = lookahead;
   }
 

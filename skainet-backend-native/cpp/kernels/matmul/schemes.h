@@ -15,24 +15,44 @@
 namespace skainet::SKAINET_BUILD {
 
 // Codes from 0 to kMaxCode that stand for code - kGivenOffset, or signed ones. Where the CPU's dot
-// product takes no signed codes, they are stored with an offset of 128.
+// product takes no signed codes, they are stored with an offset of 128. Where it goes by lane, a
+// panel holds them with no offset, so that sums start from zero.
 template <int kMaxCode, int kGivenOffset>
 struct Codes {
   static constexpr bool kIsShifted = kMaxCode == kSignedCodes && !kSignedDot;
   static constexpr int kOffset = kIsShifted ? 128 : kGivenOffset;
   using Product = Dot<kIsShifted ? 255 : kMaxCode>;
 
+  template <bool kIsDirect>
+  static constexpr int kOffsetLeft = kIsByLane && !kIsDirect ? 0 : kOffset;
+
   INLINE static Words stored(Words four) { return kIsShifted ? four ^ 0x80808080 : four; }
 
+  // Turns eight vectors of stored codes into what a panel holds.
+  INLINE static void arrange(Words* eight) {
+    if constexpr (kIsByLane) {
+      UNROLLED_FOR (int i = 0; i < 8; i++) eight[i] = (Words)((Bytes)eight[i] - uint8_t{kOffset});
+    }
+    if constexpr (Product::kWordsTogether > 1) {
+      UNROLLED_FOR (int i = 0; i < 8; i += Product::kWordsTogether) Product::interleave(eight + i);
+    }
+  }
+
+  // What a code in a panel stands for.
   static float number(uint8_t code) {
+    if constexpr (kIsByLane) return static_cast<int8_t>(code);
     return (kMaxCode == kSignedCodes && !kIsShifted ? static_cast<int8_t>(code) : code) - kOffset;
   }
 
   // A group's sum starts from minus the offset times its activations, which takes no multiplier.
-  template <int kGroupSize, class Span>
+  template <int kGroupSize, bool kIsDirect, class Span>
   INLINE static Ints start_of(int group, const Span& x) {
-    if constexpr (kOffset == 0) {
+    if constexpr (kOffsetLeft<kIsDirect> == 0) {
       return Ints{};
+#ifdef SKAINET_BY_LANE
+    } else if constexpr (kGroupSize == 16) {
+      return splat_scaled(x.negated_partials, group, kOffset);
+#endif
     } else {
       const int32_t* partials = x.negated_partials + group * (kGroupSize / 16);
       Ints negated = (Ints)splat_word(partials);
@@ -45,18 +65,28 @@ struct Codes {
   }
 
   // Adds the products of kWords words, from `first` on, to the partial sums of a tile.
-  template <int kWords, int kRows, int kVectors, class Span, class Code>
+  template <int kWords, bool kIsDirect, int kRows, int kVectors, class Span, class Code>
   INLINE static void add_products(Ints (&partial)[kRows][kVectors], const Span* x, int column,
                                   const Code& code, int first) {
-    UNROLLED_FOR (int i = 0; i < kWords; i++)
-      FOR_TILE (t, v) {
-        const int8_t* inputs = x[t].codes + column + 4 * i;
-        if constexpr (kVectors == 1 && requires { Product::add_splat; }) {
-          partial[t][v] = Product::add_splat(partial[t][v], code(v, first + i), inputs);
-        } else {
-          partial[t][v] = Product::add(partial[t][v], code(v, first + i), splat_word(inputs));
-        }
+    if constexpr (kIsByLane) {
+      auto word = [&](int v, int i) ALWAYS_INLINE { return code(v, first + i); };
+      auto inputs = [&](int t) ALWAYS_INLINE { return x[t].codes + column; };
+      if constexpr (Product::kWordsTogether > 1 && !kIsDirect) {
+        Product::template add_panel_tile<kWords>(partial, word, inputs);
+      } else {
+        Product::template add_tile<kWords>(partial, word, inputs);
       }
+    } else {
+      UNROLLED_FOR (int i = 0; i < kWords; i++)
+        FOR_TILE (t, v) {
+          const int8_t* inputs = x[t].codes + column + 4 * i;
+          if constexpr (kVectors == 1 && requires { Product::add_splat; }) {
+            partial[t][v] = Product::add_splat(partial[t][v], code(v, first + i), inputs);
+          } else {
+            partial[t][v] = Product::add(partial[t][v], code(v, first + i), splat_word(inputs));
+          }
+        }
+    }
   }
 };
 
@@ -88,24 +118,31 @@ struct Blocks : Codes<kMaxCode, kGivenOffset> {
     lookahead.advance(cost_of_32(kRows * kVectors));
     if constexpr (!kIsDirect) prefetch_next_rows<kRows, 8>(x, block);
     Ints dots[kRows][kVectors];
-    FOR_TILE (t, v) dots[t][v] = (Ints)(splat_word(x[t].negated_sums + block) * Base::kOffset);
+    constexpr int kOffset = Base::template kOffsetLeft<kIsDirect>;
+    FOR_TILE (t, v) dots[t][v] = (Ints)(splat_word(x[t].negated_sums + block) * kOffset);
     if constexpr (Product::kIsWide) {
-      Base::template add_products<8>(dots, x, 32 * block, code, 0);
+      Base::template add_products<8, kIsDirect>(dots, x, 32 * block, code, 0);
     } else {
       UNROLLED_FOR (int word = 0; word < 8; word += Product::kRun) {
         Ints partial[kRows][kVectors] = {};
-        Base::template add_products<Product::kRun>(partial, x, 32 * block + 4 * word, code, word);
+        Base::template add_products<Product::kRun, kIsDirect>(partial, x, 32 * block + 4 * word,
+                                                              code, word);
         FOR_TILE (t, v) dots[t][v] = Product::widen(dots[t][v], partial[t][v]);
       }
     }
     FOR_TILE (t, v) {
-      Floats product = to_floats(dots[t][v]) * scales(v).scale;
-      if constexpr (kHasMinimums) {
-        Floats negated_sum = to_floats((Ints)splat_word(x[t].negated_sums + block));
-        product = fma(-negated_sum, scales(v).minimum, product);
-      }
+      Floats product = scaled(dots[t][v], scales(v), x[t].negated_sums + block);
       sums[t][v] = fma(product, splat(x[t].scales[block]), sums[t][v]);
     }
+  }
+
+  // A block's product, but for the activations' scale.
+  INLINE static Floats scaled(Ints dot, const Scales& scales, const int32_t* negated_sum) {
+    Floats product = to_floats(dot) * scales.scale;
+    if constexpr (kHasMinimums) {
+      product = fma(-to_floats((Ints)splat_word(negated_sum)), scales.minimum, product);
+    }
+    return product;
   }
 };
 
@@ -167,8 +204,9 @@ struct Groups : Codes<kMaxCode, kGivenOffset> {
       UNROLLED_FOR (int word = 0; word < 8; word += kRun) {
         int group = part * (32 / kGroupSize) + 4 * word / kGroupSize;
         Ints partial[kRows][kVectors];
-        FOR_TILE (t, v) partial[t][v] = Base::template start_of<kGroupSize>(group, x[t]);
-        Base::template add_products<kRun>(partial, x, 32 * part + 4 * word, code, 8 * part + word);
+        FOR_TILE (t, v) partial[t][v] = Base::template start_of<kGroupSize, kIsDirect>(group, x[t]);
+        Base::template add_products<kRun, kIsDirect>(partial, x, 32 * part + 4 * word, code,
+                                                     8 * part + word);
         FOR_TILE (t, v) {
           totals[t][v] =
               Product::widen_scaled(totals[t][v], partial[t][v], scales(v).factors[group]);
@@ -236,8 +274,8 @@ struct FloatGroups : Codes<kMaxCode, kGivenOffset> {
     UNROLLED_FOR (int g = 0; g < kGroups; g++) {
       int group = kGroups * block + g;
       Ints partial[kRows][kVectors];
-      FOR_TILE (t, v) partial[t][v] = Base::template start_of<16>(group, x[t]);
-      Base::template add_products<4>(partial, x, 16 * group, code, 4 * g);
+      FOR_TILE (t, v) partial[t][v] = Base::template start_of<16, kIsDirect>(group, x[t]);
+      Base::template add_products<4, kIsDirect>(partial, x, 16 * group, code, 4 * g);
       FOR_TILE (t, v) {
         Floats dot = to_floats(Product::widen(Ints{}, partial[t][v]));
         totals[t][v] = fma(dot, scales(v).of_group[g], totals[t][v]);

@@ -4,8 +4,8 @@
 // do the same arithmetic in the same order.
 #pragma once
 
+#include "kernels/matmul/direct_by_lane.h"
 #include "kernels/matmul/epilogue.h"
-#include "kernels/matmul/packing.h"
 
 namespace skainet::SKAINET_BUILD {
 
@@ -43,6 +43,7 @@ template <class Panel>
     with_constant<kMost>(height, [&]<int kRows>() ALWAYS_INLINE {
       Panel::template multiply<kRows>(panels, x + t, size, sums + t, lookahead);
     });
+    lookahead.end_span();
     if (epilogue) epilogue->write(t, height, sums + t);
   }
   shared = lookahead;
@@ -69,6 +70,12 @@ class Spans {
     bool is_near_end = tile_.is_last && start + Pack::kSpanBytes + kOverread > stride;
     if (tile_.n_rows >= (v + 1) * kLanes && size(span) % E::kSize == 0 && !is_near_end) return rows;
     return padded_.fill(rows, tile_.n_rows - v * kLanes, size(span));
+  }
+
+  // The end of the spans from `span` on that are alike, and follow each other in memory.
+  int end_of_run(int span, int v) const {
+    if (tile_.n_rows < (v + 1) * kLanes) return span + 1;
+    return max(span + 1, operand_.columns / Pack::kSpan - tile_.is_last);
   }
 
  private:
@@ -105,10 +112,22 @@ template <class E, int kRows>
                  : next,
         cost, tuning);
     Floats column[kRows][1] = {};
+#ifdef SKAINET_BY_LANE
+    for (int span = 0, end; span < spans.count(); span = end) {
+      end = spans.end_of_run(span, v);
+      SpanRun<E, kRows> run(spans.weights(span, v));
+      const auto* x = spans.activations(span);
+      for (int left = end - span, size = spans.size(span); left > 0; left--, x += operand.total) {
+        run.multiply(size, x, column, lookahead);
+        lookahead.keep_pace<kLanes * Packing<E>::kSpanBytes>();
+      }
+    }
+#else
     for (int span = 0; span < spans.count(); span++) {
       Packing<E>::multiply(spans.weights(span, v), spans.size(span), spans.activations(span),
                            column, lookahead);
     }
+#endif
     UNROLLED_FOR (int t = 0; t < kRows; t++) sums[t][v] = column[t][0];
   }
 }

@@ -1,6 +1,8 @@
 // What the encodings share. They are the only code that knows how weights are stored. Every
 // operation works on one block of kLanes rows at once, and on four bytes of each. A quantised
 // encoding names its scheme, and says where a block has its scales and its i-th four codes.
+// If a block is a head of scales and then 32 codes in order, kHeadBytes is the head's size, and
+// direct_by_lane.h may read it. A head of two bytes must be one F16 scale.
 #pragma once
 
 #include "kernels/matmul/code_panel.h"
@@ -26,6 +28,9 @@ struct Block {
 
 // `count` bits of each byte, moved from bit `from` to bit `to`.
 INLINE Words bits(Words bytes, int from, int count, int to = 0) {
+  if constexpr (kIsByLane) {  // NEON also shifts bytes, which can spare the mask
+    if (from + count == 8 && to == 0) return (Words)((Bytes)bytes >> from);
+  }
   Words moved = from > to ? bytes >> (from - to) : bytes << (to - from);
   return moved & (((1u << count) - 1) << to) * 0x01010101;
 }

@@ -14,8 +14,12 @@ INLINE_IF_OPTIMISED Words entry_pairs(Words indices) {
 
 // One of a pair of entries, as a nibble in each byte.
 INLINE Words spread(Words pair, int which) {
+#ifdef SKAINET_BY_LANE
+  return spread_nibbles(pair, which);
+#else
   Words entry = which ? pair >> 16 : pair & 0xffff;
   return (entry | entry << 12) & 0x0f0f0f0f;
+#endif
 }
 
 // The k-th of four entries. Their indices have their low bytes in `low`. The kHighBits above those
@@ -34,8 +38,13 @@ INLINE Words four_of_eight(Words entry, int i) { return bits(entry, i % 2 * 2, 2
 // The values of four levels, negated by the first or second four bits of a byte of `signs`.
 template <Encoding kEncoding>
 INLINE Words signed_values(Words levels, Words signs, int index, int i) {
-  Bytes flags = (Bytes)((Words)byte(signs, index) * 0x01010101 & 0x08040201u << i % 2 * 4);
+  uint32_t four_bits = 0x08040201u << i % 2 * 4;
+#ifdef SKAINET_BY_LANE
+  Words places = mark_flagged(levels, signs, index, four_bits);
+#else
+  Bytes flags = (Bytes)((Words)byte(signs, index) * 0x01010101 & four_bits);
   Bytes places = flags != 0 ? (Bytes)levels + 8 : (Bytes)levels;
+#endif
   return lookup(codebooks[static_cast<int>(kEncoding)].values, (Words)places);
 }
 

@@ -18,18 +18,21 @@ INLINE Words fifth_bits(Block block, int offset, int i) {
 
 // d: f16, 32 int8
 struct Q8_0 : Quantised<34, Blocks<kSignedCodes, 0>> {
+  static constexpr int kHeadBytes = 2;
   INLINE static Scales scales(Block b) { return {b.half(0)}; }
   INLINE static Words code(Block b, int i) { return b.word(2 + 4 * i); }
 };
 
 // d: f16, nibbles
 struct Q4_0 : Quantised<18, Blocks<15, 8>> {
+  static constexpr int kHeadBytes = 2;
   INLINE static Scales scales(Block b) { return {b.half(0)}; }
   INLINE static Words code(Block b, int i) { return nibbles(b, 2, i); }
 };
 
 // d: f16, m: f16, nibbles
 struct Q4_1 : Quantised<20, Blocks<15, 0, true>> {
+  static constexpr int kHeadBytes = 4;
   INLINE static Scales scales(Block b) { return {b.half(0), b.half(2)}; }
   INLINE static Words code(Block b, int i) { return nibbles(b, 4, i); }
 };
@@ -51,12 +54,14 @@ constexpr int8_t kIQ4Values[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
 
 // d: f16, nibbles that index kIQ4Values
 struct IQ4_NL : Quantised<18, Blocks<kSignedCodes, 0>> {
+  static constexpr int kHeadBytes = 2;
   INLINE static Scales scales(Block b) { return {b.half(0)}; }
   INLINE static Words code(Block b, int i) { return lookup(kIQ4Values, nibbles(b, 2, i)); }
 };
 
 // e: a byte that stands for 2^(e - 127), nibbles that are E2M1 floats
 struct MXFP4 : Quantised<17, Blocks<31, 16>> {
+  static constexpr int kHeadBytes = 1;
   static constexpr int8_t kDoubledPlus16[16] = {16, 17, 18, 19, 20, 22, 24, 28,
                                                 16, 15, 14, 13, 12, 10, 8,  4};
   INLINE static Scales scales(Block b) {
