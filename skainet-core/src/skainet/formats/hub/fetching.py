@@ -26,7 +26,10 @@ Check = Callable[[Checkpoint], None]
 _log = logging.getLogger(__name__)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _SIGN_IN = "sign in with `hf auth login` or set HF_TOKEN"
-_CACHE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR)
+_CACHE_FAULTS = (
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS, errno.ENOTDIR),
+    errno.ENOENT,  # on Windows: a missing drive, a file in a folder's place, or too long a path
+)
 
 
 class NotConvertedError(SourceError):
