@@ -26,6 +26,17 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install -y libopenblas0
       - run: python3 bootstrap.py pytest -q
 
+  windows:
+    name: A source build on Windows, and what differs there
+    runs-on: windows-2025
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python bootstrap.py pytest -q tests/windows tests/cli/test_library.py tests/jobs
+
   tox:
     name: ${{ matrix.system.runner }}, Python ${{ matrix.python }}
     runs-on: ${{ matrix.system.runner }}
@@ -33,7 +44,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13"]
+        python: ["3.11", "3.12", "3.13", "3.14", "3.14t"]
         system:
           - { runner: ubuntu-24.04, isa: avx2 }
           - { runner: ubuntu-24.04-arm, isa: neon }
