@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import needs
-from backends.toolchains import compiler_cache, run
+from backends.toolchains import NATIVE, compiler_cache, run
 
 ANSWER = f"""
 import skainet
@@ -59,13 +59,17 @@ class Environment:
 
 @pytest.fixture(scope="session")
 def built(tmp_path_factory):
-    """Each distribution's sdist, and the wheel that `build` makes from that sdist."""
+    """Each distribution's sdist, and the wheel that `build` makes from that sdist.
+
+    The native wheel comes from the checkout, whose kernels the compiler's cache already holds.
+    """
     if sys.platform != "linux":
         pytest.skip("auditwheel and qemu-user need Linux")
     needs.module("build")
     folder = tmp_path_factory.mktemp("built")
     for source in sorted(needs.ROOT.glob("skainet-*")):
-        command = (sys.executable, "-m", "build", "--outdir", folder, source)
+        kinds = ("--sdist", "--wheel") if source == NATIVE else ()
+        command = (sys.executable, "-m", "build", *kinds, "--outdir", folder, source)
         run(*command, env=os.environ | compiler_cache())
     return folder
 

@@ -34,9 +34,10 @@ def test_core_and_native_alone_from_wheels_with_no_compiler(new_environment):
     assert_runs_on_native(environment)
 
 
-def test_from_paths(new_environment):
+def test_from_sdists(new_environment, dist):
     environment = new_environment()
-    environment.install_from_source(*quick_compile(), *(needs.ROOT / n for n in CORE_AND_NATIVE))
+    sdists = (next(dist.glob(f"{name.replace('-', '_')}-*.tar.gz")) for name in CORE_AND_NATIVE)
+    environment.install_from_source(*quick_compile(), *sdists)
     assert_runs_on_native(environment)
 
 
