@@ -34,7 +34,7 @@ IN_EACH_STEP = {
     "leak": lambda: _keep(4096),
     "untraced leak": lambda: _kept.append(np.ones(4096, np.uint8)),
     "temporary": lambda: reserve(4096, "planted"),
-    "malloc": lambda: bytearray(4096),
+    "malloc": lambda: np.empty(4096, np.uint8),
 }
 AT_LOAD = {
     "unplanned buffer": lambda: _keep(6_000_000),

@@ -1,12 +1,13 @@
 """What a model will hold in memory, worked out from its header."""
 
+import sys
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from skainet.runtime.counts import megabytes
 
 # Resident sizes with CPython 3.11 on x86-64 Linux; benchmarks/memory.py shows the plan's error.
-INTERPRETER_BYTES = 49_000_000
+INTERPRETER_BYTES = 64_000_000 if "free-threading" in sys.version else 49_000_000
 """Python with NumPy, this library and its backends."""
 
 
