@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import skainet
 from jobs.running import invoke, records_in
 from tiny import idefics3
 from tiny.photos import N_TOKENS, QUESTION, answer, asking, data_url, photo
@@ -17,10 +18,11 @@ def run(native, tmp_path):
     for seed, name in enumerate(["a.png", "b.png"]):
         (tmp_path / name).write_bytes(photo(seed))
 
-    def run(*lines, name="in.jsonl", model=None):
+    def run(*lines, name="in.jsonl", model=None, options=()):
         texts = (line if isinstance(line, str) else json.dumps(line) for line in lines)
         (tmp_path / name).write_text("\n".join(texts))
-        invoke(model or idefics3.model()[0], tmp_path / name, tmp_path / "out.jsonl", *GREEDY)
+        files = (tmp_path / name, tmp_path / "out.jsonl")
+        invoke(model or idefics3.model()[0], *files, *GREEDY, *options)
         return records_in(tmp_path / "out.jsonl")
 
     return run
@@ -57,6 +59,19 @@ def test_resuming_redoes_a_changed_picture_and_keeps_one_that_is_gone(run, tmp_p
     changed, gone = run(*lines)
     assert before[0]["text"] != changed["text"] == answer(asking(photo(2))).text
     assert gone == before[1]
+
+
+def test_resuming_takes_a_projector_that_was_missing_or_is_another(run, tmp_path):
+    for encoding in ("F16", "Q8_0"):
+        skainet.convert(idefics3.model()[0], tmp_path / f"{encoding}.gguf", quantize=encoding)
+        (tmp_path / f"mmproj-{encoding}.gguf").rename(tmp_path / encoding)
+    lines = [{"prompt": QUESTION, "image": "a.png", "logprobs": 0}, {"prompt": "Hi"}]
+    model = tmp_path / "F16.gguf"
+    refused, _ = run(*lines, model=model)
+    assert "no vision tower" in refused["error"]
+    first, _ = run(*lines, model=model, options=("--projector", tmp_path / "F16"))
+    second, _ = run(*lines, model=model, options=("--projector", tmp_path / "Q8_0"))
+    assert first["logprobs"] != second["logprobs"]
 
 
 def test_an_older_answer_that_passed_its_image_through_stands(run, tiny, tmp_path):

@@ -60,9 +60,12 @@ class Job:
     def should_redo(self, line: Line, record: Json) -> bool:
         """Whether a record is an error, ignored a field, or had another picture or less context.
 
-        An answer is kept if its line would now be refused.
+        Another projector counts as another picture. An answer is kept if its line would now be
+        refused.
         """
         if "error" in record or pictures.have_changed(record.get("images", {}), self.folder):
+            return True
+        if self._projector and record.get("projector", self._projector) != self._projector:
             return True
         ignored = set(map(known_name, record.get("extra", ()))) - {None}
         is_cut = record.get("finish_reason") == "length"
@@ -85,6 +88,8 @@ class Job:
         A line that reads pictures from files waits for one of the `turns`.
         """
         record: Json = {"index": line.position, "key": self.keys(line)[0]}
+        if self._projector:
+            record["projector"] = self._projector
         try:
             fields = flattened(line.fields())
             record |= passed_through(fields)
@@ -102,6 +107,12 @@ class Job:
             template = Path(shaping.get("chat_template", "")).expanduser().read_bytes()
             shaping["chat_template"] = hashlib.sha256(template).hexdigest()
         return [self.fingerprint, shaping]
+
+    @cached_property
+    def _projector(self) -> str | None:
+        """A named projector's digest or hub name. Keys leave it out, so a later run may add one."""
+        name = self.spec.options.get("projector")
+        return name and (pictures.digest_of(Path(name).expanduser()) or str(name))
 
     @cached_property
     def _context(self) -> int:
