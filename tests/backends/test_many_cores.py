@@ -8,6 +8,7 @@ import pytest
 
 import needs
 from skainet.graph import PAGE_TOKENS, Builder, KVCache, Limits, ops
+from skainet.hardware import linux
 from skainet.runtime.lowering import lower
 from skainet.runtime.program import Program, Segment
 from skainet.testing import conformance_cases, random_weight
@@ -88,7 +89,7 @@ def devices(tmp_path, monkeypatch):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
-        return cores.find_cores(tmp_path)
+        return linux.core_kinds(tmp_path)
 
     return find
 
@@ -97,7 +98,8 @@ def test_intels_efficiency_cores_come_after_one_worker_for_each_performance_core
     siblings = ["0-1", "0-1", "2-3", "2-3", "4", "5"]
     files = {f"system/cpu/cpu{i}/topology/thread_siblings_list": s for i, s in enumerate(siblings)}
     found = devices(files | {"cpu_atom/cpus": "4-5"})
-    assert found.affinities() == [(0, 1, 2, 3), (0, 1, 2, 3), (4, 5), (4, 5)]
+    assert cores.affinities(found) == [(0, 1, 2, 3), (0, 1, 2, 3), (4, 5), (4, 5)]
+    assert [cores.fast_threads(found, threads) for threads in (1, 4)] == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -105,7 +107,7 @@ def test_intels_efficiency_cores_come_after_one_worker_for_each_performance_core
 )
 def test_arms_little_cores_are_known_by_their_capacity(devices, capacities, slow):
     files = {f"system/cpu/cpu{i}/cpu_capacity": value for i, value in enumerate(capacities)}
-    assert devices(files).slow == slow
+    assert cores.affinities(devices(files))[3:] == [slow] * len(slow)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs Linux's affinity masks")

@@ -120,6 +120,11 @@ void define_enums(py::module_& module) {
 PYBIND11_MODULE(_native, module, pybind11::mod_gil_not_used()) {
   using namespace skainet;
   define_enums(module);
+#ifdef __clang__
+  module.attr("COMPILER") = "clang " __clang_version__;
+#else
+  module.attr("COMPILER") = "GCC " __VERSION__;
+#endif
   module.attr("PAGE_TOKENS") = kPageTokens;
   module.attr("MAX_HEAD_DIM") = kMaxHeadDim;
   module.attr("LOGITS_PER_RUN") = kLogitsPerRun;

@@ -20,6 +20,7 @@ GateSpec: TypeAlias = tuple[WeightSpec, float, float]
 ProjectionSpec: TypeAlias = tuple[WeightSpec, GateSpec | None, Function, _Array | None, _Array]
 """The weight, a gate, the function, a residual, and the result."""
 
+COMPILER: str
 PAGE_TOKENS: int
 MAX_HEAD_DIM: int
 LOGITS_PER_RUN: int

@@ -48,6 +48,20 @@ class NativeProvider(Provider):
             raise RuntimeError(reason)
         return str(self._chosen)
 
+    def builds(self) -> dict[str, str | None]:
+        from skainet_backend_native._native import builds
+
+        reason = "this CPU or its operating system does not support its instructions"
+        return {name: None if is_usable else reason for name, is_usable in builds().items()}
+
+    def with_build(self, name: str) -> Provider:
+        return NativeProvider(name)
+
+    def compiler(self) -> str:
+        from skainet_backend_native._native import COMPILER
+
+        return COMPILER
+
     def takes(self, op: ops.Op) -> bool:
         from skainet_backend_native.lowering import can_lower
 

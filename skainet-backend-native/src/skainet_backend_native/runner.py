@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from skainet.backends import Kernel, MatmulRunner, Memory
 from skainet.graph import Domain, IndexInput, Value
+from skainet.hardware import core_kinds
 from skainet.tensors import Ints, PackedTensor
 from skainet_backend_native import _native
-from skainet_backend_native.cores import find_cores
+from skainet_backend_native.cores import affinities, fast_threads
 from skainet_backend_native.tuner import Tuner, pairs_of_like_kernels
 from skainet_backend_native.tuning import MAX_ROWS, alternatives, default_tuning
 
@@ -53,14 +54,14 @@ def floats(vector: PackedTensor | None) -> NDArray[np.float32] | None:
     return None if vector is None else np.require(vector.decode(), requirements="A")
 
 
-_cores = cache(find_cores)
+_core_kinds = cache(core_kinds)
 _pools: weakref.WeakSet[_native.Pool] = weakref.WeakSet()
 
 
 def shared_pool() -> _native.Pool:
     """The process's one pool, which lasts as long as a program does. Programs take it a step at a
     time, as two sets of spinning workers would take each other's cores."""
-    pool = next(iter(_pools), None) or _native.Pool(_cores().affinities())
+    pool = next(iter(_pools), None) or _native.Pool(affinities(_core_kinds()))
     _pools.add(pool)
     return pool
 
@@ -76,7 +77,7 @@ def _kind(kernel: Kernel) -> Hashable:
 def _tuners(kernels: Sequence[Kernel], threads: int) -> list[Tuner]:
     """One for each class of steps. The kernels are paired only once a second step is due."""
     pairs = cache(lambda: pairs_of_like_kernels([_kind(kernel) for kernel in kernels]))
-    fast_cores = min(_cores().n_fast or threads, threads)
+    fast_cores = fast_threads(_core_kinds(), threads)
     others = partial(alternatives, threads=threads, fast_cores=fast_cores)
     return [
         Tuner(default_tuning(threads, rows), partial(others, rows=rows), len(kernels), pairs)

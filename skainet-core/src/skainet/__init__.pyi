@@ -54,12 +54,17 @@ from .errors import SourceError as SourceError
 from .errors import TemplateError as TemplateError
 from .errors import UnsupportedModelError as UnsupportedModelError
 from .formats.atomic import atomically as atomically
+from .hardware import CoreKind as CoreKind
+from .hardware import Cpu as Cpu
+from .hardware import describe_cpu as describe_cpu
 from .runtime.plan import MemoryPlan as MemoryPlan
 from .runtime.plan import Suggestion as Suggestion
 from .runtime.tracing.events import TraceEvent as TraceEvent
 from .runtime.tracing.trace import Trace as Trace
 from .tensors.encodings import encoding_named as encoding_named
 from .tensors.packed import PackedTensor as PackedTensor
+from .testing.random_model import write_random_model as write_random_model
+from .testing.weights import random_weight as random_weight
 from .text.calls.delivery import CallPiece as CallPiece
 from .text.calls.delivery import ToolCall as ToolCall
 from .text.tokens.tokenizer import Tokenizer as Tokenizer

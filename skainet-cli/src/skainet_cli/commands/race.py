@@ -2,96 +2,57 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import platform
-import time
+import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 import skainet
-from skainet_cli import speed
 from skainet_cli.options import POSITIVE, json_option
+from skainet_cli.racing.racers import Racer, chosen_racers, with_other_builds
 from skainet_cli.tables import bar
-from skainet_cli.terminal import counted, note, print_json, say
+from skainet_cli.terminal import note, print_json, say
+
+if TYPE_CHECKING:
+    from skainet_cli.racing.laps import Lap
 
 _USUAL_ENCODINGS = ("Q4_K", "Q6_K", "Q4_0", "Q8_0", "BF16", "F32")
-_WEIGHT_SHAPE = (2048, 2048)
-_ROWS = (1, 64)
-_SECONDS_FOR_EACH = 0.1
-_PROMPT_TOKENS = 64
 
 
-@dataclass(frozen=True)
-class Lap:
-    """One provider's result in one race."""
-
-    race: str
-    provider: str
-    rate: float
-    unit: str
-
-
-def _random_weight(encoding: str) -> skainet.PackedTensor:
-    import numpy as np
-
-    rows, columns = _WEIGHT_SHAPE
-    row_bytes = skainet.encoding_named(encoding).row_bytes(columns)
-    # Bytes in this range make ordinary numbers, whatever kind of float they are read as.
-    data = np.random.default_rng(0).integers(0x28, 0x3C, (rows, row_bytes), np.uint8)
-    return skainet.PackedTensor.from_bytes(data, encoding, _WEIGHT_SHAPE)
-
-
-def _gigaflops(weight: skainet.PackedTensor, rows: int, provider: str) -> float:
-    """The best of as many calls as fit the time, and of two at least, as the first compiles."""
-    import numpy as np
-
-    x = np.random.default_rng(0).standard_normal((rows, weight.shape[1]), np.float32)
-    seconds: list[float] = []
-    while len(seconds) < 2 or sum(seconds[1:]) < _SECONDS_FOR_EACH:
-        start = time.perf_counter()
-        skainet.matmul(x, weight, backend=provider)
-        seconds.append(time.perf_counter() - start)
-    return 2 * x.size * weight.shape[0] / min(seconds) / 1e9
-
-
-def _kernel_laps(
-    racers: Sequence[skainet.ProviderStatus], encodings: Sequence[str]
-) -> Iterator[Lap]:
-    for encoding in encodings:
-        weight = _random_weight(encoding)
-        for rows, racer in itertools.product(_ROWS, racers):
-            if encoding in racer.encodings:
-                race = f"{encoding} matmul, {counted(rows, 'row')}"
-                yield Lap(race, racer.name, _gigaflops(weight, rows, racer.name), "GFLOPS")
-
-
-def _model_laps(racers: Sequence[skainet.ProviderStatus], source: str, tokens: int) -> list[Lap]:
-    prefills, decodes = [], []
-    for racer in racers:
-        with skainet.load(source, backend=racer.name) as model:
-            note(f"Running the model on {racer.name}.")
-            rate = speed.prefill_rate(model, min(_PROMPT_TOKENS, model.context_length - 1), 1)
-            prefills.append(Lap("model prefill", racer.name, rate, "tokens/s"))
-            rate = speed.decode_rate(model, tokens, 1)
-            decodes.append(Lap("model decode", racer.name, rate, "tokens/s"))
-    return prefills + decodes
-
-
-def _racers(names: Sequence[str]) -> list[skainet.ProviderStatus]:
-    registry = skainet.registry()
-    chosen = {registry.chain(name)[0].name for name in names}  # fails with a provider's reason
-    chosen = chosen or {provider.name for provider in registry.chain()}
-    return [status for status in registry.statuses() if status.available and status.name in chosen]
-
-
-def _encodings(names: Sequence[str], racers: Sequence[skainet.ProviderStatus]) -> list[str]:
+def _encodings(names: Sequence[str], racers: Sequence[Racer]) -> list[str]:
     known = dict.fromkeys(encoding for racer in racers for encoding in racer.encodings)
     for name in names:
         if name.upper() not in known:
             raise click.ClickException(f"No provider here takes {name!r}; try {', '.join(known)}.")
     return list(dict.fromkeys(map(str.upper, names or _USUAL_ENCODINGS)))
+
+
+@contextlib.contextmanager
+def _random_model() -> Iterator[str]:
+    with tempfile.TemporaryDirectory(prefix="skainet-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "random.gguf")
+        with skainet.atomically(path) as draft:  # which explains a full disk
+            skainet.write_random_model(draft)
+        yield str(path)
+
+
+def _laps(
+    racers: Sequence[Racer], encodings: Sequence[str], source: str | None, tokens: int
+) -> list[Lap]:
+    from skainet_cli.racing.laps import matmul_laps, model_laps
+
+    on_model = list(model_laps(racers, source, tokens)) if source else []  # a bad one fails early
+    laps = [*matmul_laps(racers, encodings), *on_model]
+    for lap in laps:
+        if lap.agrees is False:
+            note(f"{lap.provider} disagrees with {lap.reference} in {lap.race}; please tell us.")
+    return laps
 
 
 def _chart(laps: Sequence[Lap]) -> Iterator[str]:
@@ -110,7 +71,11 @@ def _chart(laps: Sequence[Lap]) -> Iterator[str]:
 @click.command()
 @click.argument("source", metavar="[MODEL]", required=False)
 @click.option(
-    "--backend", "backends", metavar="NAME", multiple=True, help="May be repeated. Default: all."
+    "--backend",
+    "backends",
+    metavar="NAME",
+    multiple=True,
+    help="A provider, or a build such as native:portable. May be repeated. Default: all.",
 )
 @click.option(
     "--encoding",
@@ -135,20 +100,30 @@ def race(
     Each rate is also shown as a multiple of the slowest. The slow providers take seconds for each
     token of a large model; leave them out with --backend.
 
+    With --json, it gives the report that we ask for from other hardware: the machine and its
+    software, and every build's rates, errors and tuning. Without MODEL, that uses a temporary one
+    with random weights. It names no user, host or folder.
+
     \b
-    Example:
+    Examples:
       skainet race HuggingFaceTB/SmolLM2-135M-Instruct
+      skainet race --json > race.json
     """
-    racers = _racers(backends)
+    racers = chosen_racers(backends)
     chosen = _encodings(encodings, racers)
-    model_laps = _model_laps(racers, source, tokens) if source else []
-    laps = [*_kernel_laps(racers, chosen), *model_laps]
     machine = f"{platform.system()} {platform.machine()}"
-    instruction_sets = {racer.name: racer.instruction_set for racer in racers}
-    if as_json:
-        results = [asdict(lap) for lap in laps]
-        print_json({"machine": machine, "instruction_sets": instruction_sets, "results": results})
+    instruction_sets = {racer.backend: racer.instruction_set for racer in racers}
+    if not as_json:
+        laps = _laps(racers, chosen, source, tokens)
+        builds = "".join(f", {name} on {isa}" for name, isa in instruction_sets.items() if isa)
+        say(f"SKaiNET {skainet.__version__}, {machine}{builds}")
+        say("\n".join(_chart(laps)))
         return
-    builds = "".join(f", {name} on {isa}" for name, isa in instruction_sets.items() if isa)
-    say(f"SKaiNET {skainet.__version__}, {machine}{builds}")
-    say("\n".join(_chart(laps)))
+    from skainet_cli.racing.report import setting
+
+    with contextlib.nullcontext(source) if source else _random_model() as model:
+        report = {"machine": machine, "instruction_sets": instruction_sets, **setting(model)}
+        laps = _laps(with_other_builds(racers), chosen, model, tokens)
+    results = [asdict(lap) for lap in laps if lap.provider in instruction_sets]
+    others = [asdict(lap) for lap in laps if lap.provider not in instruction_sets]
+    print_json(report | {"results": results, "other_builds": others})

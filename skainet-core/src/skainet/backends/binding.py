@@ -9,8 +9,13 @@ from skainet.backends.provider import Provider
 from skainet.backends.registry import registry
 from skainet.errors import BackendError, SlowBackendWarning
 from skainet.graph import Graph, ops
+from skainet.hardware import macos
 
 _OFF = ("", "0", "false", "no", "off")
+_UNDER_ROSETTA = (
+    "This Python is built for Intel CPUs, so every kernel is slowly emulated by Rosetta; install "
+    "a Python for Apple silicon."
+)
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ def _in_words(slow_ops: Sequence[ops.Op]) -> str:
 def _hint(slow_ops: Sequence[ops.Op], asked_for: str | None) -> str:
     if registry().why_not("native"):
         return registry().native_hint()
-    if asked_for not in (None, "native"):
+    if asked_for and asked_for.partition(":")[0] != "native":
         return f"leave the backend unnamed instead of asking for {asked_for!r}"
     if any(isinstance(op, ops.Matmul | ops.ExpertMatmul | ops.Embed) for op in slow_ops):
         return "use a file whose encodings `skainet backends` lists for 'native'"
@@ -89,4 +94,6 @@ def bind(graph: Graph, backend: str | None = None, *, report: bool = True) -> li
     providers = [_provider_for(node.op, chain) for node in graph.nodes]
     if report:
         _report_slow(graph, providers, backend)
+        if macos.is_translated():
+            warnings.warn(_UNDER_ROSETTA, SlowBackendWarning, stacklevel=1)
     return providers

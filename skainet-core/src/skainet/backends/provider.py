@@ -100,6 +100,18 @@ class Provider(ABC):
         """What the kernels run on, for `skainet backends`; asked only after a good probe."""
         return None
 
+    def builds(self) -> Mapping[str, str | None]:
+        """If it has several instruction sets: for each, None if it can run here, or why not."""
+        return {}
+
+    def with_build(self, name: str) -> "Provider":
+        """A provider, ready to use, that runs this one of `builds`, for "provider:build"."""
+        return self
+
+    def compiler(self) -> str | None:
+        """The name and version of what compiled the kernels, for `skainet race --json`."""
+        return None
+
     @abstractmethod
     def takes(self, op: Op) -> bool:
         """Whether the provider runs an op of this kind, encoding and shape. Read no tensor data."""

@@ -1,8 +1,8 @@
 """The installed providers: which can run here, and why the others cannot."""
 
 import threading
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,6 +25,9 @@ class ProviderStatus:
     reason: str | None
     instruction_set: str | None = None
     encodings: tuple[str, ...] = ()
+    builds: Mapping[str, str | None] = field(default_factory=dict, hash=False)
+    """For each of its instruction sets, None if it can run here, or why not."""
+    compiler: str | None = None
 
 
 def _takes_matmul(provider: Provider, encoding: Encoding) -> bool:
@@ -77,12 +80,16 @@ class Registry:
         return self._providers.get(name)
 
     def why_not(self, name: str) -> str | None:
-        """Why the provider with this name cannot run, or None if it can."""
-        if name in self._providers:
+        """Why the provider with this name, or "provider:build", cannot run, or None if it can."""
+        name, colon, build = name.partition(":")
+        if name not in self._providers:
+            reasons = (plugin.reason for plugin in self._broken if plugin.name == name)
+            known = ", ".join(self.available_names()) or "none"
+            return next(reasons, f"it is not installed (available: {known})")
+        if name in self._reasons or not colon:
             return self._reasons.get(name)
-        reasons = (plugin.reason for plugin in self._broken if plugin.name == name)
-        known = ", ".join(self.available_names()) or "none"
-        return next(reasons, f"it is not installed (available: {known})")
+        builds = self._providers[name].builds()
+        return builds.get(build, f"there is no such build (it has {', '.join(builds) or 'none'})")
 
     def native_hint(self) -> str:
         """Say, as a clause for a message, how to get `native` running."""
@@ -96,7 +103,9 @@ class Registry:
             highest = self.best_available().name
         if reason := self.why_not(highest):
             raise BackendError(f"The backend {highest!r} cannot run because {reason}.")
-        return self.available()[self.available_names().index(highest) :]
+        name, _, build = highest.partition(":")
+        first, *others = self.available()[self.available_names().index(name) :]
+        return [first.with_build(build) if build else first, *others]
 
     def statuses(self) -> list[ProviderStatus]:
         """Every provider, highest priority first, and then every plugin that did not load."""
@@ -106,9 +115,16 @@ class Registry:
     def _status(self, provider: Provider) -> ProviderStatus:
         if reason := self._reasons.get(provider.name):
             return ProviderStatus(provider.name, provider.priority, False, reason)
-        taken = tuple(kind.name for kind in encodings() if _takes_matmul(provider, kind))
-        instruction_set = provider.instruction_set()
-        return ProviderStatus(provider.name, provider.priority, True, None, instruction_set, taken)
+        return ProviderStatus(
+            provider.name,
+            provider.priority,
+            available=True,
+            reason=None,
+            instruction_set=provider.instruction_set(),
+            encodings=tuple(kind.name for kind in encodings() if _takes_matmul(provider, kind)),
+            builds=dict(provider.builds()),
+            compiler=provider.compiler(),
+        )
 
 
 _lock = threading.RLock()

@@ -1,0 +1,1 @@
+"""What `skainet race` measures, and the report that it gives as JSON."""
