@@ -97,12 +97,6 @@ def test_yarn_extends_the_context_that_a_config_states():
     assert describe(replace(checkpoint, config=config)).trained_context == 4096
 
 
-def test_a_count_in_a_config_may_have_a_decimal_point():
-    checkpoint = tiny_model("llama", "hf")
-    config = {**checkpoint.config, "max_position_embeddings": 1024.0}
-    assert repr(describe(replace(checkpoint, config=config)).trained_context) == "1024"
-
-
 def test_ollamas_name_for_the_scales_of_gemmas_experts(tmp_path, error_of, as_gguf):
     expected = variants.write("gemma4 with experts and K = V", tmp_path)
     converted = as_gguf(open_checkpoint(tmp_path))

@@ -1,4 +1,6 @@
-"""Files that the fuzzer made, which once gave a wrong result or an error that is not ours."""
+"""Odd files, each of which once gave a wrong result or an error that is not ours."""
+
+import json
 
 import click
 import pytest
@@ -48,3 +50,12 @@ def test_a_stray_quote_in_a_table_is_told_in_words(tmp_path):
     refusal = pytest.raises(click.ClickException, match=r"line 2 .*text follows a closing quote")
     with refusal, open_corpus((), tmp_path / "in.csv", None):
         pass
+
+
+def test_whole_numbers_may_be_written_with_a_point(tmp_path):
+    source = samples.write_folder(tmp_path / "m")
+    samples.write_json(source / "generation_config.json", {"top_k": 3, "temperature": 2.0})
+    expected = skainet.convert(source, tmp_path / "a.gguf").read_bytes()
+    for path in source.glob("*config.json"):
+        samples.write_json(path, json.loads(path.read_bytes(), parse_int=float))
+    assert skainet.convert(source, tmp_path / "b.gguf").read_bytes() == expected

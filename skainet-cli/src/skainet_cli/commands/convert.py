@@ -37,7 +37,10 @@ def _print_text(report: skainet.ConversionReport) -> None:
     help="Q4_K_M, Q8_0, IQ4_XS, BF16 or another of the usual names. Default: as the matrices are.",
 )
 @click.option(
-    "--size", "budget", metavar="SIZE", help="The best file of at most this size, such as 1.1G."
+    "--size",
+    "budget",
+    metavar="SIZE",
+    help="The best files of at most this size in all, such as 1.1G.",
 )
 @click.option(
     "--calibration",

@@ -49,8 +49,6 @@ class ConfigValue:
     def count(self, default: int | None = None, most: int = MAX_COUNT) -> int:
         """The value as a whole number, up to `most`."""
         value, least = self._or(default), 0 if default == 0 else 1
-        if type(value) is float and value.is_integer() and self.origin.endswith(".json"):
-            value = int(value)  # JSON, unlike GGUF, has only one type of number
         if type(value) is not int or not least <= value <= most:
             self.reject(f"a whole number from {least} to {most}")
         return value

@@ -6,7 +6,7 @@ import re
 import reprlib
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -124,9 +124,11 @@ def read_text(path: Path) -> str:
         raise damaged(path, f"it is not UTF-8 at byte {error.start:,}") from None
 
 
-def parse_json(path: Path, data: bytes, what: str) -> Any:
+def parse_json(
+    path: Path, data: bytes, what: str, parse_float: Callable[[str], float] = float
+) -> Any:
     try:
-        content = json.loads(data.decode("utf-8-sig"))
+        content = json.loads(data.decode("utf-8-sig"), parse_float=parse_float)
         if _SURROGATE_ESCAPE.search(data):
             json.dumps(content, ensure_ascii=False).encode()  # fails on half a pair: no character
     except RecursionError:
@@ -136,12 +138,18 @@ def parse_json(path: Path, data: bytes, what: str) -> Any:
     return content
 
 
+def _whole_as_int(text: str) -> float:
+    """JSON has one type of number, and some writers spell 3 as 3.0."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
+
+
 def read_json(path: Path, kind: type[dict[str, Any] | list[Any]] = dict) -> Any:
     """A JSON file of settings, which must hold an object (or, if asked, a list)."""
     with map_file(path) as mapping:
         if len(mapping) > MAX_JSON_BYTES:
             raise damaged(path, f"it is larger than the limit of {MAX_JSON_BYTES >> 20} MB")
-        content = parse_json(path, mapping[:], "it")
+        content = parse_json(path, mapping[:], "it", _whole_as_int)
     if not isinstance(content, kind):
         raise damaged(path, f"it does not hold a JSON {'object' if kind is dict else 'list'}")
     return content
