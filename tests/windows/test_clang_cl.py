@@ -23,6 +23,7 @@ HEADERS = {
     "cstdint": "#include <stdint.h>\n",
     "type_traits": """#pragma once
         namespace std {
+        template <class A, class B> constexpr bool is_same_v = __is_same(A, B);
         template <bool, class A, class B> struct conditional { using type = A; };
         template <class A, class B> struct conditional<false, A, B> { using type = B; };
         template <bool k, class A, class B>
@@ -81,7 +82,8 @@ def test_without_one_the_build_says_what_to_install(search):
     assert "need clang-cl: install Visual Studio's Build Tools" in message
 
 
-def test_clang_cl_compiles_the_kernels_for_microsofts_abi_without_a_warning():
+def test_clang_cl_compiles_the_kernels_for_microsofts_abi_without_a_warning(monkeypatch):
+    monkeypatch.setenv("CCACHE_DISABLE", "1")  # Debian's misreads clang-cl's arguments
     llvm, tools = Path(needs.program("clang")).resolve().parent, needs.ROOT / "build" / "clang-cl"
     if not (llvm / "llvm-lib").exists():
         needs.missing("LLVM's tools")

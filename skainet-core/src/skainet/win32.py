@@ -36,8 +36,8 @@ def _span(data: NDArray[Any]) -> tuple[c_void_p, c_size_t]:
     return c_void_p(data.ctypes.data), c_size_t(data.nbytes)
 
 
-def reserve(nbytes: int, *, is_charged: bool) -> ctypes.Array[ctypes.c_uint8]:
-    """Zeroed pages, which are given back when the result is dropped."""
+def reserve(nbytes: int, *, is_charged: bool) -> Any:
+    """A buffer of zeroed pages, which are given back when the result is dropped."""
     kind, flags = ctypes.c_uint8 * nbytes, _MEM_RESERVE | (_MEM_COMMIT if is_charged else 0)
     address = _checked(_kernel32.VirtualAlloc(None, c_size_t(nbytes), flags, _PAGE_READWRITE))
     region = kind.from_address(address)
