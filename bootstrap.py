@@ -47,7 +47,7 @@ def main(command: list[str]) -> None:
     if not command or command[0].startswith("-"):
         sys.exit(__doc__)
     if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("SKaiNET needs Python 3.11 or later.")
+        sys.exit("SKaiNET needs Python 3.11 or later; get one from python.org.")
     if not (ENVIRONMENT / "pip.sha256").exists():
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     install("pip", ["pip>=25.1"], [])
@@ -55,7 +55,7 @@ def main(command: list[str]) -> None:
     install("the Python packages", editable, ROOT.glob("skainet-*/pyproject.toml"))
     for sources in ROOT.glob("skainet-*/src"):  # pip does this for all but editable packages
         compileall.compile_dir(sources, quiet=1)
-    install("the native kernels", [str(NATIVE)], NATIVE.rglob("*"))
+    install("the native kernels", [str(NATIVE)], NATIVE.rglob("[!.]*"))
     if command[0] == "pytest":
         install("the test tools", ["--group", "test"], [ROOT / "pyproject.toml"])
     path = os.pathsep.join([str(PROGRAMS), os.environ.get("PATH", "")])

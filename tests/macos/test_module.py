@@ -16,7 +16,7 @@ pytestmark = [
 ]
 
 BUILDS = {
-    "arm64": {"neon-dotprod", "portable"},
+    "arm64": {"neon-i8mm", "neon-dotprod", "portable"},
     "x86_64": {"avx512-bf16", "avx512-vnni", "avx2-vnni", "avx2-fma", "portable"},
 }
 

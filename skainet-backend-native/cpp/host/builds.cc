@@ -1,5 +1,6 @@
 #include "host/builds.h"
 
+#include <cstdio>
 #include <stdexcept>
 
 #if defined(__x86_64__)
@@ -39,6 +40,19 @@ bool system_has(const char* name) {
 }
 #endif
 
+#if defined(__x86_64__) && defined(__APPLE__)
+// macOS enables a thread's AVX-512 state on first use, so XGETBV does not tell. Before 12.2, which
+// is Darwin 21.3, a signal could clear the mask registers.
+bool system_saves_zmm() {
+  char release[32] = {};
+  size_t size = sizeof release - 1;
+  int major = 0, minor = 0;
+  sysctlbyname("kern.osrelease", release, &size, nullptr, 0);
+  std::sscanf(release, "%d.%d", &major, &minor);
+  return 100 * major + minor >= 2103 && system_has("hw.optional.avx512f");
+}
+#endif
+
 #if defined(__x86_64__)
 
 struct Leaf {
@@ -58,7 +72,7 @@ Support detect() {
   unsigned saved, high;
   asm volatile("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
 #if defined(__APPLE__)
-  bool saves_zmm = system_has("hw.optional.avx512f");  // macOS enables them on first use
+  bool saves_zmm = system_saves_zmm();
 #else
   bool saves_zmm = has(saved, 5, 6, 7);
 #endif

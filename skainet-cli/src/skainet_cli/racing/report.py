@@ -25,8 +25,9 @@ def _without_folders(reason: str | None) -> str | None:
 
 def _versions() -> dict[str, str]:
     backends = (entry.dist for entry in metadata.entry_points(group="skainet.backends"))
-    names = {"skainet-core", "skainet-cli", "numpy", *(each.name for each in backends if each)}
-    return {name: metadata.version(name) for name in sorted(names)}
+    names = {"skainet-cli", "numpy", *(each.name for each in backends if each)}
+    others = {name: metadata.version(name) for name in sorted(names)}
+    return {"skainet-core": skainet.__version__, **others}
 
 
 def _python() -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Writing a file so that it appears whole or not at all."""
 
 import errno
-import os
 import secrets
 import signal
 import sys
@@ -11,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from skainet.errors import SourceError
+from skainet.formats.descriptors import flush_to_disk
 from skainet.formats.in_use import wait_until_unused
 
 _ENDING_SIGNALS = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
@@ -26,7 +26,7 @@ def atomically(path: Path) -> Iterator[Path]:
             draft.touch(exist_ok=False)
             yield draft
             with draft.open("ab") as file:
-                os.fsync(file.fileno())  # some file systems report a full disk only now
+                flush_to_disk(file.fileno())  # some file systems report a full disk only now
             wait_until_unused([draft, path])
             draft.replace(path)
     except OSError as error:

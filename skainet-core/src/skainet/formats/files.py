@@ -64,8 +64,9 @@ def truncated(path: Path, what: str, end: int, size: int) -> ModelFileError:
 
 
 def names_in(folder: Path) -> list[str]:
-    """The names in a folder, less any that could not be printed."""
-    return sorted(path.name for path in folder.iterdir() if path.name.isprintable())
+    """The names in a folder, less macOS's ._ files and any that could not be printed."""
+    names = (path.name for path in folder.iterdir())
+    return sorted(name for name in names if name.isprintable() and not name.startswith("._"))
 
 
 def checked_name(path: Path, name: object, what: str) -> str:

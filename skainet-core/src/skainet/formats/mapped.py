@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from skainet import win32
+from skainet.formats.descriptors import raise_low_limit
 
 _N_SAMPLES = 64
 _SAMPLE_BYTES = 64
@@ -38,6 +39,7 @@ class MappedFile(mmap.mmap):
     _samples: list[bytes] | None = None
 
     def __new__(cls, path: Path) -> Self:
+        raise_low_limit()
         with path.open("rb") as file:
             version = version_of(file.fileno())
             self = super().__new__(cls, file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from skainet import win32
 from skainet.errors import InsufficientMemoryError
+from skainet.hardware import macos
 from skainet.runtime import cgroups
 from skainet.runtime.counts import megabytes
 from skainet.runtime.tracing.trace import report_allocation
@@ -25,6 +26,8 @@ _POPULATE_READ, _POPULATE_WRITE = 22, 23  # madvise(2), since Linux 5.14
 def available_bytes() -> int:
     """What this process can still take without swapping or passing its cgroup's limit."""
     available = int(psutil.virtual_memory().available)
+    if sys.platform == "darwin":  # psutil leaves out files' pages if they were read of late
+        available = max(available, macos.reclaimable_bytes())
     headroom = cgroups.memory_headroom()
     return available if headroom is None else min(available, headroom)
 

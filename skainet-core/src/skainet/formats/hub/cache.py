@@ -18,6 +18,7 @@ MAIN = "main"
 OWN_FOLDER = ".skainet"
 """What we keep in a repository's folder, where other clients do not look."""
 _PREFIX = "models--"
+_VISIBLE = "[!.]*"  # Finder leaves a .DS_Store in each folder that it shows
 
 
 def not_saved(what: str | Path, error: OSError) -> SourceError:
@@ -98,7 +99,7 @@ class RepositoryCache:
     def refs(self) -> dict[str, str]:
         """The commit of each branch, tag or commit that was fetched by name."""
         commits = {}
-        for path in sorted(self._refs.rglob("*")):
+        for path in sorted(self._refs.rglob(_VISIBLE)):
             with suppress(OSError, ValueError):
                 commits[path.relative_to(self._refs).as_posix()] = path.read_text("ascii").strip()
         return commits
@@ -117,7 +118,8 @@ class RepositoryCache:
 
     def snapshots(self) -> list[Snapshot]:
         """All of them, newest first. One that only other clients have filled is taken as whole."""
-        folders = [each for each in self._root.glob("snapshots/*") if self.includes(each.name)]
+        found = self._root.glob(f"snapshots/{_VISIBLE}")
+        folders = [each for each in found if self.includes(each.name)]
         folders.sort(key=lambda each: -each.stat().st_mtime)
         recorded = [each for folder in folders for each in self.recorded(folder.name)]
         return recorded + [
