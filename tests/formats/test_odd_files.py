@@ -14,11 +14,11 @@ from tiny.checkpoints import write
 from tiny.retrievers import edit_json
 
 
-@pytest.mark.parametrize("alpha", [1e8, 1e38])
+@pytest.mark.parametrize("alpha", [1e8, 1e38, 1e300])
 def test_an_adapter_that_overflows_is_refused(tmp_path, alpha):
     source = samples.write_folder(tmp_path / "base")
     adapters.write(tmp_path / "lora", {"lm_head": (samples.VOCAB, samples.DIM)}, lora_alpha=alpha)
-    with pytest.raises(skainet.ModelFileError, match="too large for F16"):
+    with pytest.raises(skainet.ModelFileError, match=r"too large for F16|lora_alpha"):
         skainet.convert(source, tmp_path / "m.gguf", adapter=tmp_path / "lora", quantize="F16")
 
 
@@ -29,10 +29,11 @@ def test_a_wordpiece_without_its_unknown_token_is_refused(tmp_path):
         skainet.load_tokenizer(tmp_path).encode("é!")
 
 
-def test_a_score_that_is_no_float_is_refused(tmp_path):
+@pytest.mark.parametrize("score", ["1" * 400, "1e300"], ids=["digits", "exponent"])
+def test_a_score_that_is_no_float_is_refused(tmp_path, score):
     stages.write_unigram(tmp_path)
     path = tmp_path / "tokenizer.json"
-    path.write_text(path.read_text().replace("-1.0", "1" * 400, 1))
+    path.write_text(path.read_text().replace("-1.0", score, 1))
     with pytest.raises(skainet.ModelFileError, match="mistyped entry"):
         skainet.load_tokenizer(tmp_path)
 

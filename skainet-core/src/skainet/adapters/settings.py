@@ -9,6 +9,7 @@ from typing import Any
 from skainet.errors import UnsupportedModelError
 from skainet.formats.files import damaged, quoted, read_json
 
+_LARGEST_NUMBER = 3e38  # of float32, in which a scale is used
 _NOT_MERGED = ("alora_invocation_tokens", "layer_replication", "trainable_token_indices")
 _VARIANT = re.compile(r"use_\w+|\w+_config")
 """How peft names the switch of a variant of LoRA. One that we do not know is refused."""
@@ -85,6 +86,6 @@ class LoraSettings:
             number = float(next(found, self.keys.get(key, 8)))
         except (AttributeError, OverflowError, TypeError, ValueError, re.error):
             number = math.nan
-        if not math.isfinite(number):
+        if not abs(number) < _LARGEST_NUMBER:
             raise damaged(self.path, f"its {key} or {exceptions} gives no number for {target}")
         return number

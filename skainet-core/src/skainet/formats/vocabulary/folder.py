@@ -130,7 +130,8 @@ def _exported_merges(
 
 
 def _scores(model: Json, n_tokens: int) -> NDArray[np.float32]:
-    scores = np.array([score for _, score in model["vocab"]], np.float32)
+    with np.errstate(over="raise"):
+        scores = np.array([score for _, score in model["vocab"]], np.float32)
     return np.pad(scores, (0, n_tokens - len(scores)))
 
 
