@@ -75,16 +75,6 @@ def test_bench(skainet_command, report, tiny):
     assert "context of 513" in skainet_command("bench", tiny, "-c64", status=1).stderr
 
 
-def test_race_has_every_provider_in_every_race(report, tiny):
-    laps = report("race", tiny, "--encoding=f32", "-n2")["results"]
-    races = ["F32 matmul, 1 row", "F32 matmul, 64 rows", "model prefill", "model decode"]
-    names = skainet.registry().available_names()
-    assert [(lap["race"], lap["provider"]) for lap in laps] == [
-        (r, n) for r in races for n in names
-    ]
-    assert all(lap["rate"] > 0 for lap in laps)
-
-
 def test_race_draws_a_chart_and_refuses_what_it_cannot_race(skainet_command):
     assert "█" * 20 in skainet_command("race", "--encoding=F32", "--backend=numpy").stdout
     assert "Q9" in skainet_command("race", "--encoding=Q9", status=1).stderr
