@@ -130,25 +130,31 @@ INLINE Words lookup(const int8_t* table, Words indices) {
 // In the integer registers, four at a time, as each move to or from a vector is slow.
 template <int kEntries>
 INLINE Words look_up_pairs(const uint16_t* table, Words indices) {
+  // Each step is pinned, or GCC regroups them into a quarter more instructions.
+  auto pinned = [](uint64_t x) ALWAYS_INLINE {
+    asm("" : "+r"(x));
+    return x;
+  };
   auto four = [&](uint64_t at) ALWAYS_INLINE {
     uint64_t found = 0;
     UNROLLED_FOR (int bit = 0; bit < 64; bit += 16) {
-      // Without these, GCC takes an instruction for each shift.
-      uint64_t index = at >> bit & 0xffff;
-      asm("" : "+r"(index));
-      uint64_t entry = table[index];
-      asm("" : "+r"(entry));
-      found |= entry << bit;
+      found = pinned(found | pinned(table[pinned(at >> bit & 0xffff)]) << bit);
     }
     return found;
   };
-  return (Words)uint64x2_t{four(((uint64x2_t)indices)[0]), four(((uint64x2_t)indices)[1])};
+  auto halves = (uint64x2_t)indices;
+  return (Words)uint64x2_t{four(pinned(halves[0])), four(pinned(halves[1]))};
 }
 
 // Of each lane's first or second uint16, the bytes' low nibbles and then their high ones.
 INLINE Words spread_nibbles(Words pairs, int which) {
   auto low = (uint16x8_t)(pairs & 0x0f0f0f0f), high = (uint16x8_t)((Bytes)pairs >> 4);
   return (Words)(which ? vtrn2q_u16(low, high) : vtrn1q_u16(low, high));
+}
+
+// Sets the top bit of each byte, which is clear, if an odd number of the others are set.
+INLINE Words with_parity(Words seven) {
+  return (Words)vsliq_n_u8((uint8x16_t)seven, vcntq_u8((uint8x16_t)seven), 7);
 }
 
 // In each byte of `levels`, sets bit 3 if byte `index` of the lane's `flags` has the bit of `bits`.

@@ -50,9 +50,13 @@ INLINE Words signed_values(Words levels, Words signs, int index, int i) {
 
 // To seven signs in each byte, adds the eighth, which makes the number of negative ones even.
 INLINE Words with_eighth_sign(Words seven) {
+#ifdef SKAINET_BY_LANE
+  return with_parity(seven);
+#else
   Words parity = seven ^ seven >> 4;
   parity ^= parity >> 2;
   return seven | bits(parity ^ parity >> 1, 0, 1, 7);
+#endif
 }
 
 // The same from four fields of seven bits, which a scale follows.
