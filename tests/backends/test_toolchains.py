@@ -53,6 +53,15 @@ def test_arm64_under_qemu(arm64, cpu, best):
     check_native(python, site, root / "wheels", builds=builds, only=f"native-{best}")
 
 
+def test_arm64_with_clang_is_within_its_instruction_counts():
+    needs.program("qemu-aarch64")
+    needs.program("aarch64-linux-gnu-g++")  # for its libraries
+    script = needs.ROOT / "benchmarks" / "arm_instructions.py"
+    compiler = f"{needs.program('clang++')} --target=aarch64-linux-gnu"
+    table = run(sys.executable, script, "--compiler", compiler, "--encoding", "Q8_0")
+    assert table.count(" ok") == 2 * len(ARM_CPUS)
+
+
 def test_clang():
     site = build_native("clang", CMAKE_CXX_COMPILER=needs.program("clang++"))
     check_native([sys.executable], site, builds=providers.native_builds())
