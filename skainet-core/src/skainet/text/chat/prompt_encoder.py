@@ -36,19 +36,20 @@ class PromptEncoder:
 
     def _ids(self, parts: Sequence[Part], span: range, salt: str | None) -> list[int]:
         """The ids of a span of the parts. Each long text is tokenized apart, to be remembered."""
+        encode_parts = self._tokenizer.batch_encoder()
+
+        def encode(start: int, end: int) -> "array[int]":
+            # A text goes with the token before it, or it would pass for the start of a prompt.
+            overlap = int(start > 0 and isinstance(parts[start - 1], int))
+            return array("i", encode_parts(parts[start - overlap : end])[overlap:])
+
         ids: list[int] = []
         start = span.start
         for index in span if salt is not None else ():
             if isinstance(text := parts[index], str) and len(text) >= _LONG_TEXT:
                 source = b"%d %b" % (index == 0, text.encode())
-                encode = partial(self._encode, parts, index, index + 1)
-                ids += self._encode(parts, start, index)
-                ids += self.known_texts.get(salt, source, encode)
+                ids += encode(start, index)
+                ids += self.known_texts.get(salt, source, partial(encode, index, index + 1))
                 start = index + 1
-        ids += self._encode(parts, start, span.stop)
+        ids += encode(start, span.stop)
         return ids
-
-    def _encode(self, parts: Sequence[Part], start: int, end: int) -> "array[int]":
-        # A text is tokenized with the token before it, or it would pass for the start of a prompt.
-        overlap = int(start > 0 and isinstance(parts[start - 1], int))
-        return array("i", self._tokenizer.encode_parts(parts[start - overlap : end])[overlap:])

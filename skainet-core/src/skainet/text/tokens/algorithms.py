@@ -1,6 +1,7 @@
 """Encodes text with a GGUF's BPE, over bytes or over characters."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from itertools import chain
 
 import regex
@@ -27,19 +28,27 @@ class Bpe:
         self._patterns = [regex.compile(f"({pattern})") for pattern in patterns]
 
     def encode_parts(self, parts: Iterable[Part], *, continues: bool) -> list[int]:
-        """As `Tokenizer.encode_parts`. Each distinct word is merged once."""
+        """As `Tokenizer.encode_parts`."""
+        return self.batch_encoder(continues=continues)(parts)
+
+    def batch_encoder(self, *, continues: bool = False) -> Callable[[Iterable[Part]], list[int]]:
+        """An `encode_parts` that merges each distinct word once, over all its calls."""
+        merger = bpe.Merger(self._rank)
+
+        @cache
+        def ids_of(word: Part) -> list[int]:
+            return [word] if isinstance(word, int) else self._encode(self._spell(word), merger)
+
+        return lambda parts: list(chain.from_iterable(map(ids_of, self._split(parts, continues))))
+
+    def _split(self, parts: Iterable[Part], continues: bool) -> list[Part]:
         words: list[Part] = []
         for part in chain.from_iterable(map(self._split_user_defined, parts)):
             if isinstance(part, int):
                 words.append(part)
             else:
                 words += self._words(self._normalized(part, not words, continues))
-        merger = bpe.Merger(self._rank)
-        encoded = {
-            word: [word] if isinstance(word, int) else self._encode(self._spell(word), merger)
-            for word in set(words)
-        }
-        return list(chain.from_iterable(map(encoded.__getitem__, words)))
+        return words
 
     def _split_user_defined(self, part: Part) -> list[Part]:
         return [part] if isinstance(part, int) else self._user_defined.split(part)

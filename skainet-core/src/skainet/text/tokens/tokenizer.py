@@ -3,13 +3,13 @@
 import ctypes
 import operator
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import SupportsIndex
 
 from skainet.errors import ArgumentError
 from skainet.formats.vocabulary import TokenType, Vocabulary
 from skainet.text.tokens.added import AddedTokens, Part
-from skainet.text.tokens.algorithms import bpe_for
+from skainet.text.tokens.algorithms import Bpe, bpe_for
 from skainet.text.tokens.spelling import from_byte_spelling, from_spaced_spelling
 
 _SENTENCEPIECE = ("character_bpe", "unigram")
@@ -56,12 +56,17 @@ class Tokenizer:
         """The ids of tokens and ordinary text. If it `continues` a text, no space is put first."""
         return self._encoder.encode_parts(parts, continues=continues)
 
+    def batch_encoder(self) -> Callable[[Iterable[Part]], list[int]]:
+        """An `encode_parts` for one batch of texts, which share the work on their words."""
+        encoder = self._encoder
+        return encoder.batch_encoder() if isinstance(encoder, Bpe) else encoder.encode_parts
+
     def encode_each(self, texts: Sequence[Sequence[Part]]) -> list[list[int]]:
         """`encode_parts` for each of several texts. It is faster if none has a control token."""
         plain = [parts[0] for parts in texts if len(parts) == 1 and isinstance(parts[0], str)]
         if (library := self.vocabulary.library) and len(plain) == len(texts):
             return library.encode_texts(plain)
-        return list(map(self.encode_parts, texts))
+        return list(map(self.batch_encoder(), texts))
 
     def decode(self, ids: Iterable[int], *, special: bool = False) -> str:
         """The text of `ids`. Control tokens are left out unless `special` is true."""
