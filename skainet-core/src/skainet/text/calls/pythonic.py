@@ -29,6 +29,9 @@ class Pythonic(CallFormat):
                 raise ValueError("a call needs brackets")
             yield from literals.arguments(call.write)
 
+        if (run := (yield from scanner.look(_BEFORE_A_CALL))).count("[") > 1:
+            yield from scanner.read(run.rindex("["))  # or the run would be read again from each
+            raise ValueError("only the last bracket can open a list of calls")
         if (yield from scanner.sees("{", after=_BEFORE_A_CALL)):
             yield from read_json_calls(scanner, block)
         elif (yield from scanner.take("[")):
