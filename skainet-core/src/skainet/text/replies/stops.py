@@ -12,7 +12,11 @@ class StopMatcher:
     """
 
     def __init__(self, stops: Iterable[str]) -> None:
-        self._stops = _reachable(stops)
+        self._stops = frozenset(stops)
+        self._sorted = sorted(self._stops)
+        self._lengths: dict[str, list[int]] = {}  # by the last character, the longest first
+        for length, last in sorted({(len(stop), stop[-1]) for stop in self._stops}, reverse=True):
+            self._lengths.setdefault(last, []).append(length)
         self._initials = {stop[0] for stop in self._stops}
         self._longest = max(map(len, self._stops), default=0)
         self._held = ""
@@ -24,20 +28,12 @@ class StopMatcher:
         if not self._stops:
             return text
         text = self._held + text
-        hits, safe = [], len(text)
-        for at in [at for at, character in enumerate(text) if character in self._initials]:
-            # In sorted order, a stop that begins `rest` is just before it, and one that it
-            # begins is just after. So the number of stops hardly matters.
-            rest = text[at : at + self._longest]
-            place = bisect_right(self._stops, rest)
-            if place and rest.startswith(stop := self._stops[place - 1]):
-                hits.append((at + len(stop), at))
-            elif place < len(self._stops) and self._stops[place].startswith(rest):
-                safe = min(safe, at)
-        if hits:
-            end, start = min(hits)
-            self.matched, self._held = text[start:end], ""
-            return text[:start]
+        for end in range(len(self._held) + 1, len(text) + 1):
+            for length in self._lengths.get(text[end - 1], ()):
+                if length <= end and (found := text[end - length : end]) in self._stops:
+                    self.matched, self._held = found, ""
+                    return text[: end - length]
+        safe = self._start_of_partial(text)
         self._held = text[safe:]
         return text[:safe]
 
@@ -46,11 +42,12 @@ class StopMatcher:
         held, self._held = self._held, ""
         return held
 
-
-def _reachable(stops: Iterable[str]) -> list[str]:
-    """The stops in sorted order, less those that begin with another, which would win."""
-    kept: list[str] = []
-    for stop in sorted(stops):
-        if not (kept and stop.startswith(kept[-1])):
-            kept.append(stop)
-    return kept
+    def _start_of_partial(self, text: str) -> int:
+        """Where the longest end of `text` begins that could grow into a stop."""
+        for at, character in enumerate(text):
+            if character in self._initials:
+                # In sorted order, a stop that `rest` begins comes just after it.
+                place = bisect_right(self._sorted, rest := text[at : at + self._longest])
+                if place < len(self._sorted) and self._sorted[place].startswith(rest):
+                    return at
+        return len(text)
