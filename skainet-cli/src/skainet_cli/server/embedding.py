@@ -75,16 +75,16 @@ def too_long(what: str, n_tokens: int, context: int) -> skainet.ContextLengthErr
 
 def _count_tokens(model: skainet.Model, request: EmbeddingRequest, check: Check) -> int:
     """Count the tokens to embed. A text that cannot be embedded is refused before any work."""
-    context, total = model.context_length, 0
-    for index, text in enumerate(request.texts):
-        check()
+    texts, context = request.texts, model.context_length
+    for text in texts:
         if not isinstance(text, str):
             _refuse_foreign_ids(model.tokenizer, text)
-        (n_tokens,) = model.count_embedded_tokens([text], prompt_name=request.prompt_name)
-        if n_tokens > context and not request.truncate:
-            raise too_long(f"input[{index}]", n_tokens, context)
-        total += min(n_tokens, context)
-    return total
+    count = partial(model.count_embedded_tokens, prompt_name=request.prompt_name, progress=check)
+    counts = count(texts, at_most=context if request.truncate else context + 1)
+    if context + 1 in counts:
+        index = counts.index(context + 1)
+        raise too_long(f"input[{index}]", count([texts[index]])[0], context)
+    return sum(counts)
 
 
 def _refuse_foreign_ids(tokenizer: skainet.Tokenizer, ids: list[int]) -> None:

@@ -266,10 +266,19 @@ class Model:
         return self._embedder.max_dimensions
 
     def count_embedded_tokens(
-        self, texts: str | Iterable[str | Ids], *, prompt_name: str | None = None
+        self,
+        texts: str | Iterable[str | Ids],
+        *,
+        prompt_name: str | None = None,
+        at_most: int | None = None,
+        progress: Progress = None,
     ) -> list[int]:
-        """How many tokens each text has for `embed`, with its prompt and markers, before a cut."""
-        return self._embedder.count_tokens(texts, prompt_name)
+        """How many tokens each text has for `embed`, with its prompt and markers, before a cut.
+
+        Counting stops at `at_most`, so that a huge text is not read to its end.
+        """
+        with reporting(progress, "text") as report:
+            return self._embedder.count_tokens(texts, prompt_name, at_most, report)
 
     def rerank(
         self,

@@ -29,11 +29,12 @@ class Embedder(Retriever):
         inputs, prompt = _listed(texts), self._prompt(prompt_name)
         if truncate:
             self._check_room(next(self._passages(prompt, [""])), n_texts=1)
+        n_read = self.context if truncate else None
         n_unpooled = 0 if self.settings.pools_prompt else self._framing.prompt_length(prompt)
         vectors = np.empty((len(inputs), self._width(dimensions)), np.float32)
 
         def jobs(batch: range) -> Iterator[Embedding]:
-            passages = self._passages(prompt, inputs[batch.start : batch.stop])
+            passages = self._passages(prompt, inputs[batch.start : batch.stop], n_read)
             for index, passage in zip(batch, passages, strict=True):
                 if not passage.ids:
                     raise ArgumentError(
@@ -49,13 +50,23 @@ class Embedder(Retriever):
         run_pipelined(self.stepper, inputs, jobs, report)
         return vectors
 
-    def count_tokens(self, texts: str | Iterable[str | Ids], prompt_name: str | None) -> list[int]:
+    def count_tokens(
+        self,
+        texts: str | Iterable[str | Ids],
+        prompt_name: str | None,
+        at_most: int | None,
+        report: Report | None,
+    ) -> list[int]:
         inputs, prompt = _listed(texts), self._prompt(prompt_name)
-        return [
-            passage.full_length
-            for batch in batches(inputs)
-            for passage in self._passages(prompt, inputs[batch.start : batch.stop])
-        ]
+        if at_most is not None:
+            at_most = checked_count("at_most", at_most, np.iinfo(np.int64).max)
+        counts: list[int] = []
+        for batch in batches(inputs):
+            passages = self._passages(prompt, inputs[batch.start : batch.stop], at_most)
+            counts += (passage.full_length for passage in passages)
+            if report:
+                report(batch.stop, len(inputs))
+        return counts if at_most is None else [min(count, at_most) for count in counts]
 
     @property
     def max_dimensions(self) -> int:
@@ -67,9 +78,11 @@ class Embedder(Retriever):
             return min(self.settings.dimensions or width, width)
         return checked_count("dimensions", dimensions, width)
 
-    def _passages(self, prompt: str, inputs: Sequence[str | Ids]) -> Iterator[Passage]:
+    def _passages(
+        self, prompt: str, inputs: Sequence[str | Ids], n_read: int | None = None
+    ) -> Iterator[Passage]:
         """Frame and tokenize the texts. Token ids are taken as they are."""
-        texts = [self._prepared(each, "The text") for each in inputs if isinstance(each, str)]
+        texts = [self._prepared(t, "The text", n_read) for t in inputs if isinstance(t, str)]
         framed = iter(self._framing.texts(prompt, texts, self.context))
         for each in inputs:
             if isinstance(each, str):

@@ -44,7 +44,9 @@ class Reranker(Retriever):
         texts = checked_list(documents, "documents")
         if top_n is not None:
             top_n = checked_count("top_n", top_n, np.iinfo(np.int64).max)
-        prompt, query = self._prompt(prompt_name), self._prepared(query, "The query")
+        prompt = self._prompt(prompt_name)
+        query = self._prepared(query, "The query", self._n_read(texts) if truncate else None)
+        n_read = self._n_read([query]) if truncate else None
         if truncate:
             self._check_room(self._framing.pairs(prompt, "", self.context)([""])[0], n_texts=2)
         pair_with = self._framing.pairs(prompt, query, self.context)
@@ -52,7 +54,9 @@ class Reranker(Retriever):
         lengths: list[int] = []
 
         def jobs(batch: range) -> Iterator[Embedding]:
-            passages = pair_with([self._prepared(texts[i], f"Document {i + 1}") for i in batch])
+            passages = pair_with(
+                [self._prepared(texts[i], f"Document {i + 1}", n_read) for i in batch]
+            )
             for index, passage in zip(batch, passages, strict=True):
                 if not truncate:
                     hint = "split the document, or ask for truncation to score its start alone"
@@ -65,6 +69,11 @@ class Reranker(Retriever):
         scores = _SCORE_ACTIVATIONS[self.settings.score_activation](margins)
         best_first = np.argsort(-margins, kind="stable")[:top_n].tolist()
         return [Ranked(index, float(scores[index]), lengths[index]) for index in best_first]
+
+    def _n_read(self, partners: Iterable[object]) -> int:
+        """How many tokens of a text matter to its pairs. If it is the longer, it must stay so."""
+        longest = max((len(text) for text in partners if isinstance(text, str)), default=0)
+        return max(self.context, 4 * longest)  # a character may be a token for each of its bytes
 
 
 def yes_no_reranker(

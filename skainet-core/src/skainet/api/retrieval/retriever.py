@@ -16,6 +16,9 @@ from skainet.text import Tokenizer
 from skainet.text.passages import Framing, Passage, framing_for
 from skainet.text.tokens.tokenizer import check_text
 
+_SPARE_TOKENS = 256
+"""A cut changes the tokens of the word that it falls in. This many keep it clear of those read."""
+
 
 @dataclass(frozen=True)
 class Retriever:
@@ -47,8 +50,18 @@ class Retriever:
             )
         return "" if name is None else self._prepared(prompts[name], "The prompt")
 
-    def _prepared(self, text: str, what: str) -> str:
+    def _prepared(self, text: str, what: str, n_read: int | None = None) -> str:
+        """The text to tokenize. If only `n_read` of its tokens matter, a huge one is cut short."""
         check_text(text, what)
+        if n_read is not None:
+            end = 4 * (n_tokens := n_read + _SPARE_TOKENS)
+            while 4 * end <= len(text):  # so that trying costs far less than reading it all
+                if len(self.tokenizer.encode(start := self._cased(text[:end]))) >= n_tokens:
+                    return start
+                end *= 2
+        return self._cased(text)
+
+    def _cased(self, text: str) -> str:
         # Letter by letter, as in `tokenizers`: `str.lower` treats a word's last sigma apart.
         return "".join(map(str.lower, text)) if self.settings.lowercase else text
 
