@@ -1,5 +1,7 @@
 """The files that come along with a model from the hub: prediction heads and projectors."""
 
+from pathlib import Path
+
 import pytest
 
 import skainet
@@ -74,6 +76,22 @@ def test_a_projector_is_downloaded_for_the_first_picture(seeing_hub):
         assert ask_about_a_picture(model) > 16
         assert model.has_vision
     assert seeing_hub.downloaded == ["Q8_0/m-Q8_0.gguf", "mmproj-F16.gguf"]
+
+
+def test_a_listing_notices_a_projector_outside_the_models_folder(seeing_hub):
+    snapshot = skainet.pull(f"{REPO}:Q8_0").path.parent.parent
+    assert skainet.list_models()[0].has_vision
+    (snapshot / "mmproj-F16.gguf").write_bytes(b"damaged")
+    assert not skainet.list_models()[0].has_vision
+
+
+def test_a_removal_reads_no_other_repository(seeing_hub, monkeypatch):
+    path, listed, iterdir = skainet.pull(f"{REPO}:Q4_K_M").path, [], Path.iterdir
+    (other := path.parents[3] / "models--some--other" / "snapshots").mkdir(parents=True)
+    monkeypatch.setattr(Path, "iterdir", lambda folder: listed.append(folder) or iterdir(folder))
+    skainet.remove(REPO)
+    assert not path.exists()
+    assert other not in listed
 
 
 def test_a_projector_is_pulled_once_and_removed_with_the_last_model(seeing_hub):

@@ -21,6 +21,7 @@ from skainet.formats.hub.library import (
     cached_repositories,
     downloaded_path,
     plan_removal,
+    state_of_files,
     whole_models,
 )
 from skainet.formats.hub.names import parse_name
@@ -82,9 +83,10 @@ def list_models() -> list[CachedModel]:
     """The cached models that are whole and can be run, by name. Only their headers are read."""
     models = []
     for repo in cached_repositories():
+        state = state_of_files(repo)
         for name, path in whole_models(repo).items():
             with suppress(SkainetError):  # the cache is shared with other programs
-                models.append(_describe_once(name, path, _state_of_files(path)))
+                models.append(_describe_once(name, path, state))
     runnable = (model for model in models if model.task != "draft")
     return sorted(runnable, key=lambda model: model.name.casefold())
 
@@ -128,18 +130,8 @@ def _request(name: str) -> Request:
     )
 
 
-def _state_of_files(path: Path) -> frozenset[tuple[object, ...]]:
-    """What changes with any file in a model's folder, or beside its GGUF."""
-    states = set()
-    for each in (path if path.is_dir() else path.parent).rglob("*"):
-        with suppress(OSError):
-            status = each.stat()
-            states.add((each, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return frozenset(states)
-
-
 @lru_cache(maxsize=4096)
-def _describe_once(name: str, path: Path, state_of_files: object) -> CachedModel:
+def _describe_once(name: str, path: Path, state: int) -> CachedModel:
     """`_describe`, unless the files are as they were. A server lists its models again and again."""
     return _describe(name, path)
 

@@ -1,5 +1,6 @@
 """The models in the hub's cache: finding them, and removing them through the hub's own client."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from huggingface_hub import (
     constants,
     scan_cache_dir,
 )
+from huggingface_hub.errors import CorruptedCacheException
+from huggingface_hub.file_download import repo_folder_name
 
 from skainet.errors import SourceError
 from skainet.formats.files import reading
@@ -26,6 +29,16 @@ from skainet.formats.safetensors_reading import INDEX, SUFFIX
 def cached_repositories() -> list[str]:
     """The ids of the repositories of models."""
     return list(_repositories(_scan()))
+
+
+def state_of_files(repo: str) -> int:
+    """A hash that changes with any file in a repository's folder."""
+    states = set()
+    for path in _folder(repo).rglob("*"):
+        with suppress(OSError):
+            status = path.stat()
+            states.add((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return hash(frozenset(states))
 
 
 def downloaded_path(request: Request) -> Path | None:
@@ -52,7 +65,7 @@ def plan_removal(request: Request) -> tuple[list[str], DeleteCacheStrategy]:
     A model's name takes its weights from every snapshot of its revision. A repository's or a
     revision's name takes all of it, unless that is also the name of one model among several.
     """
-    scan = _scan()
+    scan = _scan_one(request.repo)
     repo = _repositories(scan).get(request.repo)
     if not (scan and repo):
         raise _not_cached(request)
@@ -135,6 +148,25 @@ def _scan() -> HFCacheInfo | None:
     folder = Path(constants.HF_HUB_CACHE)
     with reading(folder):
         return scan_cache_dir(folder) if folder.is_dir() else None
+
+
+def _scan_one(repo: str) -> HFCacheInfo | None:
+    """A scan with this repository in it. The client's public function would read all others."""
+    try:
+        from huggingface_hub.utils._cache_manager import _scan_cached_repo
+    except ImportError:
+        return _scan()
+    folder = _folder(repo)
+    with reading(folder), suppress(CorruptedCacheException):  # also if there is no such folder
+        found = _scan_cached_repo(folder)
+        return HFCacheInfo(found.size_on_disk, frozenset([found]), frozenset(), [], folder.parent)
+    return None
+
+
+def _folder(repo: str) -> Path:
+    return Path(constants.HF_HUB_CACHE).resolve() / repo_folder_name(
+        repo_id=repo, repo_type="model"
+    )
 
 
 def _repositories(scan: HFCacheInfo | None) -> dict[str, CachedRepoInfo]:
