@@ -69,6 +69,8 @@ jobs:
       options: --security-opt seccomp=unconfined # for setarch, under ThreadSanitizer
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the API is checked against the last release
       - run: git config --global --add safe.directory '*'
       - run: apt-get update && apt-get install -y ccache clang g++-aarch64-linux-gnu qemu-user
       - run: python -m pip install tox

@@ -14,6 +14,7 @@ import skainet
 from skainet.formats import descriptors
 from skainet.formats.hub.cache import RepositoryCache
 from skainet.formats.mapped import MappedFile
+from skainet.formats.vocabulary.templates import read_templates
 from skainet.hardware import CoreKind, macos
 from skainet.runtime import cgroups, memory
 
@@ -106,3 +107,11 @@ def test_the_shadow_of_a_file_on_a_memory_stick_is_no_second_model(tmp_path):
     skainet.write_random_model(tmp_path / "model.gguf", width=256, n_layers=1)
     (tmp_path / "._model.safetensors").write_bytes(b"\0\5\x16\7")
     assert skainet.inspect(tmp_path).architecture == "llama"
+
+
+def test_the_shadow_of_a_chat_template_is_no_template(tmp_path):
+    folder = tmp_path / "additional_chat_templates"
+    folder.mkdir()
+    (folder / "rag.jinja").write_text("Hi")
+    (folder / "._rag.jinja").write_bytes(b"\0\5\x16\7\xb0")
+    assert read_templates(tmp_path) == {"rag": "Hi"}

@@ -54,6 +54,7 @@ from .errors import SourceError as SourceError
 from .errors import TemplateError as TemplateError
 from .errors import UnsupportedModelError as UnsupportedModelError
 from .formats.atomic import atomically as atomically
+from .formats.descriptors import flush_to_disk as flush_to_disk
 from .hardware import CoreKind as CoreKind
 from .hardware import Cpu as Cpu
 from .hardware import describe_cpu as describe_cpu

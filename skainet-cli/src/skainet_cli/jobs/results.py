@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import shutil
 import sys
 import time
@@ -12,6 +11,7 @@ from typing import BinaryIO
 
 import click
 
+import skainet
 from skainet_cli.entries.lines import Json, Line
 from skainet_cli.jobs.job import Job
 
@@ -80,7 +80,7 @@ class Results:
     def close(self) -> None:
         try:
             self._rewrite()
-            os.fsync(self._file.fileno())
+            skainet.flush_to_disk(self._file.fileno())
         finally:
             self._file.close()
 
@@ -101,7 +101,7 @@ class Results:
                     for index, old in enumerate(self._file):
                         file.write(redone[index] if index in changed else old)
                     file.flush()
-                    os.fsync(file.fileno())
+                    skainet.flush_to_disk(file.fileno())
                 self._file.close()  # Windows replaces no file that is open
                 temporary.replace(path)
             finally:

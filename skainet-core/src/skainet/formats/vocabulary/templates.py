@@ -24,7 +24,7 @@ def templates_in(folder: Path, tokenizer_config: Json) -> dict[str, str]:
     if isinstance(inline, str):
         inline = [{"name": "default", "template": inline}]
     templates = {entry["name"]: str(entry["template"]) for entry in inline}
-    files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
+    files = {path.stem: path for path in folder.glob("additional_chat_templates/[!.]*.jinja")}
     files["default"] = folder / "chat_template.jinja"
     for name, path in files.items():
         if path.exists():
