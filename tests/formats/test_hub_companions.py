@@ -1,7 +1,5 @@
 """The files that come along with a model from the hub: prediction heads and projectors."""
 
-from pathlib import Path
-
 import pytest
 
 import skainet
@@ -83,15 +81,6 @@ def test_a_listing_notices_a_projector_outside_the_models_folder(seeing_hub):
     assert skainet.list_models()[0].has_vision
     (snapshot / "mmproj-F16.gguf").write_bytes(b"damaged")
     assert not skainet.list_models()[0].has_vision
-
-
-def test_a_removal_reads_no_other_repository(seeing_hub, monkeypatch):
-    path, listed, iterdir = skainet.pull(f"{REPO}:Q4_K_M").path, [], Path.iterdir
-    (other := path.parents[3] / "models--some--other" / "snapshots").mkdir(parents=True)
-    monkeypatch.setattr(Path, "iterdir", lambda folder: listed.append(folder) or iterdir(folder))
-    skainet.remove(REPO)
-    assert not path.exists()
-    assert other not in listed
 
 
 def test_a_projector_is_pulled_once_and_removed_with_the_last_model(seeing_hub):

@@ -13,7 +13,6 @@ from huggingface_hub import (
     constants,
     scan_cache_dir,
 )
-from huggingface_hub.errors import CorruptedCacheException
 from huggingface_hub.file_download import repo_folder_name
 
 from skainet.errors import SourceError
@@ -65,7 +64,7 @@ def plan_removal(request: Request) -> tuple[list[str], DeleteCacheStrategy]:
     A model's name takes its weights from every snapshot of its revision. A repository's or a
     revision's name takes all of it, unless that is also the name of one model among several.
     """
-    scan = _scan_one(request.repo)
+    scan = _scan()
     repo = _repositories(scan).get(request.repo)
     if not (scan and repo):
         raise _not_cached(request)
@@ -148,19 +147,6 @@ def _scan() -> HFCacheInfo | None:
     folder = Path(constants.HF_HUB_CACHE)
     with reading(folder):
         return scan_cache_dir(folder) if folder.is_dir() else None
-
-
-def _scan_one(repo: str) -> HFCacheInfo | None:
-    """A scan with this repository in it. The client's public function would read all others."""
-    try:
-        from huggingface_hub.utils._cache_manager import _scan_cached_repo
-    except ImportError:
-        return _scan()
-    folder = _folder(repo)
-    with reading(folder), suppress(CorruptedCacheException):  # also if there is no such folder
-        found = _scan_cached_repo(folder)
-        return HFCacheInfo(found.size_on_disk, frozenset([found]), frozenset(), [], folder.parent)
-    return None
 
 
 def _folder(repo: str) -> Path:
