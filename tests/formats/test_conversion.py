@@ -14,6 +14,7 @@ from formats import samples
 from skainet.backends.packing import Packer
 from skainet.formats import open_checkpoint, open_vocabulary
 from skainet.tensors import encoding_named
+from tiny import idefics3
 
 ENCODINGS = ["F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0"]
 
@@ -154,13 +155,15 @@ def test_an_interruption_leaves_nothing(source, tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be caught")
-def test_sigterm_leaves_nothing(source, tmp_path):
+@pytest.mark.parametrize("has_tower", [False, True])
+def test_sigterm_leaves_nothing(source, tmp_path, has_tower):
+    model = idefics3.model()[0] if has_tower else source
     program = (
         "import signal, skainet, skainet.backends.packing as packing, sys\n"
         "packing.Packer.encode = lambda *_, **__: signal.raise_signal(signal.SIGTERM)\n"
         "skainet.convert(*sys.argv[1:], quantize='Q8_0')"
     )
-    command = [sys.executable, "-c", program, source, tmp_path / "out.gguf"]
+    command = [sys.executable, "-c", program, model, tmp_path / "out.gguf"]
     assert subprocess.run(command, check=False).returncode == -signal.SIGTERM
     assert list(tmp_path.iterdir()) == [source]
 

@@ -14,6 +14,8 @@ from skainet.formats.descriptors import flush_to_disk
 from skainet.formats.in_use import wait_until_unused
 
 _ENDING_SIGNALS = [s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
+_drafts: set[Path] = set()
+"""All that are being written, as one signal handler serves blocks within blocks."""
 
 
 @contextmanager
@@ -37,13 +39,14 @@ def atomically(path: Path) -> Iterator[Path]:
 def _temporary(path: Path) -> Iterator[None]:
     """Delete a file after the block, or before a signal that nobody handles ends the process."""
 
-    def delete() -> None:
-        with suppress(OSError):
-            path.unlink()
+    def delete(*drafts: Path) -> None:
+        for draft in drafts:
+            with suppress(OSError):
+                draft.unlink()
 
     def delete_and_die(number: int, _frame: object) -> None:
         if sys.platform != "win32":  # where the block must first close the file, as it unwinds
-            delete()
+            delete(*_drafts)
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
         raise SystemExit(128 + number)  # a container's first process is not ended by the signal
@@ -51,11 +54,13 @@ def _temporary(path: Path) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()  # no other may set a handler
     fatal = [n for n in _ENDING_SIGNALS if is_main and signal.getsignal(n) == signal.SIG_DFL]
     try:
+        _drafts.add(path)
         for number in fatal:
             signal.signal(number, delete_and_die)
         yield
     finally:
-        delete()
+        delete(path)
+        _drafts.discard(path)
         for number in fatal:
             signal.signal(number, signal.SIG_DFL)
 
