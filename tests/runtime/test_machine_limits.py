@@ -5,7 +5,7 @@ import pytest
 
 import skainet
 from skainet.runtime import cgroups, threads
-from skainet.runtime.memory import available_bytes
+from skainet.runtime.memory import available_bytes, reserve
 from skainet.runtime.threads import thread_count
 
 
@@ -93,3 +93,8 @@ def test_a_bad_setting_is_named(monkeypatch, setting):
 def test_available_memory_counts_the_limit_and_cached_files(control_groups, membership, files):
     control_groups(membership, files)
     assert available_bytes() == 600_000
+
+
+def test_a_python_built_without_huge_pages_still_reserves(monkeypatch):
+    monkeypatch.delattr("mmap.MADV_HUGEPAGE", raising=False)
+    assert reserve(10_000, huge_pages=True).tobytes() == bytes(10_000)

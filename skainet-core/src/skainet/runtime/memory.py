@@ -53,7 +53,7 @@ def reserve(
     except (OSError, OverflowError) as error:
         raise _refusal(nbytes, error) from None
     if sys.platform == "linux" and huge_pages:
-        with contextlib.suppress(OSError):  # a kernel built without them
+        with contextlib.suppress(AttributeError, OSError):  # a Python or a kernel without them
             region.madvise(mmap.MADV_HUGEPAGE)
     report_allocation(name, nbytes, region)
     return np.frombuffer(region, np.uint8)[:nbytes]
