@@ -7,6 +7,7 @@ import platform
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -26,6 +27,7 @@ def race(skainet_command, monkeypatch):
     small = functools.partial(skainet.write_random_model, width=256, n_layers=2)
     monkeypatch.setattr(skainet, "write_random_model", small)
     monkeypatch.setattr(machine, "_READ_BYTES", 1 << 20)
+    monkeypatch.setattr(report, "_IDLE_SECONDS", 0.001)
     for name, value in {
         "_WEIGHT_SHAPE": (64, 256),
         "_MATMUL_SECONDS": 0,
@@ -124,4 +126,26 @@ def test_the_report_names_no_user_host_or_folder(race, tiny, tmp_path, monkeypat
     ],
 )  # fmt: skip
 def test_paths_lose_their_folders(reason, shown):
-    assert report._without_folders(reason) == shown
+    assert report.without_folders(reason) == shown
+
+
+def test_a_racer_that_fails_does_not_cost_the_report(race, skainet_command, monkeypatch):
+    def broken(*_):
+        raise RuntimeError(f"no symbol in {Path.home() / 'private' / 'libblas.so'}")
+
+    functions = skainet.registry().find("numpy").functions
+    for kind in functions:
+        monkeypatch.setitem(functions, kind, broken)
+    found = race("--backend=numpy", "--backend=scalar")["results"]
+    failures = {lap["race"]: lap["failure"] for lap in found if lap["provider"] == "numpy"}
+    assert failures == dict.fromkeys([*MATMULS, "model"], "RuntimeError: no symbol in libblas.so")
+    assert [lap["race"] for lap in found if lap["rate"]] == RACES
+    chart = skainet_command("race", "--encoding=Q4_K", "--backend=numpy", "--backend=scalar")
+    assert "numpy" not in chart.stdout and "numpy failed in Q4_K matmul, 1 row" in chart.stderr
+
+
+def test_the_report_says_what_else_slows_the_machine(race, monkeypatch):
+    battery = SimpleNamespace(power_plugged=False)
+    monkeypatch.setattr(psutil, "sensors_battery", lambda: battery, raising=False)
+    monkeypatch.setattr(psutil, "cpu_percent", lambda _: 40.0)
+    assert race("--backend=scalar")["conditions"] == {"busy_share": 0.4, "is_on_battery": True}

@@ -50,7 +50,9 @@ def _laps(
     on_model = list(model_laps(racers, source, tokens)) if source else []  # a bad one fails early
     laps = [*matmul_laps(racers, encodings), *on_model]
     for lap in laps:
-        if lap.agrees is False:
+        if lap.failure:
+            note(f"{lap.provider} failed in {lap.race} ({lap.failure}); please tell us.")
+        elif lap.agrees is False:
             note(f"{lap.provider} disagrees with {lap.reference} in {lap.race}; please tell us.")
     return laps
 
@@ -117,7 +119,7 @@ def race(
         laps = _laps(racers, chosen, source, tokens)
         builds = "".join(f", {name} on {isa}" for name, isa in instruction_sets.items() if isa)
         say(f"SKaiNET {skainet.__version__}, {machine}{builds}")
-        say("\n".join(_chart(laps)))
+        say("\n".join(_chart([lap for lap in laps if not lap.failure])))
         return
     from skainet_cli.racing.report import setting
 

@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import click
 import numpy as np
 from numpy.typing import NDArray
 
 import skainet
 from skainet_cli import speed
 from skainet_cli.racing.racers import Racer
+from skainet_cli.racing.report import without_folders
 from skainet_cli.terminal import counted, note
 
 _WEIGHT_SHAPE = (2048, 2048)
@@ -43,10 +45,18 @@ class Lap:
     """The RMS of their differences, as a share of the reference's RMS."""
     agrees: bool | None = None
     tuning: Mapping[str, int | str] = field(default_factory=dict)
+    failure: str | None = None
+    """The unexpected error that ended it, in which case its rate is 0."""
 
     def compared(self, reference: str, actual: Floats, expected: Floats, tolerance: float) -> Lap:
         error = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
         return replace(self, reference=reference, error=error, agrees=error <= tolerance)
+
+
+def _failed(race: str, racer: Racer, unit: str, error: Exception) -> Lap:
+    """Hardware that we have never run on is where a racer may fail, and its report matters most."""
+    failure = without_folders(f"{type(error).__name__}: {error}")
+    return Lap(race, racer.backend, 0, unit, failure=failure)
 
 
 def _timed_matmul(x: Floats, weight: skainet.PackedTensor, backend: str) -> tuple[float, Floats]:
@@ -69,8 +79,13 @@ def matmul_laps(racers: Sequence[Racer], encodings: Sequence[str]) -> Iterator[L
             x = np.random.default_rng(1).standard_normal((rows, weight.shape[1]), np.float32)
             exact = np.einsum("mk,nk->mn", x, decoded)  # a BLAS's threads would spin on afterwards
             for racer in racers:
-                if encoding in racer.encodings:
+                if encoding not in racer.encodings:
+                    continue
+                try:
                     rate, product = _timed_matmul(x, weight, racer.backend)
+                except Exception as error:
+                    yield _failed(race, racer, "GFLOPS", error)
+                else:
                     lap = Lap(race, racer.backend, rate, "GFLOPS")
                     yield lap.compared("decoded weights", product, exact, _MATMUL_TOLERANCE)
 
@@ -99,7 +114,14 @@ def _run_model(source: str, backend: str, tokens: int) -> Iterator[tuple[Lap, Fl
 
 def model_laps(racers: Sequence[Racer], source: str, tokens: int) -> Iterator[Lap]:
     """The prefills, then the decodes. The last racer, by default `scalar`, is the reference."""
-    runs = [list(_run_model(source, racer.backend, tokens)) for racer in racers]
+    runs = []
+    for racer in racers:
+        try:
+            runs.append(list(_run_model(source, racer.backend, tokens)))
+        except (skainet.SkainetError, click.ClickException):
+            raise  # the model or the options are at fault
+        except Exception as error:
+            yield _failed("model", racer, "tokens/s", error)
     for *others, (last, expected) in zip(*runs, strict=True):
         for lap, logits in others:
             yield lap.compared(last.provider, logits, expected, _MODEL_TOLERANCE)

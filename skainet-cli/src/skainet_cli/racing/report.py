@@ -4,6 +4,7 @@ import platform
 import re
 import sys
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
@@ -16,9 +17,10 @@ from skainet_cli.machine import plain_read_rate
 
 _FOLDERS = re.compile(r"""(?:\b[A-Za-z]:|~|(?<![\w/]))[/\\](?:[^/\\'":,]*[/\\])*""")
 """Those of an absolute path, on any system. Their names may have spaces."""
+_IDLE_SECONDS = 0.25
 
 
-def _without_folders(reason: str | None) -> str | None:
+def without_folders(reason: str | None) -> str | None:
     """A loader's message names files by their paths, which have their user's name in them."""
     return reason and _FOLDERS.sub("", reason.replace(str(Path.home()), "~"))
 
@@ -36,6 +38,17 @@ def _python() -> dict[str, Any]:
         "version": platform.python_version(),
         "compiler": platform.python_compiler(),
         "has_gil": getattr(sys, "_is_gil_enabled", lambda: True)(),
+    }
+
+
+def _conditions() -> dict[str, Any]:
+    """What slows a machine apart from its hardware: other programs, and saving power."""
+    battery = None
+    with suppress(AttributeError, OSError):  # a system that does not tell
+        battery = psutil.sensors_battery()
+    return {
+        "busy_share": psutil.cpu_percent(_IDLE_SECONDS) / 100,
+        "is_on_battery": battery is not None and battery.power_plugged is False,
     }
 
 
@@ -81,10 +94,11 @@ def setting(source: str) -> dict[str, Any]:
         "os": platform.platform(),
         "python": _python(),
         "cpu": asdict(skainet.describe_cpu()) | {"n_threads": psutil.cpu_count()},
+        "conditions": _conditions(),
         "memory": _memory(plan, threads),
         "threads": threads,
         "providers": [
-            asdict(status) | {"reason": _without_folders(status.reason)}
+            asdict(status) | {"reason": without_folders(status.reason)}
             for status in skainet.registry().statuses()
         ],
         "model": _model(skainet.inspect(source)),

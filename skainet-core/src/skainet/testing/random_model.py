@@ -31,7 +31,7 @@ def write_random_model(path: str | os.PathLike[str], width: int = 2048, n_layers
     """Write a Llama with random weights in Q4_K and Q6_K as a GGUF, the same on every machine.
 
     `width` is a multiple of 256. By default the layers are those of Llama 3.2 1B, and the file has
-    about 130 MB, which is more than most CPUs' caches hold.
+    123 MB, which is more than most CPUs' caches hold.
     """
     hidden, kv_width, n_heads = 4 * width, width // _HEADS_PER_KV_HEAD, width // _HEAD_DIM
     layer = {
