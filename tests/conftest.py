@@ -1,4 +1,5 @@
 import contextlib
+from functools import partial
 
 import pytest
 
@@ -40,3 +41,24 @@ def replying(tmp_path_factory):
             return models.enter_context(skainet.load(folder, **options))
 
         yield load
+
+
+@pytest.fixture
+def record_tokenizing(monkeypatch):
+    """Gives a list that from then on collects each text which is tokenized, alone or in a batch."""
+    tokenizer, texts = skainet.Tokenizer, []
+    encode_parts, batch_encoder = tokenizer.encode_parts, tokenizer.batch_encoder
+
+    def record(encode, parts, **options):
+        texts.extend(part for part in parts if isinstance(part, str))
+        return encode(parts, **options)
+
+    def alone(self, parts, **options):
+        return record(partial(encode_parts, self), parts, **options)
+
+    def start():
+        monkeypatch.setattr(tokenizer, "encode_parts", alone)
+        monkeypatch.setattr(tokenizer, "batch_encoder", lambda t: partial(record, batch_encoder(t)))
+        return texts
+
+    return start

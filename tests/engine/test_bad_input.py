@@ -125,17 +125,11 @@ HUGE = "the quick brown fox " * 400_000
         lambda model: model.score("a", [HUGE]),
     ],
 )
-def test_a_huge_prompt_is_refused_from_its_beginning(chat_model, monkeypatch, call):
-    model, seen, encode = chat_model(context=64), [], skainet.Tokenizer.encode_parts
-
-    def counting(tokenizer, parts, **options):
-        seen.extend(len(part) for part in parts if isinstance(part, str))
-        return encode(tokenizer, parts, **options)
-
-    monkeypatch.setattr(skainet.Tokenizer, "encode_parts", counting)
+def test_a_huge_prompt_is_refused_from_its_beginning(chat_model, record_tokenizing, call):
+    model, seen = chat_model(context=64), record_tokenizing()
     with pytest.raises(skainet.ContextLengthError, match=r"well over \d+ tokens.*is 64 tokens"):
         call(model)
-    assert 0 < sum(seen) < len(HUGE) / 50
+    assert 0 < sum(map(len, seen)) < len(HUGE) / 50
 
 
 def test_a_long_prompt_is_counted_exactly(model):

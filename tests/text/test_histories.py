@@ -224,14 +224,7 @@ def test_a_huge_conversation_is_refused_before_it_is_tokenized(replying, message
         replying("qwen3", context=512).chat([said("user", "Go."), message], tools=tools)
 
 
-def test_a_conversation_is_tokenized_once(replying, monkeypatch):
-    model, seen, encode = (
-        replying(ROLES + "{{ add_generation_prompt }}"),
-        [],
-        skainet.Tokenizer.encode_parts,
-    )
-    monkeypatch.setattr(
-        skainet.Tokenizer, "encode_parts", lambda *args: seen.extend(args[1]) or encode(*args)
-    )
+def test_a_conversation_is_tokenized_once(replying, record_tokenizing):
+    model, seen = replying(ROLES + "{{ add_generation_prompt }}"), record_tokenizing()
     assert len(model.chat_batch([[said("user", "ONCE")]] * 6)) == 6
     assert str(seen).count("ONCE") == 1
