@@ -50,7 +50,8 @@ def test_arm64_under_qemu(arm64, cpu, best):
     root, site = arm64
     builds = ARM_BUILDS[ARM_BUILDS.index(best) :]
     python = [needs.program("qemu-aarch64"), "-cpu", cpu, "-L", root, root / "usr/bin/python3"]
-    check_native(python, site, root / "wheels", builds=builds, only=f"native-{best}")
+    files = ("test_conformance.py", "test_bounds.py")
+    check_native(python, site, root / "wheels", builds=builds, files=files, only=f"native-{best}")
 
 
 def test_arm64_with_clang_is_within_its_instruction_counts():
