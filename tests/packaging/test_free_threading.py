@@ -33,7 +33,10 @@ def test_the_tox_cell_and_two_models_from_eight_threads(tmp_path):
     python, cells = tmp_path / "python", tmp_path / "tox"
     create = ("create", "--quiet", "--yes", "--prefix", python, "--channel", "conda-forge")
     run(needs.program("micromamba"), *create, "python-freethreading=3.14")
-    variables = {"SKBUILD_CMAKE_DEFINE": f"SKAINET_BUILDS={providers.native_builds()[0]}"}
+    variables = {
+        "SKBUILD_CMAKE_DEFINE": f"SKAINET_BUILDS={providers.native_builds()[0]}",
+        "SKAINET_TESTS_MAY_SKIP": "1",  # a cell has no oracles; the whole suite runs those tests
+    }
     tox = ("tox", "-e", CELL, "--workdir", cells, "--discover", python / "bin" / "python")
     run(sys.executable, "-m", *tox, cwd=needs.ROOT, env=os.environ | compiler_cache() | variables)
 
