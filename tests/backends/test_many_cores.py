@@ -77,7 +77,8 @@ def test_a_narrow_matmul_and_the_candidates_have_a_task_for_each_of_64_threads()
     narrow = b.matmul(b.input(256), random_weight("Q4_K", (1024, 256)))
     ids, _, _ = b.candidates(b.input(524_288), 64)
     _, matmul, candidates = task_counts(one_row(b.finish_all_rows(y=narrow, ids=ids), 2), 64)
-    assert (matmul, candidates) == ([64], [64, 1])
+    assert matmul in ([64], [128], [256])  # a task for each vector of 16, 8 or 4 outputs
+    assert candidates == [64, 1]
 
 
 @pytest.fixture
