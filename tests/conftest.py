@@ -1,4 +1,5 @@
 import contextlib
+import signal
 from functools import partial
 
 import pytest
@@ -6,6 +7,11 @@ import pytest
 import needs
 import skainet
 from tiny import fixed_reply
+
+
+def pytest_configure():
+    """A shell's background job ignores Ctrl-C, and so would the commands that the tests start."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -90,10 +90,7 @@ def test_decode_finds_the_real_models_memory_flat_and_as_planned():
 
 
 def start(*arguments, **streams):
-    def heed_ctrl_c():  # a shell's background jobs inherit a SIGINT that is ignored
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    return subprocess.Popen([*SKAINET, *arguments], preexec_fn=heed_ctrl_c, **streams)
+    return subprocess.Popen([*SKAINET, *arguments], **streams)
 
 
 @pytest.fixture

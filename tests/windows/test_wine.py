@@ -52,14 +52,9 @@ def passes(*arguments):
 @contextlib.contextmanager
 def started(*arguments, **streams):
     """A `skainet` command. Wine turns a SIGINT into Ctrl-C."""
-
-    def heed_ctrl_c():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
-
     with subprocess.Popen(
         wine.python("-m", "skainet_cli", *arguments),
         env=wine.environment(),
-        preexec_fn=heed_ctrl_c,
         **{"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE} | streams,
     ) as process:
         try:
