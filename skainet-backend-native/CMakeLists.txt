@@ -57,10 +57,13 @@ endif()
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
-pybind11_add_module(_native NO_EXTRAS
-  cpp/host/builds.cc cpp/host/pool.cc cpp/host/step.cc
+set(bindings
   cpp/python/matmul_kernels.cc cpp/python/module.cc cpp/python/other_kernels.cc
   cpp/python/quantize_kernels.cc)
+pybind11_add_module(_native NO_EXTRAS cpp/host/builds.cc cpp/host/pool.cc cpp/host/step.cc ${bindings})
+# As one unit, since most of the time for each would go to pybind11's own code.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${bindings} PROPERTIES UNITY_GROUP bindings)
 target_link_libraries(_native PRIVATE Threads::Threads)
 if(APPLE)  # libc++ exports its templates, which dyld would merge with those of other libraries
   target_link_options(_native PRIVATE LINKER:-exported_symbol,_PyInit__native)

@@ -21,7 +21,7 @@ namespace {
 template <class T>
 using Dense = py::array_t<T, py::array::c_style>;
 
-const QuantizeKernels& kernels_named(const std::string& build) {
+const QuantizeKernels& quantize_kernels_of(const std::string& build) {
   static const std::map<std::string, const QuantizeKernels*> all = {
 #define BUILD(space, name) {name, &space::kQuantizeKernels},
 #include "builds.inc"
@@ -76,7 +76,7 @@ void check_order(const Dense<int32_t>& order, int span) {
 class Quantizer {
  public:
   Quantizer(const std::string& build, std::shared_ptr<Pool> pool, int threads)
-      : kernels_(kernels_named(build)), pool_(std::move(pool)), threads_(threads) {
+      : kernels_(quantize_kernels_of(build)), pool_(std::move(pool)), threads_(threads) {
     require(pool_ && threads > 0, "a quantiser needs a pool and a thread");
   }
 
