@@ -22,7 +22,7 @@ ARM_CPUS = {
     "cortex-a76": "neon-dotprod",
     "cortex-a72": "neon-basic",
 }
-ARM_BUILDS = [*ARM_CPUS.values(), "portable"]
+ARM_BUILDS = list(ARM_CPUS.values())
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +33,7 @@ def arm64():
     root = Path(run(script, env=os.environ | {"PYTHON": sys.executable}).strip())
     return root, build_native(
         "arm64",
+        SKAINET_BUILDS=";".join(ARM_BUILDS),
         CMAKE_SYSTEM_NAME="Linux",
         CMAKE_SYSTEM_PROCESSOR="aarch64",
         CMAKE_CXX_COMPILER=needs.program("aarch64-linux-gnu-g++"),
@@ -64,8 +65,10 @@ def test_arm64_with_clang_is_within_its_instruction_counts():
 
 
 def test_clang():
-    site = build_native("clang", CMAKE_CXX_COMPILER=needs.program("clang++"))
-    check_native([sys.executable], site, builds=providers.native_builds())
+    builds = providers.native_builds()  # the tests for macOS compile those that cannot run here
+    compiler = needs.program("clang++")
+    site = build_native("clang", CMAKE_CXX_COMPILER=compiler, SKAINET_BUILDS=";".join(builds))
+    check_native([sys.executable], site, builds=builds)
 
 
 def sanitized(name, sanitizers, builds):

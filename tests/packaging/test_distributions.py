@@ -19,6 +19,9 @@ PACKAGES = {
     "skainet_backend_native": "skainet_backend_native",
     "skainet_backend_accelerate": "skainet_backend_accelerate",
 }
+# Emulation is to find instructions that a CPU lacks. These cases differ from others in their values
+# or sizes alone, and the conformance suite runs them on the real CPU.
+SAME_CODE_AS_OTHER_CASES = ["ties", "zero-blocks", "extreme", "subnormal", "-19x", "many-rows"]
 
 
 def files_in(dist, name):
@@ -62,4 +65,5 @@ def test_the_native_wheel_picks_a_lower_build_on_an_older_cpu(new_environment, c
     environment = new_environment()
     environment.install("--no-deps", "skainet-backend-native")
     python = [needs.program("qemu-x86_64"), "-cpu", cpu, environment.python]
-    check_native(python, environment.site, builds=builds, only=f"native-{builds[0]}")
+    only = f"native-{builds[0]} and not ({' or '.join(SAME_CODE_AS_OTHER_CASES)})"
+    check_native(python, environment.site, builds=builds, only=only)

@@ -19,10 +19,10 @@ def assert_runs_on_native(environment):
 
 
 def quick_compile():
-    """The wheel's tests cover the release build, so these compile one build, with little effort."""
+    """The wheel's tests cover the release build, so these compile one build, unoptimised."""
     return (
         f"--config-settings=cmake.define.SKAINET_BUILDS={providers.native_builds()[0]}",
-        "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1",
+        "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0",
     )
 
 
